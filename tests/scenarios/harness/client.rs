@@ -74,7 +74,7 @@ impl Call {
     pub(crate) async fn open(self) -> Result<Response<Incoming>, Failure> {
         let mut request = self.request.body(Full::new(self.body))?;
         let what = format!("an answer to {} {}", request.method(), request.uri());
-        patiently(&what, async move {
+        let exchange = Box::pin(async move {
             let tcp = TcpStream::connect(self.address).await?;
             tcp.set_nodelay(true)?;
             let Some(connector) = self.tls else { return over_http1(tcp, self.address, request).await };
@@ -86,8 +86,8 @@ impl Call {
             let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await?;
             tokio::spawn(connection);
             Ok(sender.send_request(request).await?)
-        })
-        .await
+        });
+        patiently(&what, exchange).await
     }
 }
 
