@@ -1,0 +1,1 @@
+"""What is measured. Each scenario starts its own servers and prints one table."""
