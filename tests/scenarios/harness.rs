@@ -2,11 +2,15 @@
 
 mod certificate;
 mod client;
+mod fleet;
 mod instance;
+mod ledger;
+mod load;
 mod origin;
 mod process;
 mod redis;
 mod reply;
+mod topology;
 
 use std::ops::{Deref, Index};
 use std::time::{Duration, Instant};
@@ -16,10 +20,12 @@ use serde_json::json;
 pub(crate) use certificate::Certificate;
 pub(crate) use client::{Answer, Call, Crowd, Wire};
 pub(crate) use instance::{Instance, Setup, herdless};
+pub(crate) use load::Load;
 pub(crate) use origin::{Origin, Seen};
 pub(crate) use process::{Process, free_port};
 pub(crate) use redis::Redis;
 pub(crate) use reply::Reply;
+pub(crate) use topology::{Access, Cluster, Node, Sentinel};
 
 /// How long any one event may take. Only a failing test waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);

@@ -6,4 +6,8 @@
 
 mod harness;
 
+mod faults;
+mod history;
 mod lifecycle;
+mod purging;
+mod topologies;

@@ -1,0 +1,130 @@
+//! The purge log: its bound, its loss, lost notifications, and the sweep of what it has killed.
+
+use serde_json::json;
+
+use crate::harness::{Reply, Rig, until};
+
+const LOG: &str = "herdless:purges";
+
+#[tokio::test]
+async fn the_log_stays_bounded_and_what_it_forgets_stays_purged() {
+    let mut rig = Rig::with("redis.purge_log = 100").await;
+    rig.get("/menu").await;
+    rig.purge(json!({ "url": "/menu" })).await;
+
+    for tag in 0..200 {
+        rig.purge(json!({ "tag": tag.to_string() })).await;
+    }
+
+    assert!(rig.stat("/purge_log/markers").await <= 100);
+    // The log also holds a few members of its own, such as its head and floor.
+    assert!(rig.redis.run(&["ZCARD", LOG]).await.as_u64().unwrap() <= 105);
+    rig.add("redis.purge_log = 100").await;
+    assert_eq!(rig[1].get("/menu").await.text(), "v2");
+    assert_eq!(rig[0].get("/menu").await.text(), "v2");
+}
+
+#[tokio::test]
+async fn entries_older_than_the_trimmed_log_are_fetched_again_and_counted() {
+    let rig = Rig::with("redis.purge_log = 100").await;
+    rig.get("/bystander").await;
+
+    for tag in 0..200 {
+        rig.purge(json!({ "tag": tag.to_string() })).await;
+    }
+
+    assert_eq!(rig.get("/bystander").await.text(), "v2");
+    assert_eq!(rig.get("/bystander").await.text(), "v2");
+    assert!(rig.stat("/purge_log/cut_short").await > 0);
+}
+
+#[tokio::test]
+async fn purging_one_thing_again_and_again_takes_one_marker() {
+    let rig = Rig::with("redis.purge_log = 100").await;
+    rig.get("/bystander").await;
+
+    for _ in 0..120 {
+        rig.purge(json!({ "url": "/busy" })).await;
+    }
+
+    assert_eq!(rig.stat("/purge_log/markers").await, 1);
+    assert_eq!(rig.get("/bystander").await.text(), "v1");
+}
+
+#[tokio::test]
+async fn an_instance_that_slept_through_more_purges_than_the_log_holds_misses_none() {
+    let rig = Rig::fleet(2, "redis.purge_log = 100").await;
+    rig.read_everywhere("/menu").await;
+
+    rig[1].process.signal("STOP");
+    rig[0].purge(json!({ "url": "/menu" })).await;
+    for tag in 0..200 {
+        rig[0].purge(json!({ "tag": tag.to_string() })).await;
+    }
+    rig[1].process.signal("CONT");
+
+    rig[1].until_purged("/menu").await;
+    assert_eq!(rig[1].get("/menu").await.text(), "v2");
+}
+
+#[tokio::test]
+async fn a_purge_arrives_even_if_its_notification_is_lost() {
+    let rig = Rig::fleet(2, "").await;
+    rig.read_everywhere("/menu").await;
+
+    rig.redis.run(&["CLIENT", "KILL", "TYPE", "pubsub"]).await;
+    rig[0].purge(json!({ "url": "/menu" })).await;
+
+    rig[1].until_purged("/menu").await;
+}
+
+#[tokio::test]
+async fn a_lost_log_is_written_again_so_a_newcomer_still_knows_what_was_purged() {
+    let mut rig = Rig::start().await;
+    rig.get("/menu").await;
+    let key = rig.redis_key("/menu").await;
+    rig.redis.run(&["COPY", &key, "saved"]).await;
+    rig.purge(json!({ "url": "/menu" })).await;
+    let members = rig.redis.run(&["ZCARD", LOG]).await.as_u64();
+
+    rig.redis.run(&["DEL", LOG]).await;
+    until("the log is back", async || rig.redis.run(&["ZCARD", LOG]).await.as_u64() >= members).await;
+
+    // Whether or not the sweep has been by, the purged copy is in Redis.
+    rig.redis.run(&["RENAME", "saved", &key]).await;
+    rig.add("").await;
+    assert_eq!(rig[1].get("/menu").await.text(), "v2");
+}
+
+#[tokio::test]
+async fn a_lost_log_turns_copies_in_memory_stale_and_not_missing() {
+    let rig = Rig::with("defaults.refresh = '1h'").await;
+    rig.purge(json!({ "url": "/other" })).await;
+    rig.get("/menu").await;
+
+    rig.redis.run(&["DEL", LOG]).await;
+
+    rig.until_entry("/menu", "stale").await;
+    rig.origin.set("/menu", Reply::status(500));
+    assert_eq!(rig.get("/menu").await.text(), "v1");
+}
+
+#[tokio::test]
+async fn the_sweep_deletes_purged_entries_from_redis_and_nothing_else() {
+    let rig = Rig::fleet(2, "").await;
+    rig.redis.run(&["SET", "someone-elses", "key"]).await;
+    for path in ["/shop/1", "/shop/2", "/stale", "/kept"] {
+        rig.get(path).await;
+    }
+    let mut kept = vec![rig.redis_key("/stale").await, rig.redis_key("/kept").await];
+    kept.sort();
+
+    rig.purge(json!({ "url": "/stale", "soft": true })).await;
+    rig.purge(json!({ "prefix": "/shop/" })).await;
+
+    until("the sweep has been by", async || rig.redis.keys("herdless:{*}").await.len() <= 2).await;
+    let mut left = rig.redis.keys("herdless:{*}").await;
+    left.sort();
+    assert_eq!(left, kept);
+    assert_eq!(rig.redis.run(&["GET", "someone-elses"]).await, "key");
+}
