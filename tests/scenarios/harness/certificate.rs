@@ -42,6 +42,7 @@ impl Certificate {
         }
     }
 
+    #[expect(deprecated, reason = "loopback tests need no post-quantum key exchange")]
     pub(super) fn acceptor(&self) -> TlsAcceptor {
         let chain = vec![CertificateDer::from_pem_file(&self.cert).unwrap()];
         let config = ServerConfig::builder()
@@ -52,6 +53,7 @@ impl Certificate {
     }
 
     /// A client that trusts this authority alone, and offers one application protocol.
+    #[expect(deprecated, reason = "loopback tests need no post-quantum key exchange")]
     pub(super) fn connector(&self, protocol: &str) -> TlsConnector {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(&self.ca).unwrap()).unwrap();

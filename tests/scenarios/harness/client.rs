@@ -131,6 +131,12 @@ impl Answer {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }
 
+    /// The items of a comma-separated header, over all its lines, in lower case.
+    pub(crate) fn listed(&self, name: &str) -> Vec<String> {
+        let lines = self.headers.get_all(name).into_iter().map(|line| line.to_str().unwrap());
+        lines.flat_map(|line| line.split(',')).map(|item| item.trim().to_lowercase()).collect()
+    }
+
     /// `X-Cache-Ttl`, as sent.
     pub(crate) fn ttl(&self) -> &str {
         self.header("x-cache-ttl").unwrap_or_else(|| panic!("no X-Cache-Ttl: {self:?}"))

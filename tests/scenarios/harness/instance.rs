@@ -127,6 +127,10 @@ impl Instance {
         self.admin_post("/purge", what).await
     }
 
+    pub(crate) async fn reload(&self) -> Answer {
+        self.admin_post("/reload", serde_json::json!({})).await
+    }
+
     pub(crate) async fn stats(&self) -> Value {
         self.admin_get("/stats").await.json()
     }

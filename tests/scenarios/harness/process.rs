@@ -80,13 +80,22 @@ impl Process {
     /// Waits for a line that contains `text`, and returns the first.
     pub(crate) async fn until_log(&self, text: &str) -> String {
         until_some(&format!("{} logs {text:?}", self.name), async || {
-            // The readers hold the other references, until the process has closed its output.
-            let more_to_come = Arc::strong_count(&self.output) > 1;
+            let more_to_come = self.is_writing();
             let line = self.logs(text).into_iter().next();
             assert!(line.is_some() || more_to_come, "{} ended without logging {text:?}", self.name);
             line
         })
         .await
+    }
+
+    /// Everything it printed, once it has ended.
+    pub(crate) async fn until_output(&self) -> String {
+        until_some("the output ends", async || (!self.is_writing()).then(|| self.logs("").join("\n"))).await
+    }
+
+    /// The readers hold the other references, until the process has closed its output.
+    fn is_writing(&self) -> bool {
+        Arc::strong_count(&self.output) > 1
     }
 }
 

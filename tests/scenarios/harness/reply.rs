@@ -28,6 +28,10 @@ impl Reply {
         Self::status(200).body(body)
     }
 
+    pub(crate) fn json(body: &str) -> Self {
+        Self::ok(body).header("content-type", "application/json")
+    }
+
     /// Exactly these bytes, then the connection closes. With none, the origin just hangs up.
     pub(crate) fn raw(bytes: impl AsRef<[u8]>) -> Self {
         Self { status: None, ..Self::ok(bytes) }
@@ -98,7 +102,12 @@ pub(crate) struct Feed(pub(super) mpsc::Sender<Bytes>);
 
 impl Feed {
     pub(crate) async fn send(&self, chunk: impl Into<Bytes>) {
-        patiently("the proxy to read on", self.0.send(chunk.into())).await.expect("the proxy hung up");
+        assert!(self.offer(chunk).await, "the proxy hung up");
+    }
+
+    /// Sends a chunk, and says whether the proxy was still listening.
+    pub(crate) async fn offer(&self, chunk: impl Into<Bytes>) -> bool {
+        patiently("the proxy to read on", self.0.send(chunk.into())).await.is_ok()
     }
 
     pub(crate) async fn finish(self) {
