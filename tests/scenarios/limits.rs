@@ -1,0 +1,89 @@
+//! Requests that are too large, too slow, too many or not HTTP are refused, and harm nobody else.
+
+use crate::harness::{Origin, Reply, Rig, Wire, until};
+
+#[tokio::test]
+async fn a_url_over_16_kib_is_refused() {
+    let rig = Rig::start().await;
+
+    assert_eq!(rig.get(&format!("/s?q={}", "a".repeat(16_000))).await.status, 200);
+    assert_eq!(rig.get(&format!("/s?q={}", "a".repeat(17_000))).await.status, 414);
+    assert_eq!(rig.origin.calls("/s"), 1);
+}
+
+#[tokio::test]
+async fn headers_over_64_kib_are_refused() {
+    let rig = Rig::start().await;
+
+    for (length, status) in [(60_000, "200"), (70_000, "431")] {
+        let mut client = Wire::open(rig.address).await;
+        client
+            .send(format!("GET / HTTP/1.1\r\nhost: shop\r\nx-padding: {}\r\n\r\n", "a".repeat(length)))
+            .await;
+        assert_eq!(client.read_until("\r\n").await.split(' ').nth(1), Some(status));
+    }
+}
+
+#[tokio::test]
+async fn a_request_head_that_never_ends_is_dropped() {
+    let rig = Rig::start().await;
+    let mut silent = Wire::open(rig.address).await;
+    let mut dawdler = Wire::open(rig.address).await;
+    dawdler.send("GET /slow HTTP/1.1\r\nhost: sh").await;
+
+    assert_eq!(rig.get("/menu").await.status, 200);
+
+    for transcript in [dawdler.read_to_end().await, silent.read_to_end().await] {
+        assert!(transcript.is_empty() || transcript.starts_with("HTTP/1.1 408"), "{transcript}");
+    }
+}
+
+#[tokio::test]
+async fn malformed_requests_get_400_and_never_reach_the_origin() {
+    let rig = Rig::start().await;
+
+    for request in [
+        "soup of the day\r\n\r\n",
+        "GET / HTTP/1.1\r\nhost: shop\r\nbad name: 1\r\n\r\n",
+        "POST / HTTP/1.1\r\nhost: shop\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\nab",
+    ] {
+        let mut client = Wire::open(rig.address).await;
+        client.send(request).await;
+        assert!(client.read_until("\r\n").await.starts_with("HTTP/1.1 400"), "{request:?}");
+    }
+
+    assert_eq!(rig.origin.calls("*"), 0);
+}
+
+#[tokio::test]
+async fn an_absolute_url_cannot_choose_the_origin() {
+    let rig = Rig::start().await;
+    let bystander = Origin::start().await;
+
+    let answer = rig.get(&format!("{}/menu", bystander.url())).await;
+
+    assert_eq!((answer.text(), rig.origin.calls("/menu"), bystander.calls("*")), ("v1", 1, 0));
+}
+
+#[tokio::test]
+async fn connections_past_the_cap_are_not_served_until_one_closes() {
+    let rig = Rig::with("server.max_connections = 2").await;
+    rig.origin.set("*", Reply::ok("soup"));
+    let mut open = vec![];
+    for _ in 0..2 {
+        let mut client = Wire::open(rig.address).await;
+        client.send("GET /menu HTTP/1.1\r\nhost: shop\r\n\r\n").await;
+        client.read_until("soup").await;
+        open.push(client);
+    }
+
+    let mut excess = Wire::open(rig.address).await;
+    excess.send("GET /excess HTTP/1.1\r\nhost: shop\r\n\r\n").await;
+    open[0].send("GET /later HTTP/1.1\r\nhost: shop\r\n\r\n").await;
+    open[0].read_until("soup").await;
+    assert_eq!((rig.stat("/connections").await, rig.origin.calls("/excess")), (2, 0));
+    drop(open);
+
+    until("there is room again", async || rig.get("/menu").attempt().await.is_ok_and(|a| a.status == 200))
+        .await;
+}

@@ -1,0 +1,95 @@
+//! TLS and HTTP/2 towards clients, and HTTPS towards the origin.
+
+use crate::harness::{Certificate, Origin, Reply, Rig, Setup, Wire};
+
+async fn rig_serving(certificate: &Certificate) -> Rig {
+    let (cert, key) = (certificate.cert.display(), certificate.key.display());
+    Rig::with(&format!("server.tls = {{ cert = '{cert}', key = '{key}' }}")).await
+}
+
+#[tokio::test]
+async fn http1_and_http2_clients_share_an_entry_over_tls() {
+    let certificate = Certificate::new();
+    let rig = rig_serving(&certificate).await;
+
+    assert_eq!(rig.get("/menu").tls(&certificate, "http/1.1").await.text(), "v1");
+    assert_eq!(rig.get("/menu").tls(&certificate, "h2").await.text(), "v1");
+
+    let response = rig.get("/menu").tls(&certificate, "h2").open().await.unwrap();
+    assert_eq!(response.version(), http::Version::HTTP_2);
+    assert_eq!(rig.origin.last("/menu").header("x-forwarded-proto"), Some("https"));
+}
+
+#[tokio::test]
+async fn an_http2_request_reaches_the_origin_as_plain_http1() {
+    let certificate = Certificate::new();
+    let rig = rig_serving(&certificate).await;
+    rig.origin.on("/orders", |seen| Reply::status(201).header("connection", "keep-alive").body(&seen.body));
+
+    let order =
+        rig.call("POST", "/orders?rush=1").header("cookie", "a=1").header("cookie", "b=2").body("soup");
+    let answer = order.tls(&certificate, "h2").await;
+
+    assert_eq!((answer.status, answer.text()), (201, "soup"));
+    let seen = rig.origin.last("/orders");
+    assert_eq!((seen.target.as_str(), seen.header("cookie")), ("/orders?rush=1", Some("a=1; b=2")));
+}
+
+#[tokio::test]
+async fn a_credential_in_any_http2_cookie_field_counts() {
+    let certificate = Certificate::new();
+    let rig = rig_serving(&certificate).await;
+
+    let answer =
+        rig.get("/me").header("cookie", "_ga=1").header("cookie", "sid=ann").tls(&certificate, "h2").await;
+
+    assert_eq!(answer.detail(), "credentials");
+}
+
+#[tokio::test]
+async fn failed_and_stalled_handshakes_do_not_stop_the_listener() {
+    let certificate = Certificate::new();
+    let rig = rig_serving(&certificate).await;
+    let _silent = Wire::open(rig.address).await;
+
+    assert!(!rig.get("/menu").attempt().await.is_ok_and(|answer| answer.status == 200));
+    assert!(rig.get("/menu").tls(&Certificate::new(), "h2").attempt().await.is_err());
+
+    assert_eq!(rig.get("/menu").tls(&certificate, "h2").await.text(), "v1");
+}
+
+#[tokio::test]
+async fn a_reload_swaps_the_certificate() {
+    let (old, new) = (Certificate::new(), Certificate::new());
+    let rig = rig_serving(&old).await;
+    rig.get("/menu").tls(&old, "h2").await;
+    std::fs::copy(&new.cert, &old.cert).unwrap();
+    std::fs::copy(&new.key, &old.key).unwrap();
+
+    assert_eq!(rig.reload().await.status, 200);
+
+    assert_eq!(rig.get("/menu").tls(&new, "h2").await.text(), "v1");
+}
+
+#[tokio::test]
+async fn an_https_origin_is_trusted_through_ca_or_the_systems_roots() {
+    let certificate = Certificate::new();
+    let origin = Origin::start_tls(&certificate).await;
+    let by_name = Setup::new(&format!("https://localhost:{}", origin.port));
+    let by_ca = by_name.toml(&format!("upstream.ca = '{}'", certificate.ca.display())).start().await;
+    let by_roots = Setup::new(&origin.url()).env("SSL_CERT_FILE", &certificate.ca).start().await;
+
+    assert_eq!(by_ca.get("/menu").await.text(), "v1");
+    assert_eq!(by_roots.get("/menu").await.text(), "v2");
+}
+
+#[tokio::test]
+async fn an_https_origin_that_nobody_vouches_for_is_not_spoken_to() {
+    let origin = Origin::start_tls(&Certificate::new()).await;
+    let other = Certificate::new();
+    let proxy =
+        Setup::new(&origin.url()).toml(&format!("upstream.ca = '{}'", other.ca.display())).start().await;
+
+    assert_eq!(proxy.get("/menu").await.status, 502);
+    assert_eq!(origin.calls("*"), 0);
+}
