@@ -6,8 +6,30 @@
 
 mod harness;
 
+mod admin;
+mod bloom;
+mod cli;
+mod compression;
+mod failed_fetches;
 mod faults;
+mod forwarding;
 mod history;
+mod keys;
 mod lifecycle;
+mod limits;
+mod locks;
+mod origin_freshness;
+mod origin_protection;
+mod posts;
 mod purging;
+mod rate_limit;
+mod reload;
+mod session;
+mod sharing;
+mod shutdown;
+mod streaming;
+mod tls;
 mod topologies;
+mod validators;
+mod variants;
+mod warm;
