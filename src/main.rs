@@ -1,1 +1,8 @@
-fn main(){}
+//! The `herdless` program.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    herdless::run_command_line()
+}

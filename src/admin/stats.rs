@@ -1,0 +1,64 @@
+//! `/stats`: one snapshot of the instance, which the metrics are made from too.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use axum::Json;
+use axum::extract::State;
+use serde::Serialize;
+
+use super::Instance;
+use crate::memory::Usage;
+use crate::metrics::{LATENCY_BUCKETS, RouteTotals};
+use crate::origin::UpstreamState;
+use crate::redis::Health;
+
+#[derive(Serialize)]
+pub(super) struct Stats {
+    pub(super) version: &'static str,
+    pub(super) uptime_seconds: f64,
+    pub(super) connections: usize,
+    pub(super) waiters: usize,
+    pub(super) fills: usize,
+    pub(super) purges: u64,
+    pub(super) memory: Usage,
+    pub(super) redis: Health,
+    pub(super) purge_log: PurgeLog,
+    pub(super) upstreams: Vec<UpstreamState>,
+    /// Upper bounds, in seconds.
+    pub(super) latency_buckets: [f64; LATENCY_BUCKETS.len()],
+    pub(super) routes: Vec<RouteTotals>,
+}
+
+#[derive(Serialize)]
+pub(super) struct PurgeLog {
+    pub(super) markers: usize,
+    pub(super) queued: usize,
+    pub(super) cut_short: u64,
+}
+
+pub(super) async fn stats(State(instance): State<Arc<Instance>>) -> Json<Stats> {
+    Json(Stats::of(&instance))
+}
+
+impl Stats {
+    pub(super) fn of(instance: &Instance) -> Self {
+        let site = instance.site();
+        let (engine, metrics) = (&site.engine, &site.engine.metrics);
+        let (markers, queued, cut_short) = engine.redis.purges().counts();
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            uptime_seconds: instance.started.elapsed().as_secs_f64(),
+            connections: (instance.connections)(),
+            waiters: metrics.waiters.get(),
+            fills: metrics.fills.get(),
+            purges: metrics.purges.load(Ordering::Relaxed),
+            memory: engine.memory.usage(),
+            redis: engine.redis.health(),
+            purge_log: PurgeLog { markers, queued, cut_short },
+            upstreams: site.upstreams.iter().map(|upstream| upstream.state()).collect(),
+            latency_buckets: LATENCY_BUCKETS.map(|micros| f64::from(micros) / 1e6),
+            routes: site.routes.all().iter().map(|route| metrics.route(&route.name).totals()).collect(),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The one body type that requests and responses travel in.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
+use tokio::time::{Instant, Sleep};
+use tower::BoxError;
+
+/// How long a client may pause in the middle of its body.
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) type Polled = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BodyError {
+    #[error("the body stalled")]
+    Stalled,
+    #[error("the body was cut off")]
+    CutOff(#[source] Option<BoxError>),
+}
+
+pub(crate) enum Body {
+    Whole(Bytes),
+    Stream(UnsyncBoxBody<Bytes, BodyError>),
+}
+
+impl Body {
+    pub(crate) const fn empty() -> Self {
+        Self::Whole(Bytes::new())
+    }
+
+    pub(crate) fn stream(
+        body: impl http_body::Body<Data = Bytes, Error = BodyError> + Send + 'static,
+    ) -> Self {
+        Self::Stream(body.boxed_unsync())
+    }
+
+    /// Bytes that must not be sent twice: a whole body is retried, and a stream never is.
+    pub(crate) fn once(bytes: Bytes) -> Self {
+        if bytes.is_empty() { Self::empty() } else { Self::stream(Self::Whole(bytes)) }
+    }
+
+    pub(crate) fn upload(body: hyper::body::Incoming) -> Self {
+        Self::paced(body, UPLOAD_PATIENCE)
+    }
+
+    /// Adopts another library's body, which may keep its reader waiting for `patience` at a time.
+    pub(crate) fn paced<B>(body: B, patience: Duration) -> Self
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        if body.is_end_stream() { Self::empty() } else { Self::stream(Paced::new(body, patience)) }
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        match self.get_mut() {
+            Self::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Self::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Stream(stream) => Pin::new(stream).poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Stream(stream) => stream.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Stream(stream) => stream.size_hint(),
+        }
+    }
+}
+
+/// A body that fails when its sender goes quiet. The timer runs only while a reader is waiting.
+pub(crate) struct Paced<B> {
+    body: B,
+    patience: Duration,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl<B> Paced<B> {
+    /// `Duration::MAX` waits for ever.
+    pub(crate) fn new(body: B, patience: Duration) -> Self {
+        Self { body, patience, timer: None }
+    }
+}
+
+impl<B> http_body::Body for Paced<B>
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let this = self.get_mut();
+        if let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(cx) {
+            this.timer = None;
+            return Poll::Ready(frame.map(|frame| frame.map_err(|e| BodyError::CutOff(Some(e.into())))));
+        }
+        if this.timer.is_none() {
+            let deadline = Instant::now().checked_add(this.patience);
+            this.timer = deadline.map(|deadline| Box::pin(tokio::time::sleep_until(deadline)));
+        }
+        match &mut this.timer {
+            Some(timer) => timer.as_mut().poll(cx).map(|()| Some(Err(BodyError::Stalled))),
+            None => Poll::Pending,
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A body that tells a witness of its progress, and keeps the witness alive for as long as itself.
+pub(crate) struct Witnessed<B, W> {
+    pub(crate) body: B,
+    pub(crate) witness: W,
+}
+
+/// What a [`Witnessed`] body has just done.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Progress {
+    Waiting,
+    Moved,
+    Ended,
+    Stalled,
+    CutOff,
+}
+
+impl<B, W> http_body::Body for Witnessed<B, W>
+where
+    B: http_body::Body<Data = Bytes, Error = BodyError> + Unpin,
+    W: FnMut(Progress) + Unpin,
+{
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let this = self.get_mut();
+        let polled = Pin::new(&mut this.body).poll_frame(cx);
+        (this.witness)(match &polled {
+            Poll::Pending => Progress::Waiting,
+            // hyper does not poll again once it has the last byte of a known length.
+            Poll::Ready(Some(Ok(_))) if !this.body.is_end_stream() => Progress::Moved,
+            Poll::Ready(Some(Ok(_)) | None) => Progress::Ended,
+            Poll::Ready(Some(Err(BodyError::Stalled))) => Progress::Stalled,
+            Poll::Ready(Some(Err(BodyError::CutOff(_)))) => Progress::CutOff,
+        });
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,174 @@
+//! What a fetched answer becomes: records for the tiers, news for the flight, an answer for its fetcher.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::{Response, StatusCode};
+
+use super::ask::{Intent, News, Resolved, Served, Slot};
+use super::fetch::Fetched;
+use super::fill::Fill;
+use crate::body::Body;
+use crate::clock::Moment;
+use crate::policy::coding::Coding;
+use crate::policy::entry::{Draft, Entry, Label, Note, Record, Says};
+use crate::policy::marker::{Mark, Subject};
+use crate::policy::mirror::{Stamp, Standing};
+use crate::policy::outcome::{Class, Failure, Outcome, Reason, Tier};
+use crate::policy::vary::Vary;
+use crate::tasks::heavy;
+
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
+/// How long a key is remembered as unstorable after the last request for it.
+const LONGEST_PASS: Duration = Duration::from_mins(10);
+
+pub(super) struct Landing {
+    pub(super) leaves: Leaves,
+    pub(super) news: News,
+    pub(super) answer: Option<Resolved>,
+}
+
+pub(super) enum Leaves {
+    Nothing,
+    Backoff(StatusCode, Duration),
+    /// In place of what was in the fill's slot. A fill with no lock tries for one only if `worth_sharing`.
+    Records {
+        records: Vec<(Slot, Record)>,
+        worth_sharing: bool,
+    },
+}
+
+impl Fill {
+    /// `stamp` is from before the origin was asked.
+    pub(super) async fn landing(&self, fetched: Fetched, stamp: Stamp) -> Landing {
+        match fetched {
+            Fetched::Storable { draft, revalidated } => self.stored(*draft, revalidated, stamp).await,
+            Fetched::Failed(failure, response) => self.failure(failure, response),
+            Fetched::Partial(reason, response) => Landing::passing(reason, Leaves::Nothing, Some(response)),
+            // That is this instance's trouble, and no news about the key.
+            Fetched::Unstorable(reason @ Reason::BuffersFull, _, response) => {
+                Landing::passing(reason, Leaves::Nothing, response)
+            }
+            Fetched::Unstorable(reason, status, response) => {
+                let stamp = self.supersede(&self.slot, &self.ask.subject(), stamp).await;
+                let first_strike = status.is_client_error() && !self.struck && self.alone.is_none();
+                let says = if first_strike { Says::Strike } else { Says::Pass(reason) };
+                let records =
+                    vec![(self.slot.clone(), self.note(says, self.ask.rules().ttl.min(LONGEST_PASS), stamp))];
+                let landing = Landing::passing(
+                    reason,
+                    Leaves::Records { records, worth_sharing: self.stale.is_some() },
+                    response,
+                );
+                if first_strike { Landing { news: News::Struck, ..landing } } else { landing }
+            }
+        }
+    }
+
+    async fn stored(&self, draft: Draft, revalidated: bool, stamp: Stamp) -> Landing {
+        let slot = self.ask.slot(draft.terms.vary.clone());
+        let subject = self.ask.subject().with(draft.tags());
+        let stamp = self.supersede(&slot, &subject, stamp).await;
+        let label = Label::new(Moment::now(), stamp, subject.with([Mark::entry(&slot.key)]));
+        let (entry, withheld) = draft.into_entry(label, SystemTime::now());
+        let entry = Arc::new(entry);
+        if let Some(stale) = self.stale.as_ref().filter(|_| revalidated) {
+            entry.adopt_forms(stale.entry.forms().map(Option::<&_>::cloned));
+        }
+        self.pack(&entry).await;
+
+        let mut records = vec![(slot.clone(), Record::Entry(entry.clone()))];
+        if !slot.vary.is_empty() {
+            let varies =
+                self.note(Says::Varies(slot.vary.clone()), entry.life.ttl.max(self.ask.rules().ttl), stamp);
+            records.push((self.ask.slot(Vary::default()), varies));
+        }
+        let outcome = match &self.stale {
+            None => Outcome::Miss,
+            Some(_) if revalidated => Outcome::Revalidated,
+            Some(_) => Outcome::Refreshed,
+        };
+        let withheld = (!withheld.is_empty()).then(|| Box::new(withheld));
+        Landing {
+            leaves: Leaves::Records {
+                records,
+                worth_sharing: !(revalidated && entry.is_never_shared(self.ask.rules())),
+            },
+            answer: Some(Resolved::Entry(Served {
+                entry: entry.clone(),
+                outcome,
+                key: slot.key.clone(),
+                withheld,
+            })),
+            news: News::Entry { entry, slot, outcome: Outcome::Waited(Tier::Memory) },
+        }
+    }
+
+    /// Compresses for the fetcher, so that the fleet shares that form. With no room in memory to
+    /// keep a form that is made later, makes them all.
+    async fn pack(&self, entry: &Arc<Entry>) {
+        let wanted = Coding::wanted(&self.ask.head.headers);
+        let all = !self.engine.memory.can_hold(entry.body.len());
+        if entry.packed.is_some() && (all || wanted.is_some()) {
+            let (length, entry) = (entry.body.len(), entry.clone());
+            let codings = Coding::ALL.into_iter().filter(move |&coding| all || wanted == Some(coding));
+            heavy(length, move || codings.for_each(|coding| entry.pack(coding))).await;
+        }
+    }
+
+    /// For a forced refresh, purges every older copy of the entry. Returns the stamp for the new one.
+    async fn supersede(&self, landing: &Slot, subject: &Subject, stamp: Stamp) -> Stamp {
+        if self.ask.intent != Intent::Force {
+            return stamp;
+        }
+        self.engine.purge(&[&self.slot, landing].map(|slot| Mark::entry(&slot.key).into())).await;
+        // The new copy outlives that purge, unless some other has caught it on the way.
+        let purges = self.engine.redis.purges();
+        let after = purges.stamp();
+        let untouched = Label::new(Moment::now(), stamp, subject.clone()).standing(purges) == Standing::Alive;
+        if untouched { after } else { stamp }
+    }
+
+    fn note(&self, says: Says, ttl: Duration, stamp: Stamp) -> Record {
+        Record::Note(Arc::new(Note {
+            label: Label::new(Moment::now(), stamp, self.ask.subject()),
+            ttl,
+            says,
+        }))
+    }
+
+    fn failure(&self, mut failure: Failure, response: Option<Response<Body>>) -> Landing {
+        let rules = self.ask.rules();
+        let stand_in = self.stand_in(Some(failure.reason));
+        let by_the_rfc = rules.follows_origin() && stand_in.is_none();
+        // RFC 9111 §5.2.2.2
+        if by_the_rfc
+            && self.stale.is_some()
+            && matches!(failure.reason, Reason::Unreachable | Reason::CutOff)
+        {
+            failure.status = StatusCode::GATEWAY_TIMEOUT;
+        }
+        let asked_for = failure.retry_after.filter(|wait| !wait.is_zero());
+        let span = asked_for.map_or(rules.error_backoff, |wait| wait.min(LONGEST_RETRY_AFTER));
+        let about_the_key =
+            failure.reason.class() == Class::Failed && !failure.reason.is_local() && self.alone.is_none();
+        let backs_off = about_the_key && !by_the_rfc && !span.is_zero();
+        let answer = match (stand_in, response) {
+            (Some(stale), _) => self.slot.served_stale(stale.clone()),
+            (None, Some(response)) => Resolved::Relay(response, Outcome::Uncached(failure.reason)),
+            (None, None) => Resolved::Failed(failure.clone()),
+        };
+        Landing {
+            leaves: if backs_off { Leaves::Backoff(failure.status, span) } else { Leaves::Nothing },
+            news: self.failed(failure),
+            answer: Some(answer),
+        }
+    }
+}
+
+impl Landing {
+    fn passing(reason: Reason, leaves: Leaves, response: Option<Response<Body>>) -> Self {
+        let answer = response.map(|response| Resolved::Relay(response, Outcome::Uncached(reason)));
+        Self { leaves, news: News::Alone(reason), answer }
+    }
+}

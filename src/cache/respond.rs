@@ -1,0 +1,175 @@
+//! Makes the response that a client gets: from an entry, from the origin's, or for a failure.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use http_body::Body as _;
+
+use crate::body::Body;
+use crate::clock::{Moment, seconds_rounded_up};
+use crate::policy::coding::Coding;
+use crate::policy::conditional::{Portion, portion};
+use crate::policy::entry::Entry;
+use crate::policy::fields::{X_CACHE_TTL, expose_to_scripts};
+use crate::policy::outcome::{Failure, Outcome, Reason, Ttl};
+use crate::policy::rules::Rules;
+
+pub(crate) struct Answer {
+    pub(crate) response: Response<Body>,
+    pub(crate) outcome: Outcome,
+    /// How long the origin took to make the entry that was served, if one was.
+    pub(crate) cost: Duration,
+}
+
+/// The part and form of an entry that a request asks for.
+pub(super) struct Wish {
+    portion: Portion,
+    pub(super) coding: Option<Coding>,
+}
+
+impl Wish {
+    pub(super) fn of(request: &Parts, entry: &Entry) -> Self {
+        let is_get = matches!(request.method, Method::GET | Method::HEAD);
+        let portion = if is_get { portion(&request.headers, entry) } else { Portion::Whole };
+        // Ranges count the plain bytes.
+        let packs = entry.packed.is_some() && matches!(portion, Portion::Whole | Portion::NotModified);
+        Self { portion, coding: packs.then(|| Coding::wanted(&request.headers)).flatten() }
+    }
+}
+
+impl Answer {
+    /// `headers` is an empty map to build in.
+    pub(super) fn from_entry(
+        entry: &Entry,
+        wish: &Wish,
+        outcome: Outcome,
+        rules: &Rules,
+        now: Moment,
+        mut headers: HeaderMap,
+    ) -> Self {
+        for (name, value) in &entry.headers {
+            headers.append(name, value.clone());
+        }
+        let mut body = &entry.body;
+        if let Some(coding) = wish.coding
+            && let Some((packed, etag)) = entry.form(coding)
+        {
+            body = packed;
+            headers.insert(header::CONTENT_ENCODING, coding.header());
+            if let Some(etag) = etag {
+                headers.insert(header::ETAG, etag.clone());
+            }
+        }
+        let (status, body) = match &wish.portion {
+            Portion::Whole => (entry.status, body.clone()),
+            Portion::NotModified => without_content(StatusCode::NOT_MODIFIED, &mut headers),
+            Portion::Ranges(ranges) => (StatusCode::PARTIAL_CONTENT, cut(body, ranges, &mut headers)),
+            Portion::Unsatisfiable => {
+                insert(&mut headers, header::CONTENT_RANGE, format!("bytes */{}", body.len()));
+                without_content(StatusCode::RANGE_NOT_SATISFIABLE, &mut headers)
+            }
+        };
+        headers.append(header::AGE, entry.age(now).as_secs().into());
+        headers.append(X_CACHE_TTL, ttl_header(outcome.ttl(entry.time_left(rules, now))));
+        let cache_status = match outcome {
+            Outcome::Stale(_) => stale_status(outcome, now.since(entry.fresh_until(rules))),
+            _ => outcome.cache_status(),
+        };
+        headers.append(header::CACHE_STATUS, cache_status);
+
+        let mut response = Response::new(Body::Whole(body));
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        Self { response, outcome, cost: entry.cost }
+    }
+
+    pub(crate) fn relayed(mut response: Response<Body>, outcome: Outcome) -> Self {
+        let headers = response.headers_mut();
+        expose_to_scripts(headers);
+        headers.insert(X_CACHE_TTL, ttl_header(Ttl::None));
+        headers.append(header::CACHE_STATUS, outcome.cache_status());
+        Self { response, outcome, cost: Duration::ZERO }
+    }
+
+    /// The one place where a failure becomes a response.
+    pub(crate) fn failed(failure: &Failure) -> Self {
+        let error = failure.status.canonical_reason().unwrap_or("Error");
+        let body = serde_json::json!({ "error": error, "reason": failure.reason.name() });
+        let mut response = Response::new(Body::Whole(format!("{body}\n").into()));
+        *response.status_mut() = failure.status;
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if let Some(wait) = failure.retry_after {
+            headers.insert(header::RETRY_AFTER, seconds_rounded_up(wait).max(1).into());
+        }
+        if failure.reason == Reason::NoSession {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        Self::relayed(response, Outcome::Uncached(failure.reason))
+    }
+
+    /// Drops the body for a HEAD, which hyper does not do on HTTP/2.
+    pub(super) fn for_method(mut self, method: &Method) -> Self {
+        if method == Method::HEAD {
+            let body = std::mem::replace(self.response.body_mut(), Body::empty());
+            if let Some(length) = body.size_hint().exact().filter(|&length| length > 0) {
+                self.response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+            }
+        }
+        self
+    }
+}
+
+fn ttl_header(ttl: Ttl) -> HeaderValue {
+    match ttl {
+        Ttl::None => const { HeaderValue::from_static("None") },
+        Ttl::Void => const { HeaderValue::from_static("Void") },
+        Ttl::Never => const { HeaderValue::from_static("-1") },
+        Ttl::Left(left) => seconds_rounded_up(left).max(1).into(),
+    }
+}
+
+/// RFC 9211 §2.4: a negative `ttl` says stale.
+fn stale_status(outcome: Outcome, overdue: Duration) -> HeaderValue {
+    let ttl = format!("; ttl=-{}", seconds_rounded_up(overdue).max(1));
+    let status = outcome.cache_status();
+    HeaderValue::from_bytes(&[status.as_bytes(), ttl.as_bytes()].concat()).unwrap_or(status)
+}
+
+fn insert(headers: &mut HeaderMap, name: http::HeaderName, value: String) {
+    headers.extend(HeaderValue::try_from(value).ok().map(|value| (name, value)));
+}
+
+fn without_content(status: StatusCode, headers: &mut HeaderMap) -> (StatusCode, Bytes) {
+    for name in [header::CONTENT_TYPE, header::CONTENT_ENCODING, header::CONTENT_LANGUAGE] {
+        headers.remove(name);
+    }
+    (status, Bytes::new())
+}
+
+/// RFC 9110 §15.3.7.
+fn cut(body: &Bytes, ranges: &[RangeInclusive<usize>], headers: &mut HeaderMap) -> Bytes {
+    let span =
+        |range: &RangeInclusive<usize>| format!("bytes {}-{}/{}", range.start(), range.end(), body.len());
+    if let [range] = ranges {
+        insert(headers, header::CONTENT_RANGE, span(range));
+        return body.slice(range.clone());
+    }
+    let boundary = format!("{:032x}", rand::random::<u128>());
+    let media = headers
+        .get(header::CONTENT_TYPE)
+        .map(|media| [b"Content-Type: ", media.as_bytes(), b"\r\n"].concat());
+    let mut parts = Vec::new();
+    for range in ranges {
+        parts.extend(format!("--{boundary}\r\n").bytes().chain(media.iter().flatten().copied()));
+        parts.extend(format!("Content-Range: {}\r\n\r\n", span(range)).bytes());
+        parts.extend_from_slice(&body[range.clone()]);
+        parts.extend(b"\r\n");
+    }
+    parts.extend(format!("--{boundary}--\r\n").bytes());
+    insert(headers, header::CONTENT_TYPE, format!("multipart/byteranges; boundary={boundary}"));
+    parts.into()
+}

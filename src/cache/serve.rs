@@ -1,0 +1,171 @@
+//! The engine's HTTP face: sorts requests into hits, lookups, passes and writes.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, Method, Request, Response, header};
+use http_body::Body as _;
+
+use super::ask::{Ask, Intent, Resolved, Served};
+use super::gather::{Gather, Stop};
+use super::respond::{Answer, Wish};
+use super::write::Write;
+use super::{Engine, Source};
+use crate::body::{Body, BodyError};
+use crate::clock::Moment;
+use crate::origin::Patience;
+use crate::policy::graphql::{self, Operation};
+use crate::policy::key;
+use crate::policy::outcome::{Outcome, Reason, Tier};
+use crate::route::Routes;
+use crate::tasks::heavy;
+
+impl Source {
+    /// Sends a request to the origin as it is, because of `reason`.
+    pub(crate) async fn pass(&self, request: Request<Body>, reason: Reason) -> Answer {
+        match self.call(request, Patience::Queue).await {
+            Ok(response) => Answer::relayed(response, Outcome::Uncached(reason)),
+            Err(failure) => Answer::failed(&failure),
+        }
+    }
+
+    /// The last step for every request.
+    pub(crate) fn conclude(&self, answer: Answer, method: &Method, began: Moment) -> Response<Body> {
+        self.metrics.answered(answer.outcome, began.elapsed(), answer.cost);
+        answer.for_method(method).response
+    }
+}
+
+impl Engine {
+    /// Answers a request that has no body from memory, if that takes no waiting. A hit takes its headers.
+    pub(crate) fn hit(&self, source: &Source, request: &mut Parts, now: Moment) -> Option<Answer> {
+        let rules = &source.route.rules;
+        if !matches!(request.method, Method::GET | Method::HEAD) || rules.bypass(request, false).is_some() {
+            return None;
+        }
+        self.recalled(source, request, &[], now)
+    }
+
+    fn recalled(&self, source: &Source, request: &mut Parts, body: &[u8], now: Moment) -> Option<Answer> {
+        let rules = &source.route.rules;
+        let mut key = key::of_request(source.route.fingerprint, rules, request, body);
+        let entry = self.fresh(&mut key, &request.headers, rules, now)?;
+        let wish = Wish::of(request, &entry);
+        if wish.coding.is_some_and(|coding| entry.awaits(coding).is_some()) {
+            return None;
+        }
+        // The request's map has room enough, and hyper keeps the response's for the next request.
+        let mut headers = std::mem::take(&mut request.headers);
+        headers.clear();
+        Some(Answer::from_entry(&entry, &wish, Outcome::Hit(Tier::Memory), rules, now, headers))
+    }
+
+    /// Answers any request. `routes` say what a write makes stale.
+    pub(crate) async fn answer(
+        self: &Arc<Self>,
+        source: &Arc<Source>,
+        routes: &Arc<Routes>,
+        mut head: Parts,
+        body: Body,
+    ) -> Answer {
+        let rules = &source.route.rules;
+        let bypass = rules.bypass(&mut head, !body.is_end_stream());
+        if rules.writes(&head.method) {
+            let write = Write::new(self, source, routes, &head);
+            return write.send(Request::from_parts(head, body), bypass.unwrap_or(Reason::Method)).await;
+        }
+        // A mutation fires `invalidates` whoever sends it.
+        let may_mutate = rules.graphql && rules.caches(&head.method) && !source.route.invalidates.is_empty();
+        match bypass {
+            Some(reason) if !may_mutate => source.pass(Request::from_parts(head, body), reason).await,
+            _ => Box::pin(self.read(source, head, body, bypass)).await,
+        }
+    }
+
+    async fn read(
+        self: &Arc<Self>,
+        source: &Arc<Source>,
+        mut head: Parts,
+        body: Body,
+        bypass: Option<Reason>,
+    ) -> Answer {
+        let rules = &source.route.rules;
+        let unkeyed = |head: Parts, body, reason, operation| async move {
+            let reason = bypass.unwrap_or(reason);
+            match operation {
+                Operation::Mutation => {
+                    Write::mutation(self, source, &head).send(Request::from_parts(head, body), reason).await
+                }
+                _ => source.pass(Request::from_parts(head, body), reason).await,
+            }
+        };
+        let (mut bytes, mut _claim) = (Bytes::new(), None);
+        if !body.is_end_stream() {
+            let mut gather = Gather::new(body, rules.max_body, &self.buffers);
+            gather.run().await;
+            let reason = match gather.outcome() {
+                Ok(()) => None,
+                Err(Stop::TooLarge) => Some(Reason::RequestTooLarge),
+                Err(Stop::BuffersFull) => Some(Reason::BuffersFull),
+                Err(Stop::Broken(BodyError::Stalled)) => return Answer::failed(&Reason::SlowRequest.into()),
+                Err(Stop::Broken(BodyError::CutOff(_))) => return Answer::failed(&Reason::BadRequest.into()),
+            };
+            if let Some(reason) = reason {
+                let operation = if rules.graphql { Operation::Mutation } else { Operation::Other };
+                return unkeyed(head, gather.hand_over().unwrap_or(Body::empty()), reason, operation).await;
+            }
+            (bytes, _claim) = gather.finish();
+        }
+        if rules.graphql {
+            // Only a query has an entry, so a hit needs no parsing.
+            if bypass.is_none()
+                && let Some(answer) = self.recalled(source, &mut head, &bytes, Moment::now())
+            {
+                return answer;
+            }
+            let (request, text) = (head.clone(), bytes.clone());
+            let operation = heavy(text.len(), move || graphql::operation(&request, &text))
+                .await
+                .unwrap_or(Operation::Mutation);
+            if operation != Operation::Query || bypass.is_some() {
+                return unkeyed(head, Body::once(bytes), Reason::NotAQuery, operation).await;
+            }
+        }
+        let ask = Arc::new(Ask::of_request(source.clone(), Intent::Read, head, bytes));
+        match self.resolve(&ask).await {
+            Resolved::Entry(served) => self.serve(&ask, served).await,
+            // The fill asked for all of it, and the client wants only a part of something huge.
+            Resolved::Relay(whole, Outcome::Uncached(reason @ Reason::TooLarge))
+                if ask.head.headers.contains_key(header::RANGE)
+                    && !whole.headers().contains_key(header::CONTENT_RANGE) =>
+            {
+                drop(whole);
+                source
+                    .pass(Request::from_parts(ask.head.clone(), Body::Whole(ask.body.clone())), reason)
+                    .await
+            }
+            Resolved::Relay(response, outcome) => Answer::relayed(response, outcome),
+            Resolved::Failed(failure) => Answer::failed(&failure),
+        }
+    }
+
+    async fn serve(self: &Arc<Self>, ask: &Ask, Served { entry, outcome, key, withheld }: Served) -> Answer {
+        let wish = Wish::of(&ask.head, &entry);
+        // The first to want a coding makes it. Until it is ready, others get the plain bytes.
+        if let Some(coding) = wish.coding
+            && entry.awaits(coding).is_some_and(|started| !started.swap(true, Ordering::Relaxed))
+        {
+            let (engine, entry) = (self.clone(), entry.clone());
+            heavy(entry.body.len(), move || {
+                entry.pack(coding);
+                engine.memory.reweigh(&key, &entry);
+            })
+            .await;
+        }
+        let headers =
+            withheld.map_or_else(|| HeaderMap::with_capacity(entry.headers.len() + 4), |withheld| *withheld);
+        Answer::from_entry(&entry, &wish, outcome, ask.rules(), Moment::now(), headers)
+    }
+}

@@ -1,0 +1,99 @@
+//! What `herdless check` prints: everything that the file was understood to say, less its secrets.
+
+use humantime::format_duration;
+
+use crate::config::Config;
+use crate::guard::TokenPlace;
+use crate::origin::UpstreamSettings;
+use crate::policy::rules::Rules;
+use crate::route::{Route, SessionUse};
+
+/// The settings that every route shows. The rest are shown where they are not the default.
+const COLUMNS: [&str; 7] = ["upstream", "cache", "ttl", "refresh", "mode", "freshness", "credentials"];
+
+pub(super) fn report(config: &Config) -> String {
+    let usual =
+        Route { session: SessionUse::Optional, ..Route::plain("", Rules::default(), [""]) }.settings();
+    let heading = ["route"].into_iter().chain(COLUMNS).chain(["other"]).map(str::to_uppercase).collect();
+    let row = |route: &Route| {
+        let (shown, rest): (Vec<_>, Vec<_>) =
+            route.settings().into_iter().partition(|(name, _)| COLUMNS.contains(name));
+        let unusual = rest
+            .iter()
+            .filter(|setting| !usual.contains(setting))
+            .map(|(name, value)| format!("{name} = {value}"));
+        let unusual = unusual.collect::<Vec<_>>().join("; ");
+        [route.name.clone()]
+            .into_iter()
+            .chain(shown.into_iter().map(|(_, value)| value))
+            .chain([unusual])
+            .collect()
+    };
+    let routes: Vec<_> =
+        [heading].into_iter().chain(config.site.routes.all().iter().map(|route| row(route))).collect();
+    let overview: Vec<_> = overview(config).into_iter().map(|(name, value)| vec![name, value]).collect();
+    format!("{}\n{}", columns(&overview), columns(&routes))
+}
+
+fn overview(Config { server, admin, redis, memory, site, warm }: &Config) -> Vec<(String, String)> {
+    let with = |on: bool, text: &'static str| if on { text } else { "" };
+    let tls = with(server.tls.is_some(), ", with TLS");
+    let mut lines = vec![
+        ("proxy".into(), format!("{}{tls}{}", server.listen, with(site.access_log, ", with an access log"))),
+        ("admin".into(), format!("{}{}", admin.listen, with(admin.token.is_some(), ", with a token"))),
+        ("memory".into(), bytesize::ByteSize(*memory).to_string()),
+        (
+            "redis".into(),
+            redis.as_ref().map_or("none: memory only".into(), |r| format!("{}, prefix {}", r.url, r.prefix)),
+        ),
+    ];
+    lines.extend(
+        site.upstreams.iter().map(|settings| (format!("upstream {}", settings.name), upstream(settings))),
+    );
+    if let Some(session) = &site.session {
+        let place = match &session.place {
+            TokenPlace::Header(name) => format!("header {name}"),
+            TokenPlace::Cookie(name) => format!("cookie {name}"),
+        };
+        let ((before, after), ttl) = (&session.key, format_duration(session.ttl));
+        lines.push(("session".into(), format!("{place}, key {before}{{token}}{after}, ttl {ttl}")));
+    }
+    if !warm.urls.is_empty() {
+        lines.push((
+            "warm".into(),
+            format!("{} URLs{}", warm.urls.len(), with(warm.keep_fresh, ", kept fresh")),
+        ));
+    }
+    lines
+}
+
+fn upstream(settings: &UpstreamSettings) -> String {
+    let mut facts: Vec<_> = settings.urls.iter().map(ToString::to_string).collect();
+    facts.push(format!(
+        "timeout {}, {} at once",
+        format_duration(settings.timeout),
+        settings.max_concurrency
+    ));
+    facts.extend(settings.rate.map(|rate| format!("rate {rate}")));
+    facts.extend(settings.preserve_host.then(|| "preserve_host".into()));
+    facts.extend(settings.headers.iter().map(|(name, _)| format!("header {name}")));
+    facts.extend(settings.query.iter().map(|(name, _)| format!("query {name}")));
+    facts.join(", ")
+}
+
+/// Rows of cells, lined up.
+pub(super) fn columns(rows: &[Vec<String>]) -> String {
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
+    };
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<_> = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, &width)| cell.clone() + &" ".repeat(width - cell.chars().count()))
+            .collect();
+        cells.join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}

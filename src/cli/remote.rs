@@ -1,0 +1,124 @@
+//! The commands that talk to a running instance, and what they print.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::args::Aim;
+use super::check::columns;
+use super::client::Client;
+use crate::list;
+use crate::warm::{CONCURRENCY, Report};
+
+type Headers = BTreeMap<String, String>;
+
+#[derive(Deserialize)]
+struct Explanation {
+    route: String,
+    key: Option<String>,
+    advice: Option<String>,
+    settings: BTreeMap<String, String>,
+    entry: EntryState,
+}
+
+#[derive(Deserialize)]
+struct EntryState {
+    state: String,
+    tier: Option<String>,
+    status: Option<u16>,
+    age_seconds: Option<u64>,
+    ttl_seconds: Option<i64>,
+    bytes: Option<u64>,
+    vary: Vec<String>,
+}
+
+pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> Result<String, String> {
+    let pairs = headers.iter().map(|line| ("header", line.as_str())).chain([("url", url)]);
+    let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+    let Explanation { route, key, advice, settings, entry } =
+        client.call(&format!("/explain?{query}"), None).await?;
+    let state = [
+        Some(entry.state),
+        entry.tier.map(|tier| format!("in {tier}")),
+        entry.status.map(|status| format!("status {status}")),
+        entry.bytes.map(|bytes| bytesize::ByteSize(bytes).to_string()),
+        entry.age_seconds.map(|age| format!("{age} s old")),
+        entry
+            .ttl_seconds
+            .map(|left| if left < 0 { "never expires".into() } else { format!("{left} s left") }),
+    ];
+    let facts = [
+        ("route", Some(route)),
+        ("entry", key.is_some().then(|| state.into_iter().flatten().collect::<Vec<_>>().join(", "))),
+        ("varies by", Some(entry.vary.join(", ")).filter(|names| !names.is_empty())),
+        ("not cached", advice),
+        ("key", key),
+    ];
+    let facts = facts.into_iter().filter_map(|(name, value)| Some(vec![name.into(), value?]));
+    let settings = settings.into_iter().map(|(name, value)| vec![name, value]);
+    Ok(columns(&facts.chain([Vec::new()]).chain(settings).collect::<Vec<_>>()))
+}
+
+pub(super) async fn purge(client: &Client, aim: Aim, soft: bool) -> Result<String, String> {
+    #[derive(Deserialize)]
+    struct Purged {
+        purged: String,
+    }
+    let mut body = json!(aim);
+    body["soft"] = soft.into();
+    let Purged { purged } = client.call("/purge", Some(body)).await?;
+    let done = if soft { "marked stale" } else { "purged" };
+    Ok(if purged == "queued" {
+        format!("{done} on this instance; Redis is away, so the others will hear when it returns")
+    } else {
+        done.into()
+    })
+}
+
+pub(super) async fn refresh(client: &Client, url: &str, headers: &Headers) -> Result<String, String> {
+    #[derive(Deserialize)]
+    struct Refreshed {
+        status: u16,
+    }
+    let Refreshed { status } =
+        client.call("/refresh", Some(json!({ "url": url, "headers": headers }))).await?;
+    Ok(format!("refreshed; the origin answered {status}"))
+}
+
+/// A few URLs to a call, so that the bar moves. The instance fetches those of one call together.
+pub(super) async fn warm(client: &Client, file: &Path, headers: &Headers) -> Result<Report, String> {
+    let urls = list::urls(&list::read(file, list::LARGEST)?);
+    if urls.is_empty() {
+        return Err(format!("{} has no URLs; write one a line", file.display()));
+    }
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")
+        .map_err(|error| error.to_string())?;
+    let bar = ProgressBar::new(urls.len() as u64).with_style(style);
+    let calls = stream::iter(urls.chunks(CONCURRENCY / 2)).map(async |urls| {
+        let report: Report = client.call("/warm", Some(json!({ "urls": urls, "headers": headers }))).await?;
+        bar.inc(urls.len() as u64);
+        Ok::<_, String>(report)
+    });
+    let total = calls.buffer_unordered(2).try_fold(Report::default(), async |mut total, report| {
+        total.warmed += report.warmed;
+        total.fresh += report.fresh;
+        total.failed.extend(report.failed);
+        Ok(total)
+    });
+    let total = total.await;
+    bar.finish_and_clear();
+    total
+}
+
+impl std::fmt::Display for Report {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(f, "{} warmed, {} already fresh, {} failed", self.warmed, self.fresh, self.failed.len())?;
+        self.failed
+            .iter()
+            .try_for_each(|failed| writeln!(f, "  {}: {}", failed.url.escape_debug(), failed.error))
+    }
+}

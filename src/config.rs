@@ -1,0 +1,135 @@
+//! A TOML file and the command line, as routes and settings. The file's shape stays in here.
+
+mod listeners;
+mod route;
+mod rules;
+mod session;
+mod setting;
+mod table;
+mod upstream;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use toml::de::DeValue;
+
+pub(crate) use self::listeners::{AdminSettings, ServerSettings};
+pub(crate) use self::setting::address;
+use self::setting::{Size, Span};
+use self::table::{File, Item, Keys, Mistake, Table};
+use crate::list;
+use crate::memory::Memory;
+use crate::origin::OriginUrl;
+use crate::proxy::SiteSettings;
+use crate::redis::{RedisSettings, RedisUrl};
+use crate::warm::WarmSettings;
+
+const LARGEST_FILE: u32 = 16 << 20;
+
+const TOP: Keys =
+    &["server", "admin", "upstream", "upstreams", "redis", "memory", "defaults", "route", "session", "warm"];
+const REDIS: Keys = &["url", "prefix", "timeout", "purge_log", "ca"];
+const MEMORY: Keys = &["size"];
+const WARM: Keys = &["urls", "file", "keep_fresh"];
+
+pub(crate) struct Config {
+    pub(crate) server: ServerSettings,
+    pub(crate) admin: AdminSettings,
+    pub(crate) redis: Option<RedisSettings>,
+    pub(crate) memory: u64,
+    pub(crate) site: SiteSettings,
+    pub(crate) warm: WarmSettings,
+}
+
+/// Where a config comes from: a file, and flags that overrule it.
+#[derive(Clone, Default)]
+pub(crate) struct Inputs {
+    pub(crate) file: Option<PathBuf>,
+    /// What stands for the file when there is none.
+    pub(crate) built_in: &'static str,
+    pub(crate) upstream: Option<OriginUrl>,
+    pub(crate) redis: Option<RedisUrl>,
+    pub(crate) listen: Option<SocketAddr>,
+    pub(crate) admin_listen: Option<SocketAddr>,
+    pub(crate) token: Option<String>,
+}
+
+impl Inputs {
+    /// The error starts with `FILE:LINE` if one line is to blame. It never quotes the file, which may hold secrets.
+    pub(crate) fn load(&self) -> Result<Config, String> {
+        let text = match &self.file {
+            Some(file) => list::read(file, LARGEST_FILE)?,
+            None => self.built_in.into(),
+        };
+        self.parse(&text).map_err(|Mistake { at, message }| match (&self.file, at) {
+            (Some(file), Some(at)) => {
+                let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
+                format!("{}:{line}: {message}", file.display())
+            }
+            (Some(file), None) => format!("{}: {message}", file.display()),
+            (None, _) => message,
+        })
+    }
+
+    fn parse(&self, text: &str) -> Result<Config, Mistake> {
+        let document = toml::de::DeTable::parse(text).map_err(|error| Mistake {
+            at: error.span().map(|span| span.start),
+            message: format!("this is not valid TOML: {}", error.message()),
+        })?;
+        let document = toml::Spanned::new(document.span(), DeValue::Table(document.into_inner()));
+        let file = File { folder: self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")) };
+        let top = Item::root(&document, &file).table(TOP)?;
+
+        let (server, trusted_proxies, access_log) = listeners::server(&top, self)?;
+        let admin = listeners::admin(&top, self, &server)?;
+        let redis = self.redis(&top.table("redis", REDIS)?)?;
+        let session = session::read(&top, redis.as_ref())?;
+        let upstreams = upstream::read(&top, self)?;
+        let routes = route::read(&top, &upstreams, session.as_ref())?;
+        Ok(Config {
+            server,
+            admin,
+            redis,
+            memory: top
+                .table("memory", MEMORY)?
+                .get("size")?
+                .map_or(Memory::DEFAULT_SIZE, |Size(bytes)| bytes),
+            site: SiteSettings { routes, upstreams, session, trusted_proxies, access_log },
+            warm: warm(&top.table("warm", WARM)?)?,
+        })
+    }
+
+    fn redis(&self, table: &Table) -> Result<Option<RedisSettings>, Mistake> {
+        let mut settings = match self.redis.clone() {
+            Some(url) => RedisSettings::new(url),
+            None if table.is_present() => RedisSettings::new(table.require("url")?),
+            None => return Ok(None),
+        };
+        table.set("prefix", &mut settings.prefix)?;
+        RedisSettings::check_prefix(&settings.prefix).map_err(|error| table.mistake("prefix", error))?;
+        settings.timeout = table.get("timeout")?.map_or(settings.timeout, |Span(span)| span);
+        settings.purge_log = table.count("purge_log", 1..=10_000_000)?.unwrap_or(settings.purge_log);
+        table.set("ca", &mut settings.ca)?;
+        table.check("ca", settings.url.secure, "this needs a rediss:// url")?;
+        Ok(Some(settings))
+    }
+}
+
+fn warm(table: &Table) -> Result<WarmSettings, Mistake> {
+    let mut urls: Vec<String> = table.get("urls")?.unwrap_or_default();
+    if let Some(file) = table.get::<PathBuf>("file")? {
+        urls.extend(list::urls(
+            &list::read(&file, list::LARGEST).map_err(|error| table.mistake("file", error))?,
+        ));
+    }
+    if let Some(error) =
+        urls.iter().find_map(|url| Some(format!("`{url}`: {}", crate::proxy::parse_url(url).err()?)))
+    {
+        return Err(table.mistake(if table.has("file") { "file" } else { "urls" }, error));
+    }
+    table.check("keep_fresh", table.has("urls") || table.has("file"), "this needs `urls` or `file`")?;
+    Ok(WarmSettings { urls, keep_fresh: table.get("keep_fresh")?.unwrap_or(false) })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,81 @@
+//! `[server]` and `[admin]`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::Inputs;
+use super::table::{Keys, Mistake, Table};
+use crate::tls;
+
+pub(super) const SERVER: Keys =
+    &["listen", "trusted_proxies", "drain_delay", "drain_timeout", "access_log", "max_connections", "tls"];
+pub(super) const TLS: Keys = &["cert", "key"];
+pub(super) const ADMIN: Keys = &["listen", "token"];
+
+#[derive(Clone)]
+pub(crate) struct ServerSettings {
+    pub(crate) listen: SocketAddr,
+    pub(crate) drain_delay: Duration,
+    pub(crate) drain_timeout: Duration,
+    pub(crate) max_connections: usize,
+    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct AdminSettings {
+    pub(crate) listen: SocketAddr,
+    pub(crate) token: Option<String>,
+}
+
+/// With `trusted_proxies` and `access_log`, which are about requests and not about the listener.
+pub(super) fn server(top: &Table, inputs: &Inputs) -> Result<(ServerSettings, Vec<IpNet>, bool), Mistake> {
+    let table = top.table("server", SERVER)?;
+    let tls = table.table("tls", TLS)?;
+    let certificate = || {
+        let (cert, key): (PathBuf, PathBuf) = (tls.require("cert")?, tls.require("key")?);
+        tls::server(&cert, &key).map_err(|error| table.mistake("tls", error))
+    };
+    let settings = ServerSettings {
+        listen: inputs.listen.or(table.get("listen")?).unwrap_or((Ipv4Addr::LOCALHOST, 8080).into()),
+        drain_delay: table.get("drain_delay")?.unwrap_or_default(),
+        drain_timeout: table.get("drain_timeout")?.unwrap_or(Duration::from_secs(20)),
+        max_connections: table.count("max_connections", 1..=10_000_000)?.unwrap_or(20_000),
+        tls: tls.is_present().then(certificate).transpose()?,
+    };
+    Ok((
+        settings,
+        table.get("trusted_proxies")?.unwrap_or_default(),
+        table.get("access_log")?.unwrap_or(false),
+    ))
+}
+
+pub(super) fn admin(top: &Table, inputs: &Inputs, server: &ServerSettings) -> Result<AdminSettings, Mistake> {
+    let table = top.table("admin", ADMIN)?;
+    let listen = inputs.admin_listen.or(table.get("listen")?).unwrap_or((Ipv4Addr::LOCALHOST, 8081).into());
+    let token = inputs
+        .token
+        .clone()
+        .map_or_else(|| table.get::<String>("token"), |token| Ok(Some(token.trim().into())))?;
+    if token
+        .as_ref()
+        .is_some_and(|token| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()))
+    {
+        return Err(table.mistake("token", "the admin token must be ASCII, not empty, and without spaces"));
+    }
+    if token.is_none() && !listen.ip().is_loopback() {
+        let fix =
+            "an admin listener that is not on loopback needs a token; set `token` or HERDLESS_ADMIN_TOKEN";
+        return Err(table.mistake("listen", fix));
+    }
+    if listen == server.listen && listen.port() != 0 {
+        return Err(table.mistake(
+            "listen",
+            format!("the proxy listens on {listen}; give the admin listener another port"),
+        ));
+    }
+    Ok(AdminSettings { listen, token })
+}

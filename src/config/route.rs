@@ -1,0 +1,232 @@
+//! `[defaults]` and `[[route]]`, as a table of routes.
+
+use std::time::Duration;
+
+use http::header;
+
+use super::rules;
+use super::setting::{Setting, Span, Word};
+use super::table::{Item, Keys, Mistake, Table, suggestion};
+use crate::guard::{SessionSettings, TokenPlace};
+use crate::origin::UpstreamSettings;
+use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
+use crate::policy::key::Fingerprint;
+use crate::policy::path::hostname;
+use crate::policy::rules::Choice;
+use crate::route::{
+    BloomSettings, IdSource, Invalidates, Pattern, Rate, RateLimit, Route, Routes, SessionUse, Template,
+};
+
+pub(super) const DEFAULTS: Keys = &[
+    "cache",
+    "ttl",
+    "refresh",
+    "mode",
+    "jitter",
+    "negative_ttl",
+    "error_backoff",
+    "freshness",
+    "credentials",
+    "credential_headers",
+    "ignore_cookies",
+    "set_cookie",
+    "cache_methods",
+    "graphql",
+    "compress",
+    "max_body",
+    "allow_methods",
+    "error_if",
+    "key",
+    "tags",
+    "invalidates",
+    "rate_limit",
+    "session",
+    "upstream",
+];
+pub(super) const ROUTE_ONLY: Keys = &["path", "host", "bloom"];
+pub(super) const INVALIDATES: Keys = &["tags", "prefixes"];
+pub(super) const BLOOM: Keys = &["param", "source", "file", "reload", "false_positives"];
+pub(super) const RATE_LIMIT: Keys = &["rate", "burst", "by"];
+
+struct Context<'a> {
+    defaults: Table<'a>,
+    upstreams: &'a [UpstreamSettings],
+    session: Option<&'a SessionSettings>,
+}
+
+pub(super) fn read<'a>(
+    top: &Table<'a>,
+    upstreams: &'a [UpstreamSettings],
+    session: Option<&'a SessionSettings>,
+) -> Result<Routes, Mistake> {
+    let context = Context { defaults: top.table("defaults", DEFAULTS)?, upstreams, session };
+    let mut routes = Routes::new(context.route(&context.defaults, Route::DEFAULT_NAME.into(), None, None)?);
+    for item in top.item("route").map(Item::members).unwrap_or_default() {
+        let table = item.table(&[DEFAULTS, ROUTE_ONLY].concat())?;
+        let path: String = table.require("path")?;
+        let pattern = Pattern::parse(&path).map_err(|error| table.mistake("path", error))?;
+        let host = table.get::<String>("host")?;
+        let is_name = |host: &String| {
+            host.parse::<http::uri::Authority>().is_ok_and(|parsed| parsed.host() == host)
+                && !host.contains('*')
+        };
+        table.check(
+            "host",
+            host.as_ref().is_some_and(is_name),
+            r#"expected one name such as "api.example.com", with no scheme or port"#,
+        )?;
+        let host = host.as_deref().map(hostname);
+        let name = format!("{}{path}", host.as_deref().unwrap_or(""));
+        let route = context.route(&table, name, host, Some(pattern))?;
+        routes.insert(route).map_err(|taken| {
+            table.mistake("path", format!("the route {} matches the same paths", taken.name))
+        })?;
+    }
+    Ok(routes)
+}
+
+impl<'a> Context<'a> {
+    /// `own` is the route's table, or `[defaults]` for the route of unmatched paths.
+    fn route(
+        &self,
+        own: &Table<'a>,
+        name: String,
+        host: Option<String>,
+        pattern: Option<Pattern>,
+    ) -> Result<Route, Mistake> {
+        let setter = |key| if own.has(key) { own } else { &self.defaults };
+        let upstream = self.upstream(setter("upstream"))?;
+        let templates = |table: &Table<'a>, key| templates(table, key, pattern.as_ref());
+        let tags = templates(setter("tags"), "tags")?;
+        let invalidates = setter("invalidates").table("invalidates", INVALIDATES)?;
+        let prefixes = templates(&invalidates, "prefixes")?;
+        invalidates.check(
+            "prefixes",
+            prefixes.iter().all(|prefix| prefix.to_string().starts_with('/')),
+            "a prefix starts with /",
+        )?;
+        let session = setter("session").get("session")?.map_or(SessionUse::Optional, |Word(session)| session);
+        let has_sessions = self.session.is_some();
+        setter("session").check(
+            "session",
+            has_sessions || session != SessionUse::Required,
+            "this needs a [session] table",
+        )?;
+        let allow_methods: Option<Vec<_>> = setter("allow_methods").get("allow_methods")?;
+
+        let mut rules = rules::read(&[&self.defaults, own])?;
+        if upstream.preserve_host {
+            rules.key.headers.extend([header::HOST, X_FORWARDED_HOST, X_FORWARDED_PROTO]);
+        }
+        if let Some(settings) = self.session {
+            let mut credentials: Vec<_> = settings.forward.iter().map(|(_, name)| name.clone()).collect();
+            match &settings.place {
+                TokenPlace::Header(name) => credentials.push(name.clone()),
+                TokenPlace::Cookie(name) => rules.session_cookie = Some(name.clone()),
+            }
+            credentials.retain(|name| !rules.credential_headers.contains(name));
+            rules.credential_headers.extend(credentials);
+        }
+        // A tag's parameters take their values from the pattern, so that is part of what an entry answers to.
+        let mut scope =
+            vec![upstream.urls[0].to_string(), upstream.name.clone(), host.clone().unwrap_or_default()];
+        scope.push(if has_sessions { session.word().into() } else { String::new() });
+        scope.extend(tags.iter().map(Template::to_string));
+        scope.extend(tags.iter().any(|tag| tag.names().next().is_some()).then(|| name.clone()));
+        Ok(Route {
+            upstream: upstream.name.clone(),
+            fingerprint: Fingerprint::of(&rules, scope),
+            invalidates: Invalidates { tags: templates(&invalidates, "tags")?, prefixes },
+            bloom: bloom(&own.table("bloom", BLOOM)?, pattern.as_ref())?,
+            rate_limit: rate_limit(&setter("rate_limit").table("rate_limit", RATE_LIMIT)?)?,
+            name,
+            host,
+            pattern,
+            rules,
+            tags,
+            allow_methods,
+            session,
+        })
+    }
+
+    fn upstream(&self, table: &Table<'a>) -> Result<&'a UpstreamSettings, Mistake> {
+        let named: Option<String> = table.get("upstream")?;
+        let name = named.as_deref().unwrap_or(UpstreamSettings::DEFAULT_NAME);
+        let names: Vec<_> = self.upstreams.iter().map(|upstream| upstream.name.as_str()).collect();
+        self.upstreams.iter().find(|upstream| upstream.name == name).ok_or_else(|| {
+            if named.is_some() && !names.is_empty() {
+                return table.mistake(
+                    "upstream",
+                    format!("there is no [upstreams.{name}]; {}", suggestion(name, &names)),
+                );
+            }
+            let fix = if names.is_empty() {
+                "pass --upstream URL, or set `url` in [upstream]"
+            } else {
+                "add [upstream], or set `upstream` in [defaults]"
+            };
+            Mistake { at: None, message: format!("there is no upstream for unmatched paths; {fix}") }
+        })
+    }
+}
+
+fn check_param(item: Item, name: &str, pattern: Option<&Pattern>) -> Result<(), Mistake> {
+    if pattern.is_some_and(|pattern| pattern.names().any(|known| known == name)) {
+        return Ok(());
+    }
+    Err(item.mistake(format!("the route's path has no parameter {{{name}}}")))
+}
+
+fn templates(table: &Table, key: &'static str, pattern: Option<&Pattern>) -> Result<Vec<Template>, Mistake> {
+    let template = |item| {
+        let template = Template::read(item)?;
+        template.names().try_for_each(|name| check_param(item, name, pattern))?;
+        Ok(template)
+    };
+    table.item(key).map(Item::members).unwrap_or_default().into_iter().map(template).collect()
+}
+
+fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSettings>, Mistake> {
+    if !table.is_present() {
+        return Ok(None);
+    }
+    let param: String = table.require("param")?;
+    table.item("param").map(|item| check_param(item, &param, pattern)).transpose()?;
+    let source = match (table.get::<String>("source")?, table.get::<std::path::PathBuf>("file")?) {
+        (Some(path), None) => {
+            let uri = path.parse().ok().filter(|_| path.starts_with('/'));
+            IdSource::Origin(uri.ok_or_else(|| {
+                table.mistake("source", r#"expected a path at the origin, such as "/shop-ids""#)
+            })?)
+        }
+        (None, Some(file)) => IdSource::File(file),
+        _ => return Err(table.mistake("source", "set either this or `file`")),
+    };
+    let false_positives = table.get("false_positives")?.unwrap_or(0.01);
+    table.check(
+        "false_positives",
+        (1e-9..=0.5).contains(&false_positives),
+        "expected a share above 0 and up to 0.5, such as 0.01",
+    )?;
+    let reload = table.get("reload")?.map_or(Duration::from_mins(10), |Span(span)| span);
+    Ok(Some(BloomSettings { param, source, reload, false_positives }))
+}
+
+fn rate_limit(table: &Table) -> Result<Option<RateLimit>, Mistake> {
+    if !table.is_present() {
+        return Ok(None);
+    }
+    let rate: Rate = table.require("rate")?;
+    let by = table.get::<String>("by")?.map(|by| by.to_ascii_lowercase()).filter(|by| by != "ip").map(|by| {
+        let name = by
+            .split_once(':')
+            .filter(|(kind, _)| kind.trim() == "header")
+            .and_then(|(_, name)| name.trim().parse().ok());
+        name.ok_or_else(|| table.mistake("by", r#"expected "ip", or a header as in "header:x-api-key""#))
+    });
+    Ok(Some(RateLimit {
+        rate,
+        burst: table.count("burst", 1..=1_000_000_000)?.unwrap_or(rate.count),
+        by: by.transpose()?,
+    }))
+}

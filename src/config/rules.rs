@@ -1,0 +1,108 @@
+//! The caching settings of `[defaults]` and `[[route]]`.
+
+use http::Method;
+
+use super::setting::{Lifetime, Size, Word};
+use super::table::{Keys, Mistake, Table};
+use crate::policy::rules::{Credentials, ErrorIf, Freshness, Rules, SetCookie};
+
+pub(super) const KEY: Keys = &["ignore_query", "sort_query", "headers", "cookies"];
+pub(super) const ERROR_IF: Keys = &["status", "json", "equals"];
+
+/// Redis takes no value over 512 MiB, and an entry may be stored with its compressed forms.
+const LARGEST_BODY: u64 = 256 << 20;
+
+/// `layers` are `[defaults]` and then the route, if it is one. A key in a later layer wins.
+pub(super) fn read(layers: &[&Table]) -> Result<Rules, Mistake> {
+    let mut rules = Rules { credentials: None, ..Rules::default() };
+    for table in layers {
+        overlay(&mut rules, table)?;
+        check(&rules, table)?;
+    }
+    if !rules.follows_origin() {
+        rules.credentials.get_or_insert(Credentials::Bypass);
+    }
+    if rules.graphql && !rules.cache_methods.contains(&Method::POST) {
+        rules.cache_methods.push(Method::POST);
+    }
+    rules.refresh = rules.refresh.min(rules.ttl);
+    if !layers.last().is_some_and(|own| own.has("negative_ttl")) {
+        rules.negative_ttl = rules.negative_ttl.min(rules.ttl);
+    }
+    Ok(rules)
+}
+
+fn overlay(rules: &mut Rules, table: &Table) -> Result<(), Mistake> {
+    table.set("cache", &mut rules.cache)?;
+    rules.ttl = table.get("ttl")?.map_or(rules.ttl, |Lifetime(span)| span);
+    rules.refresh = match table.get::<String>("refresh")? {
+        Some(word) if word.eq_ignore_ascii_case("never") => crate::policy::rules::NEVER,
+        _ => table.get("refresh")?.unwrap_or(rules.refresh),
+    };
+    rules.mode = table.get("mode")?.map_or(rules.mode, |Word(mode)| mode);
+    table.set("jitter", &mut rules.jitter)?;
+    table.set("negative_ttl", &mut rules.negative_ttl)?;
+    table.set("error_backoff", &mut rules.error_backoff)?;
+    rules.freshness = table.get("freshness")?.map_or(rules.freshness, |Word(freshness)| freshness);
+    rules.credentials = table.get("credentials")?.map(|Word(credentials)| credentials).or(rules.credentials);
+    table.set("credential_headers", &mut rules.credential_headers)?;
+    table.set("ignore_cookies", &mut rules.ignore_cookies)?;
+    rules.set_cookie = table.get("set_cookie")?.map_or(rules.set_cookie, |Word(set_cookie)| set_cookie);
+    table.set("cache_methods", &mut rules.cache_methods)?;
+    table.set("graphql", &mut rules.graphql)?;
+    table.set("compress", &mut rules.compress)?;
+    if let Some(Size(bytes)) = table.get("max_body")? {
+        let allowed = usize::try_from(bytes).ok().filter(|_| bytes <= LARGEST_BODY);
+        rules.max_body = allowed.ok_or_else(|| table.mistake("max_body", "the most is 256MiB"))?;
+    }
+    let key = table.table("key", KEY)?;
+    key.set("ignore_query", &mut rules.key.ignore_query)?;
+    key.set("sort_query", &mut rules.key.sort_query)?;
+    key.set("headers", &mut rules.key.headers)?;
+    key.set("cookies", &mut rules.key.cookies)?;
+    if table.has("error_if") {
+        rules.error_if = error_if(&table.table("error_if", ERROR_IF)?)?;
+    }
+    Ok(())
+}
+
+fn error_if(table: &Table) -> Result<ErrorIf, Mistake> {
+    let pointer: Option<String> = table.get("json")?;
+    let is_pointer = pointer.as_ref().is_some_and(|pointer| pointer.starts_with('/'));
+    table.check("json", is_pointer, r#"expected a JSON pointer such as "/success""#)?;
+    table.check("equals", is_pointer, "this needs `json`")?;
+    let equals = table.get("equals")?;
+    Ok(ErrorIf {
+        status: table.get("status")?.unwrap_or_default(),
+        json: pointer.map(|pointer| (pointer, equals)),
+    })
+}
+
+/// Refuses what `table` itself sets that cannot work, or would do nothing.
+fn check(rules: &Rules, table: &Table) -> Result<(), Mistake> {
+    let by_origin = rules.freshness == Freshness::Origin;
+    table.check(
+        "refresh",
+        rules.refresh <= rules.ttl,
+        "this is longer than `ttl`; shorten it, or raise `ttl`",
+    )?;
+    table.check(
+        "jitter",
+        (0.0..1.0).contains(&rules.jitter),
+        "expected a share from 0 to below 1, such as 0.1",
+    )?;
+    let cacheable = |method: &Method| matches!(method.as_str(), "GET" | "HEAD" | "POST");
+    table.check(
+        "cache_methods",
+        rules.cache_methods.iter().all(cacheable),
+        "only GET and POST can be cached",
+    )?;
+    table.check("cache_methods", !rules.cache_methods.is_empty(), "to cache nothing, set cache = false")?;
+    if rules.set_cookie == SetCookie::Store && !by_origin {
+        return Err(table.mistake(
+            "set_cookie",
+            r#""store" replays cookies to everyone, so it needs freshness = "origin""#,
+        ));
+    }
+    Ok(())
+}

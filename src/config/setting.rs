@@ -1,0 +1,153 @@
+//! How each kind of value is written.
+
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::{HeaderName, Method, StatusCode};
+use ipnet::IpNet;
+use toml::de::DeValue;
+
+use super::table::{Item, Mistake, suggestion};
+use crate::origin::OriginUrl;
+use crate::policy::rules::{Choice, Globs, NEVER};
+use crate::redis::RedisUrl;
+use crate::route::{Rate, Template};
+use crate::tls::{self, Certificates};
+
+/// Ten years, which keeps every sum of times far from overflowing.
+const LONGEST: Duration = Duration::from_hours(24 * 3653);
+
+pub(super) trait Setting: Sized {
+    fn read(item: Item) -> Result<Self, Mistake>;
+}
+
+/// A duration above zero.
+pub(super) struct Span(pub(super) Duration);
+/// A duration above zero, or `"never"`.
+pub(super) struct Lifetime(pub(super) Duration);
+pub(super) struct Size(pub(super) u64);
+pub(super) struct Word<T>(pub(super) T);
+
+impl Item<'_> {
+    /// A string or a number as text, without spaces around it and with each `${VAR}` filled in.
+    fn text(self) -> Result<String, Mistake> {
+        let mut rest = match self.value {
+            DeValue::String(text) => text.as_ref(),
+            DeValue::Integer(number) => {
+                let number = i64::from_str_radix(number.as_str(), number.radix());
+                return number.map(|number| number.to_string()).map_err(|error| self.mistake(error));
+            }
+            DeValue::Float(number) => return Ok(number.as_str().into()),
+            _ => return Err(self.expected("a string or a number")),
+        };
+        let mut text = String::new();
+        while let Some((before, after)) = rest.split_once("${") {
+            let (name, after) = after.split_once('}').ok_or_else(|| self.mistake("a ${ has no closing }"))?;
+            let value = std::env::var(name)
+                .map_err(|_| self.mistake(format!("the environment variable {name} is not set")))?;
+            text.extend([before, value.trim()]);
+            rest = after;
+        }
+        Ok((text + rest).trim().into())
+    }
+
+    /// For a value that is no secret, and so can be quoted back.
+    fn parsed<T>(self, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, Mistake> {
+        let text = self.text()?;
+        parse(&text).ok_or_else(|| self.mistake(format!("expected {expected}, not {text:?}")))
+    }
+}
+
+macro_rules! settings {
+    ($($kind:ty: |$item:ident| $read:expr;)*) => {$(
+        impl Setting for $kind {
+            fn read($item: Item) -> Result<Self, Mistake> {
+                $read
+            }
+        }
+    )*};
+}
+
+settings! {
+    String: |item| item.text();
+    bool: |item| match item.value {
+        DeValue::Boolean(value) => Ok(*value),
+        _ => item.parsed("true or false", |text| text.to_ascii_lowercase().parse().ok()),
+    };
+    i64: |item| item.parsed("a whole number", |text| text.parse().ok());
+    f64: |item| item.parsed("a number", |text| text.parse().ok());
+    Duration: |item| item.parsed(r#"a duration such as "90s" or "1h 30m", up to ten years"#, duration);
+    Span: |item| item.parsed(r#"a duration above zero, such as "90s" or "1h 30m""#, span).map(Self);
+    Lifetime: |item| item.parsed(r#"a duration above zero, such as "90s" or "1h 30m", or "never""#, |text| {
+        if text.eq_ignore_ascii_case("never") { Some(NEVER) } else { span(text) }
+    }).map(Self);
+    Size: |item| item.parsed(r#"a size such as "8MiB""#, |text| text.parse().ok()).map(|size: bytesize::ByteSize| Self(size.0));
+    Rate: |item| item.parsed(r#"a rate such as "100/s", "60/m" or "1000/h""#, rate);
+    SocketAddr: |item| address(&item.text()?).map_err(|error| item.mistake(error));
+    IpNet: |item| item.parsed(r#"an address or a network such as "10.0.0.0/8""#, |text| {
+        text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+    });
+    HeaderName: |item| item.parsed("the name of a header", |text| text.parse().ok());
+    Method: |item| item.parsed(r#"a method such as "GET""#, |text| text.to_ascii_uppercase().parse().ok());
+    StatusCode: |item| item.parsed("a status such as 403", |text| text.parse().ok());
+    Template: |item| Template::parse(&item.text()?).map_err(|error| item.mistake(error));
+    OriginUrl: |item| item.text()?.parse().map_err(|error: String| item.mistake(error));
+    RedisUrl: |item| item.text()?.parse().map_err(|error: String| item.mistake(error));
+    PathBuf: |item| Ok(item.file.folder.join(item.text()?));
+    Certificates: |item| tls::certificates(&PathBuf::read(item)?).map_err(|error| item.mistake(error));
+    Globs: |item| {
+        let glob = |text: &str| (!text.is_empty() && !text.trim_end_matches('*').contains(['*', ',', ' '])).then(|| text.into());
+        let globs = item.members().into_iter().map(|member| member.parsed("one name, or a prefix and then *", glob));
+        globs.collect::<Result<_, _>>().map(Self)
+    };
+    serde_json::Value: |item| Ok(match item.value {
+        DeValue::Boolean(value) => (*value).into(),
+        DeValue::Integer(_) => i64::read(item)?.into(),
+        DeValue::Float(_) => f64::read(item)?.into(),
+        _ => item.text()?.into(),
+    });
+}
+
+impl<T: Setting> Setting for Vec<T> {
+    fn read(item: Item) -> Result<Self, Mistake> {
+        item.members().into_iter().map(T::read).collect()
+    }
+}
+
+impl<T: Choice> Setting for Word<T> {
+    fn read(item: Item) -> Result<Self, Mistake> {
+        let (text, words) = (item.text()?, T::WORDS.iter().map(|(word, _)| *word).collect::<Vec<_>>());
+        let found = T::WORDS.iter().find(|(word, _)| word.eq_ignore_ascii_case(&text));
+        found
+            .map(|(_, value)| Self(*value))
+            .ok_or_else(|| item.mistake(format!("unknown value {text:?}; {}", suggestion(&text, &words))))
+    }
+}
+
+/// Units take any letter case, so `5M` is minutes and never months.
+fn duration(text: &str) -> Option<Duration> {
+    let span = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok()?,
+    };
+    (span <= LONGEST).then_some(span)
+}
+
+fn span(text: &str) -> Option<Duration> {
+    duration(text).filter(|span| span.as_millis() > 0)
+}
+
+fn rate(text: &str) -> Option<Rate> {
+    let (count, unit) = text.split_once('/')?;
+    let period =
+        span(&format!("1{}", unit.trim())).filter(|period| matches!(period.as_secs(), 1 | 60 | 3600))?;
+    Some(Rate { count: count.trim().parse().ok().filter(|&count| count > 0)?, period })
+}
+
+pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| {
+        format!(r#"expected an address and a port, such as "127.0.0.1:8080" or "0.0.0.0:8080", not {text:?}"#)
+    })
+}

@@ -1,0 +1,71 @@
+//! `[upstream]` and `[upstreams.NAME]`.
+
+use http::{HeaderName, HeaderValue};
+
+use super::Inputs;
+use super::setting::{Setting, Span};
+use super::table::{Item, Keys, Mistake, Table};
+use crate::origin::{OriginUrl, UpstreamSettings};
+use crate::policy::fields::is_hop_by_hop;
+
+pub(super) const UPSTREAM: Keys = &[
+    "url",
+    "timeout",
+    "max_concurrency",
+    "max_queue",
+    "queue_timeout",
+    "preserve_host",
+    "rate",
+    "headers",
+    "query",
+    "ca",
+];
+
+/// `[upstream]` comes first, if there is one.
+pub(super) fn read(top: &Table, inputs: &Inputs) -> Result<Vec<UpstreamSettings>, Mistake> {
+    let mut upstreams = Vec::new();
+    let table = top.table("upstream", UPSTREAM)?;
+    if table.is_present() || inputs.upstream.is_some() {
+        upstreams.push(upstream(UpstreamSettings::DEFAULT_NAME, &table, inputs.upstream.clone())?);
+    }
+    for named in top.item("upstreams").map(Item::entries).transpose()?.unwrap_or_default() {
+        if upstreams.iter().any(|upstream| upstream.name == named.key) {
+            return Err(named.mistake("this is the name of [upstream]; choose another"));
+        }
+        upstreams.push(upstream(named.key, &named.table(UPSTREAM)?, None)?);
+    }
+    Ok(upstreams)
+}
+
+fn upstream(name: &str, table: &Table, url: Option<OriginUrl>) -> Result<UpstreamSettings, Mistake> {
+    let urls: Vec<OriginUrl> = url.map_or_else(|| table.require("url"), |url| Ok(vec![url]))?;
+    table.check("url", !urls.is_empty(), "the list of replicas is empty")?;
+    table.check("ca", urls.iter().any(|url| url.secure), "this needs an https url")?;
+    let mut settings = UpstreamSettings::new(name, urls);
+    settings.timeout = table.get("timeout")?.map_or(settings.timeout, |Span(span)| span);
+    settings.max_concurrency =
+        table.count("max_concurrency", 1..=1_000_000)?.unwrap_or(settings.max_concurrency);
+    settings.max_queue = table.count("max_queue", 0..=10_000_000)?.unwrap_or(settings.max_queue);
+    settings.rate = table.get("rate")?;
+    table.set("queue_timeout", &mut settings.queue_timeout)?;
+    table.set("preserve_host", &mut settings.preserve_host)?;
+    table.set("ca", &mut settings.ca)?;
+    for item in table.item("headers").map(Item::entries).transpose()?.unwrap_or_default() {
+        settings.headers.push(header(item)?);
+    }
+    for item in table.item("query").map(Item::entries).transpose()?.unwrap_or_default() {
+        settings.query.push((item.key.into(), String::read(item)?));
+    }
+    Ok(settings)
+}
+
+fn header(item: Item) -> Result<(HeaderName, HeaderValue), Mistake> {
+    let name: HeaderName = item.key.parse().map_err(|_| item.mistake("this is not the name of a header"))?;
+    if is_hop_by_hop(name.as_str()) || name == http::header::CONTENT_LENGTH {
+        return Err(item.mistake("this header belongs to the connection, and cannot be set"));
+    }
+    let mut value = HeaderValue::try_from(String::read(item)?)
+        .map_err(|_| item.mistake("a header has no line breaks or control characters"))?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}

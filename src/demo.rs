@@ -1,0 +1,64 @@
+//! `herdless demo`: a slow API, the proxy in front of it, and things to try.
+
+mod api;
+mod traffic;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::Inputs;
+use crate::server::{Listener, Server, bind};
+
+const API_CONNECTIONS: usize = 4096;
+
+pub(crate) async fn run(mut inputs: Inputs, with_traffic: bool) -> Result<(), String> {
+    let api = start_api((Ipv4Addr::LOCALHOST, 0).into())?;
+    inputs.built_in = include_str!("../config/demo.toml");
+    inputs.upstream = Some(format!("http://{}", api.address).parse()?);
+    let server = Server::start(inputs)?;
+    let (proxy, admin) = server.addresses();
+    println!("{}", tour(proxy, admin, with_traffic));
+    if with_traffic {
+        traffic::start(proxy)?;
+    }
+    server.run().await;
+    Ok(())
+}
+
+/// The slow API alone, for a proxy that runs elsewhere.
+pub(crate) async fn run_api(address: SocketAddr) -> Result<(), String> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(|error| error.to_string())?;
+    let api = start_api(address)?;
+    tracing::info!(api = %api.address, "listening");
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = tokio::signal::ctrl_c() => {}
+    }
+    Ok(())
+}
+
+fn start_api(address: SocketAddr) -> Result<Listener, String> {
+    Ok(Listener::start(bind(address, "--listen")?, Arc::new(api::router()), API_CONNECTIONS, None))
+}
+
+fn tour(proxy: SocketAddr, admin: SocketAddr, with_traffic: bool) -> String {
+    let traffic = if with_traffic { "" } else { " (add --traffic to see it move)" };
+    format!(
+        "
+herdless is in front of an API that takes 800 ms. Watch the X-Cache-Ttl header:
+
+  curl -i {proxy}/shop/1
+      None the first time. Then the seconds left, at once. After 10 s, Void: that request refreshed it.
+
+  curl -X PUT -d 'Noodle Bar' {proxy}/shop/1
+      A write purges the entry, so the next read has the new name.
+
+  curl -i {proxy}/me
+      Never cached, and Cache-Status says why.
+
+The dashboard is at http://{admin}{traffic}. Ctrl-C stops.
+"
+    )
+}

@@ -1,0 +1,62 @@
+//! Made-up clients for the demo, so that its dashboard has something to show.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, header};
+use http_body_util::BodyExt;
+use rand::random_range;
+use tokio::time::sleep;
+use tower::BoxError;
+
+use super::api::{FOODS, SHOPS};
+use crate::body::Body;
+use crate::clock::Moment;
+use crate::origin::Pool;
+use crate::tls::Certificates;
+
+const CLIENTS: usize = 40;
+
+/// They run until the process ends.
+pub(super) fn start(proxy: SocketAddr) -> Result<(), String> {
+    let pool = Pool::new(format!("http://{proxy}").parse()?, &Certificates::default());
+    let pool = Arc::new(pool.map_err(|error| error.to_string())?);
+    for _ in 0..CLIENTS {
+        let pool = pool.clone();
+        tokio::spawn(async move {
+            while browse(&pool).await.is_err() {
+                sleep(Duration::from_secs(1)).await;
+            }
+        });
+    }
+    Ok(())
+}
+
+async fn browse(pool: &Pool) -> Result<(), BoxError> {
+    let mut sender = pool.connect(Duration::MAX).await?;
+    loop {
+        let mut request = pick()?;
+        request.headers_mut().insert(header::HOST, pool.url.authority.clone());
+        sender.ready().await?;
+        sender.send_request(request).await?.into_body().collect().await?;
+        // The crowd comes and goes about twice a minute.
+        let tide = (Moment::default().elapsed().as_secs_f64() / 5.0).sin();
+        sleep(Duration::from_secs_f64(random_range(0.0..0.16 + 0.07 * tide))).await;
+    }
+}
+
+/// Mostly reads of a few popular shops.
+fn pick() -> Result<Request<Body>, http::Error> {
+    let id = (0..6).map(|_| random_range(1..=SHOPS)).min().unwrap_or(1);
+    let (shop, food) = (format!("/shop/{id}"), FOODS[random_range(0..FOODS.len())]);
+    match random_range(0..2000) {
+        0 => return Request::put(shop).body(Body::Whole(format!("{food} Palace").into())),
+        1..40 => Request::get("/me"),
+        40..44 => Request::get(shop).header(header::AUTHORIZATION, "Bearer demo"),
+        44..60 => Request::get(format!("/shop/{}", SHOPS + id % 4 + 1)),
+        60..460 => Request::get(format!("/search?q={food}&utm_source={id}")),
+        _ => Request::get(shop),
+    }
+    .body(Body::empty())
+}

@@ -1,0 +1,287 @@
+//! Serde values as entries: a loader is an origin, `Some` is a 200 with JSON, and `None` is a 404.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tower::BoxError;
+
+use super::policy::as_origin;
+use super::{Cache, Error, Policy};
+use crate::body::Body;
+use crate::cache::{Ask, Intent, Resolved, Source};
+use crate::clock::Moment;
+use crate::origin::{Answered, Origin, Patience};
+use crate::policy::entry::Entry;
+use crate::policy::key::{Fingerprint, KeyParts};
+use crate::policy::marker::Mark;
+use crate::policy::outcome::{Failure, Outcome, Reason, Tier, Ttl};
+use crate::policy::rules::Rules;
+use crate::redis::Reach;
+use crate::route::Route;
+
+const ROUTE: &str = "(values)";
+
+/// The same under every policy, so that a key has one value.
+static FINGERPRINT: LazyLock<Fingerprint> = LazyLock::new(|| Fingerprint::of(&Rules::default(), [ROUTE]));
+
+/// A value, and where it came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cached<T> {
+    /// `None` if the loader found nothing, now or within `negative_ttl`.
+    pub value: Option<T>,
+    /// Whether this call loaded it, or else how long it has left.
+    pub ttl: Ttl,
+}
+
+/// A value before it is parsed.
+struct Found {
+    json: Option<Bytes>,
+    outcome: Outcome,
+    left: Duration,
+}
+
+impl Cache {
+    /// The value of `key`. `loader` runs if that is missing or stale, for one caller in the whole fleet.
+    ///
+    /// The loader runs as a task of its own, and finishes even if its caller is dropped. If it
+    /// fails, the stale value is returned. A stored value that no longer parses as `T` is loaded again.
+    ///
+    /// # Errors
+    ///
+    /// If the loader fails or times out, or has just done so, and there is no stale value to give.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, Policy, Ttl};
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), herdless::Error> {
+    /// # let cache = Cache::builder().connect().await?;
+    /// let policy = Policy::new(Duration::from_secs(3600)).negative_ttl(Duration::from_secs(60));
+    /// let no_such_shop = || async { Ok::<Option<String>, std::io::Error>(None) };
+    ///
+    /// let first = cache.get_or_refresh("shop:404", &policy, no_such_shop).await?;
+    /// assert_eq!((first.value, first.ttl), (None, Ttl::None));
+    ///
+    /// // The absence is cached too.
+    /// let second = cache.get_or_refresh("shop:404", &policy, no_such_shop).await?;
+    /// assert!(matches!(second.ttl, Ttl::Left(left) if left.as_secs() <= 60));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn get_or_refresh<T, E, F, Fut>(
+        &self,
+        key: &str,
+        policy: &Policy,
+        loader: F,
+    ) -> Result<Cached<T>, Error>
+    where
+        T: Serialize + DeserializeOwned,
+        E: Into<BoxError>,
+        F: FnOnce() -> Fut + Clone + Send + 'static,
+        Fut: Future<Output = Result<Option<T>, E>> + Send + 'static,
+    {
+        let now = Moment::now();
+        let found = match self.engine().fresh(&mut key_parts(key), &HeaderMap::new(), &policy.rules, now) {
+            Some(entry) => Found::in_entry(&entry, Outcome::Hit(Tier::Memory), policy, now),
+            None => self.resolve(key, policy, Intent::Read, encoding(loader.clone())).await?,
+        };
+        match found.parse() {
+            // An older release of the program stored it.
+            Err(_) if found.outcome.spared_the_origin() => {}
+            parsed => return parsed,
+        }
+        self.refresh(key, policy, loader).await
+    }
+
+    /// Runs `loader` now, whatever the value's age. Every instance then has the new value.
+    ///
+    /// # Errors
+    ///
+    /// If the loader fails or times out. The old value then stays.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, Policy, Ttl};
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), herdless::Error> {
+    /// # let cache = Cache::builder().connect().await?;
+    /// # let policy = Policy::new(Duration::from_secs(3600));
+    /// cache.set("stock", &policy, &5).await?;
+    ///
+    /// let stock = cache.refresh("stock", &policy, || async { Ok::<_, std::io::Error>(Some(4)) }).await?;
+    /// assert_eq!((stock.value, stock.ttl), (Some(4), Ttl::Void));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn refresh<T, E, F, Fut>(
+        &self,
+        key: &str,
+        policy: &Policy,
+        loader: F,
+    ) -> Result<Cached<T>, Error>
+    where
+        T: Serialize + DeserializeOwned,
+        E: Into<BoxError>,
+        F: FnOnce() -> Fut + Send + 'static,
+        Fut: Future<Output = Result<Option<T>, E>> + Send + 'static,
+    {
+        self.resolve(key, policy, Intent::Force, encoding(loader)).await?.parse()
+    }
+
+    /// Stores `value` in place of any other, on every instance. Use it to warm a key.
+    ///
+    /// After a change to the data, [`invalidate`](Self::invalidate) is safer: of two writers, the
+    /// one that calls `set` last may not be the one that wrote last.
+    ///
+    /// # Errors
+    ///
+    /// If the value has no JSON form, or is too large.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, Policy};
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), herdless::Error> {
+    /// # let cache = Cache::builder().connect().await?;
+    /// # let policy = Policy::new(Duration::from_secs(3600));
+    /// cache.set("stock", &policy, &5).await?;
+    ///
+    /// let never_run = || async { Err::<Option<u32>, _>("the database is down") };
+    /// assert_eq!(cache.get_or_refresh("stock", &policy, never_run).await?.value, Some(5));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn set<T: Serialize + ?Sized>(
+        &self,
+        key: &str,
+        policy: &Policy,
+        value: &T,
+    ) -> Result<(), Error> {
+        let json = serde_json::to_vec(value)?;
+        if json.len() > policy.rules.max_body {
+            return Err(Error::TooLarge);
+        }
+        match self.resolve(key, policy, Intent::Force, Box::pin(async { Ok(Some(json)) })).await?.outcome {
+            Outcome::Uncached(Reason::BuffersFull) => Err(Error::TooLarge),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes the value of `key`, on every instance. A loader that is already running cannot put it back.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, Policy, Ttl};
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), herdless::Error> {
+    /// # let cache = Cache::builder().connect().await?;
+    /// # let policy = Policy::new(Duration::from_secs(3600));
+    /// cache.set("stock", &policy, &5).await?;
+    ///
+    /// cache.invalidate("stock").await;
+    ///
+    /// let stock = cache.get_or_refresh("stock", &policy, || async { Ok::<_, std::io::Error>(Some(4)) }).await?;
+    /// assert_eq!((stock.value, stock.ttl), (Some(4), Ttl::None));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn invalidate(&self, key: &str) -> Reach {
+        self.engine().purge(&[Mark::path(&path(key)).into()]).await
+    }
+
+    async fn resolve(&self, key: &str, policy: &Policy, intent: Intent, load: Load) -> Result<Found, Error> {
+        let source = Source {
+            route: Arc::new(policy.tagged(Route::plain(ROUTE, policy.rules.clone(), [ROUTE]))),
+            origin: Arc::new(Loader { load: Mutex::new(Some(load)), timeout: policy.timeout }),
+            metrics: self.engine().metrics.route(ROUTE),
+        };
+        let (head, body) = Request::new(Bytes::new()).into_parts();
+        let ask = Ask {
+            source: Arc::new(source),
+            intent,
+            key: key_parts(key).finish(),
+            path: path(key).into(),
+            head,
+            body,
+        };
+        match self.engine().resolve(&Arc::new(ask)).await {
+            Resolved::Entry(served) => {
+                Ok(Found::in_entry(&served.entry, served.outcome, policy, Moment::now()))
+            }
+            Resolved::Relay(response, outcome) => {
+                let (head, body) = response.into_parts();
+                let json = body.collect().await.map_err(|error| Error::Loader(Arc::new(error)))?.to_bytes();
+                Ok(Found { json: head.status.is_success().then_some(json), outcome, left: Duration::ZERO })
+            }
+            Resolved::Failed(failure) => Err(Error::of(failure)),
+        }
+    }
+}
+
+fn key_parts(key: &str) -> KeyParts {
+    let mut parts = FINGERPRINT.start_key();
+    parts.push(key);
+    parts
+}
+
+/// What purges know a value by. No URL's path looks like it, and since it is stored as it is,
+/// it has only a hash of the key, which may be a secret.
+fn path(key: &str) -> String {
+    format!("value:{}", blake3::hash(key.as_bytes()).to_hex())
+}
+
+impl Found {
+    fn in_entry(entry: &Entry, outcome: Outcome, policy: &Policy, now: Moment) -> Self {
+        let json = entry.status.is_success().then(|| entry.body.clone());
+        Self { json, outcome, left: entry.time_left(&policy.rules, now) }
+    }
+
+    fn parse<T: DeserializeOwned>(&self) -> Result<Cached<T>, Error> {
+        let value = self.json.as_deref().map(serde_json::from_slice).transpose()?;
+        Ok(Cached { value, ttl: self.outcome.ttl(self.left) })
+    }
+}
+
+type Load = BoxFuture<'static, Result<Option<Vec<u8>>, BoxError>>;
+
+fn encoding<T, E, Fut>(loader: impl FnOnce() -> Fut + Send + 'static) -> Load
+where
+    T: Serialize,
+    E: Into<BoxError>,
+    Fut: Future<Output = Result<Option<T>, E>> + Send + 'static,
+{
+    Box::pin(async { Ok(loader().await.map_err(Into::into)?.as_ref().map(serde_json::to_vec).transpose()?) })
+}
+
+/// An origin that answers once, which is as often as one request asks.
+struct Loader {
+    load: Mutex<Option<Load>>,
+    timeout: Duration,
+}
+
+impl Origin for Loader {
+    fn send(&self, _: Request<Body>, _: Patience) -> BoxFuture<'_, Answered> {
+        let load = self.load.lock().take();
+        Box::pin(async move {
+            let load = load.ok_or_else(|| Failure::from(Reason::OriginError))?;
+            as_origin(self.timeout, async {
+                let json = load.await?;
+                let status = if json.is_some() { StatusCode::OK } else { StatusCode::NOT_FOUND };
+                Ok(Response::builder().status(status).body(Body::Whole(json.unwrap_or_default().into()))?)
+            })
+            .await
+        })
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout
+    }
+}

@@ -1,0 +1,113 @@
+//! Knows which ids exist, so that requests for the others cost nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use fastbloom::BloomFilter;
+use http::{Request, header};
+use http_body_util::{BodyExt, Limited};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::body::Body;
+use crate::cache::Source;
+use crate::list;
+use crate::origin::Patience;
+use crate::policy::marker::Mark;
+use crate::redis::Redis;
+use crate::route::{BloomSettings, IdSource, Route};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// The filter is built a little better than asked, so that `false_positives` is a ceiling.
+const MARGIN: f64 = 0.8;
+
+pub(crate) struct Bloom {
+    /// Empty until the first load.
+    filter: Arc<ArcSwapOption<BloomFilter>>,
+    redis: Arc<Redis>,
+    _loader: AbortOnDropHandle<()>,
+}
+
+impl Bloom {
+    /// Starts loading. Until that is done, it goes by `before`'s filter.
+    pub(crate) fn start(
+        source: Arc<Source>,
+        settings: BloomSettings,
+        redis: Arc<Redis>,
+        before: Option<&Self>,
+    ) -> Self {
+        let filter = Arc::new(ArcSwapOption::new(before.and_then(|before| before.filter.load_full())));
+        let loader = tokio::spawn(keep_loaded(filter.clone(), source, settings, redis.clone()));
+        Self { filter, redis, _loader: AbortOnDropHandle::new(loader) }
+    }
+
+    /// Ids learned since the list was made are in the fleet's log, which no reload empties.
+    pub(crate) fn may_have(&self, id: Mark) -> bool {
+        self.filter.load().as_ref().is_none_or(|filter| filter.contains(&id))
+            || self.redis.ids().contains(id.into())
+    }
+}
+
+async fn keep_loaded(
+    filter: Arc<ArcSwapOption<BloomFilter>>,
+    source: Arc<Source>,
+    settings: BloomSettings,
+    redis: Arc<Redis>,
+) {
+    redis.follow_ids().await;
+    let mut retry = FIRST_RETRY;
+    loop {
+        let pause = match load(&source, &settings).await {
+            Ok((loaded, ids)) => {
+                let bytes = loaded.num_bits() / 8;
+                filter.store(Some(Arc::new(loaded)));
+                tracing::info!(route = source.route.name, ids, bytes, "bloom filter loaded");
+                retry = FIRST_RETRY;
+                settings.reload
+            }
+            Err(error) => {
+                tracing::warn!(route = source.route.name, "bloom filter not loaded: {error}");
+                let pause = retry.min(settings.reload);
+                retry = pause.saturating_mul(2);
+                pause
+            }
+        };
+        tokio::time::sleep(pause).await;
+    }
+}
+
+async fn load(source: &Source, settings: &BloomSettings) -> Result<(BloomFilter, usize), String> {
+    let (route, share) = (source.route.clone(), settings.false_positives * MARGIN);
+    let built = match settings.source.clone() {
+        IdSource::File(file) => {
+            tokio::task::spawn_blocking(move || build(&list::read(&file, list::LARGEST)?, &route, share))
+        }
+        IdSource::Origin(uri) => {
+            let bytes = fetch(source, uri).await?;
+            tokio::task::spawn_blocking(move || build(&list::text(&bytes)?, &route, share))
+        }
+    };
+    built.await.map_err(|error| error.to_string())?
+}
+
+async fn fetch(source: &Source, uri: http::Uri) -> Result<bytes::Bytes, String> {
+    let request = Request::get(uri).header(header::ACCEPT_ENCODING, "identity").body(Body::empty());
+    let request = request.map_err(|error| error.to_string())?;
+    let response = source.call(request, Patience::Queue).await.map_err(|failure| failure.to_string())?;
+    if response.status() != http::StatusCode::OK {
+        return Err(format!("the source answered {}", response.status()));
+    }
+    let body = Limited::new(response.into_body(), list::LARGEST as usize).collect().await;
+    Ok(body.map_err(|error| format!("cannot read the source: {error}"))?.to_bytes())
+}
+
+/// Reads the list twice, to count and to insert, so that its ids are never all held at once.
+fn build(text: &str, route: &Route, false_positives: f64) -> Result<(BloomFilter, usize), String> {
+    let mut count = 0;
+    list::ids(text, |_| count += 1)?;
+    let mut filter = BloomFilter::with_false_pos(false_positives).expected_items(count.max(1024));
+    list::ids(text, |id| {
+        filter.insert(&route.id_mark(id));
+    })?;
+    Ok((filter, count))
+}

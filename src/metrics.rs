@@ -1,0 +1,188 @@
+//! The counters that requests move. Each thread has a stripe of its own, so hits share no cache line.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use crate::clock::Moment;
+use crate::policy::outcome::{Class, Failure, Outcome, Reason};
+
+/// Upper bounds, in microseconds.
+pub(crate) const LATENCY_BUCKETS: [u32; 17] = [
+    10, 25, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
+    2_500_000, 10_000_000,
+];
+const STRIPES: usize = 16;
+/// A dead origin must not flood the log.
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Metrics {
+    routes: Mutex<BTreeMap<String, Arc<RouteMetrics>>>,
+    pub(crate) waiters: Gauge,
+    pub(crate) fills: Gauge,
+    pub(crate) purges: AtomicU64,
+}
+
+impl Metrics {
+    /// The same counters for the same name, so that they survive a reload.
+    pub(crate) fn route(&self, name: &str) -> Arc<RouteMetrics> {
+        let fresh = || RouteMetrics {
+            name: name.into(),
+            stripes: Default::default(),
+            reasons: std::array::from_fn(|_| AtomicU64::new(0)),
+            quiet_until: Mutex::default(),
+        };
+        self.routes.lock().entry(name.into()).or_insert_with(|| Arc::new(fresh())).clone()
+    }
+}
+
+/// How many of something there are now.
+#[derive(Default)]
+pub(crate) struct Gauge(AtomicUsize);
+
+pub(crate) struct Counted<'a>(&'a Gauge);
+
+impl Gauge {
+    pub(crate) fn enter(&self) -> Counted<'_> {
+        self.0.fetch_add(1, Relaxed);
+        Counted(self)
+    }
+
+    pub(crate) fn enter_below(&self, limit: usize) -> Option<Counted<'_>> {
+        self.0.fetch_update(Relaxed, Relaxed, |count| (count < limit).then_some(count + 1)).ok()?;
+        Some(Counted(self))
+    }
+
+    pub(crate) fn get(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(crate) struct RouteMetrics {
+    name: String,
+    stripes: [Stripe; STRIPES],
+    reasons: [AtomicU64; Reason::ALL.len()],
+    quiet_until: Mutex<Moment>,
+}
+
+/// Times are in microseconds.
+#[derive(Default)]
+#[repr(align(64))]
+struct Stripe {
+    outcomes: [AtomicU64; Outcome::NAMES.len()],
+    latencies: [AtomicU64; LATENCY_BUCKETS.len() + 1],
+    latency: AtomicU64,
+    saved: AtomicU64,
+    origin_calls: AtomicU64,
+    origin_time: AtomicU64,
+}
+
+impl RouteMetrics {
+    fn stripe(&self) -> &Stripe {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static INDEX: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
+        &self.stripes[INDEX.with(|index| *index)]
+    }
+
+    /// `cost` is what the origin took to make the entry that was served, if one was.
+    pub(crate) fn answered(&self, outcome: Outcome, took: Duration, cost: Duration) {
+        let stripe = self.stripe();
+        let bucket = LATENCY_BUCKETS.iter().take_while(|&&bound| micros(took) > bound.into()).count();
+        stripe.outcomes[outcome.index()].fetch_add(1, Relaxed);
+        stripe.latencies[bucket].fetch_add(1, Relaxed);
+        stripe.latency.fetch_add(micros(took), Relaxed);
+        if outcome.spared_the_origin() {
+            stripe.saved.fetch_add(micros(cost), Relaxed);
+        }
+        if let Outcome::Uncached(reason) = outcome
+            && self.reasons[reason as usize].fetch_add(1, Relaxed) == 0
+            && matches!(reason.class(), Class::Bypass | Class::Unstorable)
+        {
+            tracing::info!(route = self.name, reason = reason.name(), "not cached: {}", reason.advice());
+        }
+    }
+
+    pub(crate) fn called_origin(&self, began: Moment, failure: Option<&Failure>) {
+        if failure.is_some_and(|failure| failure.reason.is_local()) {
+            return;
+        }
+        let (stripe, now) = (self.stripe(), Moment::now());
+        stripe.origin_calls.fetch_add(1, Relaxed);
+        stripe.origin_time.fetch_add(micros(now.since(began)), Relaxed);
+        if let Some(failure) = failure.filter(|failure| failure.reason.class() == Class::Failed) {
+            let mut quiet_until = self.quiet_until.lock();
+            if now >= *quiet_until {
+                *quiet_until = now + BETWEEN_WARNINGS;
+                tracing::warn!(route = self.name, "the origin gave no answer: {failure}");
+            }
+        }
+    }
+
+    pub(crate) fn totals(&self) -> RouteTotals {
+        let sum = |counter: &dyn Fn(&Stripe) -> &AtomicU64| {
+            self.stripes.iter().map(|s| counter(s).load(Relaxed)).sum()
+        };
+        let seconds = |micros| Duration::from_micros(micros).as_secs_f64();
+        let reason = |&reason: &Reason| {
+            let count = self.reasons[reason as usize].load(Relaxed);
+            (count > 0).then_some(ReasonTotal { reason: reason.name(), count, advice: reason.advice() })
+        };
+        RouteTotals {
+            route: self.name.clone(),
+            outcomes: Outcome::NAMES
+                .iter()
+                .enumerate()
+                .map(|(i, &name)| (name, sum(&|s| &s.outcomes[i])))
+                .collect(),
+            reasons: Reason::ALL.iter().filter_map(reason).collect(),
+            origin_calls: sum(&|s| &s.origin_calls),
+            origin_seconds: seconds(sum(&|s| &s.origin_time)),
+            saved_seconds: seconds(sum(&|s| &s.saved)),
+            latency: Latency {
+                counts: (0..=LATENCY_BUCKETS.len()).map(|i| sum(&|s| &s.latencies[i])).collect(),
+                seconds: seconds(sum(&|s| &s.latency)),
+            },
+        }
+    }
+}
+
+fn micros(span: Duration) -> u64 {
+    crate::clock::micros(span).unsigned_abs()
+}
+
+#[derive(Serialize)]
+pub(crate) struct RouteTotals {
+    pub(crate) route: String,
+    pub(crate) outcomes: BTreeMap<&'static str, u64>,
+    pub(crate) reasons: Vec<ReasonTotal>,
+    pub(crate) origin_calls: u64,
+    pub(crate) origin_seconds: f64,
+    pub(crate) saved_seconds: f64,
+    pub(crate) latency: Latency,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ReasonTotal {
+    pub(crate) reason: &'static str,
+    pub(crate) count: u64,
+    advice: &'static str,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Latency {
+    /// One for each of [`LATENCY_BUCKETS`], and one for all that is slower.
+    pub(crate) counts: Vec<u64>,
+    pub(crate) seconds: f64,
+}

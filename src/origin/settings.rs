@@ -1,0 +1,143 @@
+//! An upstream's settings, and how they shape a request and its answer.
+
+use std::time::Duration;
+
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+
+use crate::route::Rate;
+use crate::tls::Certificates;
+
+/// No `Debug`: `headers` and `query` hold secrets.
+#[derive(Clone, PartialEq)]
+pub(crate) struct UpstreamSettings {
+    pub(crate) name: String,
+    /// Replicas. There is at least one.
+    pub(crate) urls: Vec<OriginUrl>,
+    pub(crate) timeout: Duration,
+    pub(crate) max_concurrency: usize,
+    pub(crate) max_queue: usize,
+    pub(crate) queue_timeout: Duration,
+    pub(crate) preserve_host: bool,
+    pub(crate) rate: Option<Rate>,
+    /// An empty value removes the header.
+    pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
+    pub(crate) query: Vec<(String, String)>,
+    pub(crate) ca: Certificates,
+}
+
+impl UpstreamSettings {
+    /// The name of `[upstream]`.
+    pub(crate) const DEFAULT_NAME: &str = "default";
+
+    pub(crate) fn new(name: &str, urls: Vec<OriginUrl>) -> Self {
+        Self {
+            name: name.into(),
+            urls,
+            timeout: Duration::from_mins(1),
+            max_concurrency: 256,
+            max_queue: 1024,
+            queue_timeout: Duration::from_secs(30),
+            preserve_host: false,
+            rate: None,
+            headers: Vec::new(),
+            query: Vec::new(),
+            ca: Certificates::default(),
+        }
+    }
+
+    /// Aims a client's request at one replica.
+    pub(super) fn aim(&self, request: &mut Parts, url: &OriginUrl) -> Result<(), http::Error> {
+        request.version = http::Version::HTTP_11;
+        if !url.base.is_empty() || !self.query.is_empty() || request.uri.authority().is_some() {
+            let path = [&url.base, request.uri.path()].concat();
+            request.uri = self.target(&path, request.uri.query(), &self.query).parse()?;
+        }
+        if !self.preserve_host || !request.headers.contains_key(header::HOST) {
+            request.headers.insert(header::HOST, url.authority.clone());
+        }
+        for (name, value) in &self.headers {
+            if value.is_empty() {
+                request.headers.remove(name)
+            } else {
+                request.headers.insert(name, value.clone())
+            };
+        }
+        Ok(())
+    }
+
+    /// `path` and `query`, less any parameter that shares a name with one of ours, and then `added`.
+    fn target(&self, path: &str, query: Option<&str>, added: &[(String, String)]) -> String {
+        let is_ours = |pair: &str| {
+            let name = url::form_urlencoded::parse(pair.as_bytes()).next();
+            name.is_some_and(|(name, _)| self.query.iter().any(|(ours, _)| *ours == name))
+        };
+        let added = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(added).finish();
+        let kept = query.into_iter().flat_map(|query| query.split('&')).filter(|pair| !is_ours(pair));
+        let pairs: Vec<_> = kept.chain(Some(added.as_str()).filter(|added| !added.is_empty())).collect();
+        [path, if pairs.is_empty() { "" } else { "?" }, &pairs.join("&")].concat()
+    }
+
+    /// Turns locations inside the upstream into the paths that clients reach them by.
+    pub(super) fn relocate(&self, response: &mut HeaderMap, url: &OriginUrl) {
+        for name in [header::LOCATION, header::CONTENT_LOCATION] {
+            let Some(location) = response.get(&name).and_then(|value| value.to_str().ok()) else { continue };
+            let path = location.strip_prefix(&url.root).unwrap_or(location).strip_prefix(&url.base);
+            let Some(path) = path.filter(|path| path.starts_with('/') && !path[1..].starts_with(['/', '\\']))
+            else {
+                continue;
+            };
+            // A redirect often repeats the query, and `query` is secret.
+            let (path, query) =
+                path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
+            if let Ok(value) = self.target(path, query, &[]).try_into() {
+                response.insert(name, value);
+            }
+        }
+    }
+}
+
+/// The address of one replica.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct OriginUrl {
+    pub(crate) secure: bool,
+    pub(super) host: String,
+    pub(super) port: u16,
+    pub(crate) authority: HeaderValue,
+    /// The scheme and authority.
+    root: String,
+    /// Empty, or a path with no closing slash.
+    pub(crate) base: String,
+}
+
+impl std::str::FromStr for OriginUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let expected = "expected a URL such as http://127.0.0.1:3000";
+        let url = url::Url::parse(text)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or(expected)?;
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("a URL takes no user or password; set the upstream's `headers` instead".into());
+        }
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err("a URL takes no query or fragment; set the upstream's `query` instead".into());
+        }
+        Ok(Self {
+            secure: url.scheme() == "https",
+            host: url.host_str().ok_or(expected)?.trim_matches(['[', ']']).into(),
+            port: url.port_or_known_default().ok_or(expected)?,
+            authority: url.authority().parse().map_err(|_| expected)?,
+            root: url[..url::Position::BeforePath].into(),
+            base: url.path().trim_end_matches('/').into(),
+        })
+    }
+}
+
+impl std::fmt::Display for OriginUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.root, self.base)
+    }
+}

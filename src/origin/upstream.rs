@@ -1,0 +1,238 @@
+//! An upstream as an [`Origin`]: its replicas, with failover, behind a gate and their breakers.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::request::Parts;
+use http::{Request, Response, StatusCode};
+use http_body::Body as _;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::breaker::{Breaker, Call, PAUSE, Prospect};
+use super::exchange::{Reply, exchange};
+use super::gate::Gate;
+use super::pool::Pool;
+use super::{Answered, Origin, Patience, UpstreamSettings};
+use crate::body::{Body, Paced, Progress, Witnessed};
+use crate::clock::Moment;
+use crate::policy::fields::{is_event_stream, strip_hop_by_hop};
+use crate::policy::outcome::{Class, Failure, Reason};
+use crate::redis::Redis;
+
+pub(crate) struct Upstream {
+    pub(crate) settings: UpstreamSettings,
+    replicas: Vec<Arc<Replica>>,
+    turn: AtomicUsize,
+    gate: Gate,
+    paths: RandomState,
+}
+
+struct Replica {
+    pool: Pool,
+    breaker: Mutex<Breaker>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct UpstreamState {
+    pub(crate) name: String,
+    pub(crate) in_flight: usize,
+    pub(crate) queued: usize,
+    max_concurrency: usize,
+    pub(crate) replicas: Vec<ReplicaState>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ReplicaState {
+    pub(crate) url: String,
+    pub(crate) breaker: &'static str,
+}
+
+impl Upstream {
+    pub(crate) fn new(settings: UpstreamSettings, redis: Arc<Redis>) -> Result<Self, rustls::Error> {
+        let pools = settings.urls.iter().map(|url| Pool::new(url.clone(), &settings.ca));
+        let replicas = pools.map(|pool| Ok(Arc::new(Replica { pool: pool?, breaker: Mutex::default() })));
+        Ok(Self {
+            replicas: replicas.collect::<Result<_, rustls::Error>>()?,
+            turn: AtomicUsize::new(0),
+            gate: Gate::new(&settings, redis),
+            paths: RandomState::new(),
+            settings,
+        })
+    }
+
+    pub(crate) fn state(&self) -> UpstreamState {
+        let replica = |replica: &Arc<Replica>| ReplicaState {
+            url: replica.pool.url.to_string(),
+            breaker: if replica.breaker.lock().is_open() { "open" } else { "closed" },
+        };
+        UpstreamState {
+            name: self.settings.name.clone(),
+            in_flight: self.settings.max_concurrency - self.gate.free_permits(),
+            queued: self.gate.queue.get(),
+            max_concurrency: self.settings.max_concurrency,
+            replicas: self.replicas.iter().map(replica).collect(),
+        }
+    }
+
+    /// The healthiest replica that has not been `tried`, by turns among equals.
+    fn best(&self, turn: usize, tried: &[usize], now: Moment) -> Option<usize> {
+        let count = self.replicas.len();
+        let untried =
+            (0..count).map(|step| (turn % count + step) % count).filter(|index| !tried.contains(index));
+        let prospects = untried.map(|index| (index, self.replicas[index].breaker.lock().prospect(now)));
+        prospects
+            .filter(|(_, prospect)| *prospect != Prospect::Shut)
+            .min_by_key(|(_, prospect)| *prospect)
+            .map(|(i, _)| i)
+    }
+
+    async fn call(&self, request: Request<Body>, patience: Patience) -> Answered {
+        let mut failure = Failure::retry_after(Reason::BreakerOpen, PAUSE);
+        // Before the queue, which is slow to move when the origin has stopped answering.
+        if self.best(0, &[], Moment::now()).is_none() {
+            return Err(failure);
+        }
+        let permit = self.gate.enter(&self.settings, patience).await?;
+        let (turn, mut tried) = (self.turn.fetch_add(1, Ordering::Relaxed), Vec::new());
+        let (head, body) = request.into_parts();
+        let mut unsent = Some((head, body));
+        loop {
+            let now = Moment::now();
+            let (Some(index), Some((head, _))) = (self.best(turn, &tried, now), &unsent) else {
+                return Err(failure);
+            };
+            let (replica, uri) = (&self.replicas[index], head.uri.clone());
+            if replica.breaker.lock().admit(now) {
+                let answer = self.try_replica(replica, &mut unsent, now).await;
+                replica.record(
+                    answer.as_ref().map(|reply| reply.response.status()),
+                    || self.paths.hash_one(uri.path()),
+                    now,
+                );
+                match answer {
+                    Ok(reply) => return Ok(self.adopt(reply, replica, permit, now)),
+                    Err(failed) => failure = failed,
+                }
+            }
+            tried.push(index);
+        }
+    }
+
+    /// Leaves the request in `unsent` if it is safe to send again.
+    async fn try_replica(
+        &self,
+        replica: &Replica,
+        unsent: &mut Option<(Parts, Body)>,
+        now: Moment,
+    ) -> Result<Reply, Failure> {
+        let mut reused = replica.pool.reuse(now).await;
+        loop {
+            let is_fresh = reused.is_none();
+            let sender = match reused.take() {
+                Some(sender) => sender,
+                None => Box::pin(replica.pool.connect(self.settings.timeout)).await.map_err(unreachable)?,
+            };
+            let (mut head, body) = unsent.take().ok_or(Reason::CutOff)?;
+            // A whole body is one that we buffered, which is only done for reads.
+            if let Body::Whole(bytes) = &body
+                && (head.method.is_idempotent() || !bytes.is_empty())
+            {
+                *unsent = Some((head.clone(), Body::Whole(bytes.clone())));
+            }
+            self.settings
+                .aim(&mut head, &replica.pool.url)
+                .map_err(|error| Failure::caused(Reason::BadRequest, error))?;
+            match exchange(sender, head, body, self.settings.timeout).await {
+                Ok(reply) => return Ok(reply),
+                // The origin closed an idle connection just as we took it up.
+                Err(failure) if failure.reason == Reason::CutOff && !is_fresh && unsent.is_some() => {}
+                Err(failure) => {
+                    unsent.take_if(|_| failure.reason != Reason::CutOff);
+                    return Err(failure);
+                }
+            }
+        }
+    }
+
+    /// The permit travels in the body, and the connection goes back to the pool when that ends.
+    fn adopt(
+        &self,
+        Reply { response, sender }: Reply,
+        replica: &Arc<Replica>,
+        permit: OwnedSemaphorePermit,
+        now: Moment,
+    ) -> Response<Body> {
+        let (mut head, body) = response.into_parts();
+        head.version = http::Version::HTTP_11;
+        if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            return Response::from_parts(head, Body::empty());
+        }
+        strip_hop_by_hop(&mut head.headers, |_| false);
+        self.settings.relocate(&mut head.headers, &replica.pool.url);
+        if is_event_stream(&head.headers) {
+            return Response::from_parts(head, Body::paced(body, Duration::MAX));
+        }
+        let mut held = Some((replica.clone(), sender, permit));
+        let mut witness = move |progress| {
+            if let Some((replica, Some(sender), _permit)) = held.take_if(|_| progress == Progress::Ended) {
+                replica.pool.put_back(sender, now);
+            }
+        };
+        if body.is_end_stream() {
+            witness(Progress::Ended);
+            return Response::from_parts(head, Body::empty());
+        }
+        Response::from_parts(
+            head,
+            Body::stream(Witnessed { body: Paced::new(body, self.settings.timeout), witness }),
+        )
+    }
+}
+
+impl Origin for Upstream {
+    fn send(&self, request: Request<Body>, patience: Patience) -> BoxFuture<'_, Answered> {
+        Box::pin(self.call(request, patience))
+    }
+
+    fn timeout(&self) -> Duration {
+        self.settings.timeout
+    }
+
+    fn queue_timeout(&self) -> Duration {
+        self.settings.queue_timeout
+    }
+}
+
+impl Replica {
+    fn record(&self, result: Result<StatusCode, &Failure>, path: impl FnOnce() -> u64, began: Moment) {
+        let call = match result {
+            Ok(status) if !matches!(status.as_u16(), 502..=504) => Call::Succeeded,
+            Err(failure) if failure.reason.class() == Class::Refused => return,
+            Err(failure) if failure.reason == Reason::Unreachable => Call::NotConnected,
+            _ => Call::Failed(path()),
+        };
+        let now = if call == Call::Succeeded { began } else { Moment::now() };
+        let mut breaker = self.breaker.lock();
+        let was_open = breaker.is_open();
+        breaker.record(call, now);
+        match (was_open, breaker.is_open(), result) {
+            (false, true, Ok(status)) => tracing::warn!(origin = %self.pool.url, "breaker opened: {status}"),
+            (false, true, Err(failure)) => {
+                tracing::warn!(origin = %self.pool.url, "breaker opened: {failure}")
+            }
+            (true, false, _) => tracing::info!(origin = %self.pool.url, "breaker closed"),
+            _ => {}
+        }
+    }
+}
+
+fn unreachable(error: std::io::Error) -> Failure {
+    let timed_out = error.kind() == std::io::ErrorKind::TimedOut;
+    let status = if timed_out { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY };
+    Failure { status, ..Failure::caused(Reason::Unreachable, error) }
+}

@@ -1,0 +1,99 @@
+//! Which requests say who is asking, and the cookies that do not count.
+
+use http::{HeaderMap, HeaderValue, header};
+
+use super::fields::cut;
+use super::rules::Rules;
+
+fn pairs(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(header::COOKIE).into_iter();
+    lines
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'))
+        .map(<[u8]>::trim_ascii)
+        .filter(|p| !p.is_empty())
+}
+
+/// Each cookie's name and value.
+pub(crate) fn cookies(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
+    pairs(headers).map(|pair| cut(pair, b'=')).map(|(name, value)| (name, value.unwrap_or_default()))
+}
+
+/// Leaves one `Cookie` line, with only the cookies whose name `keeps` accepts.
+pub(crate) fn retain_cookies(headers: &mut HeaderMap, keeps: impl Fn(&[u8]) -> bool) {
+    let kept: Vec<_> = pairs(headers).filter(|pair| keeps(cut(pair, b'=').0)).collect();
+    match HeaderValue::from_bytes(&kept.join(&b"; "[..])) {
+        Ok(line) if !line.is_empty() => headers.insert(header::COOKIE, line),
+        _ => headers.remove(header::COOKIE),
+    };
+}
+
+impl Rules {
+    pub(crate) fn drop_ignored_cookies(&self, headers: &mut HeaderMap) {
+        let keeps = |name: &[u8]| {
+            !self.ignore_cookies.matches(name) || self.keys_cookie(name) || self.is_session_cookie(name)
+        };
+        if !cookies(headers).all(|(name, _)| keeps(name)) {
+            retain_cookies(headers, keeps);
+        }
+    }
+
+    /// Every credential in the request, as a name and a value.
+    pub(crate) fn credentials_in<'a>(
+        &'a self,
+        headers: &'a HeaderMap,
+    ) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let names = self.credential_headers.iter().filter(|&name| name != header::COOKIE);
+        let lines = names.flat_map(|name| {
+            headers.get_all(name).into_iter().map(|value| (name.as_str().as_bytes(), value.as_bytes()))
+        });
+        // RFC 9111 leaves cookies to the origin's `Vary` and `private`.
+        let counts = move |name: &[u8]| {
+            self.credentials.is_some()
+                && self.credential_headers.contains(&header::COOKIE)
+                && !self.keys_cookie(name)
+        };
+        let cookies = pairs(headers).filter(move |pair| {
+            let name = cut(pair, b'=').0;
+            counts(name) || self.is_session_cookie(name)
+        });
+        lines.chain(cookies.map(|pair| (&b"cookie"[..], pair)))
+    }
+
+    pub(crate) fn has_credentials(&self, headers: &HeaderMap) -> bool {
+        self.credentials_in(headers).next().is_some()
+    }
+
+    fn keys_cookie(&self, name: &[u8]) -> bool {
+        self.key.cookies.iter().any(|keyed| keyed.as_bytes() == name)
+    }
+
+    fn is_session_cookie(&self, name: &[u8]) -> bool {
+        self.session_cookie.as_ref().is_some_and(|session| session.as_bytes() == name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::headers;
+
+    #[test]
+    fn ignored_and_keyed_cookies_are_not_credentials() {
+        let mut rules = Rules::default();
+        rules.key.cookies.push("lang".into());
+        let mut fields = headers(&[("cookie", "_ga_1=x; lang=fr"), ("cookie", "_gid=2")]);
+        rules.drop_ignored_cookies(&mut fields);
+        assert_eq!(fields, headers(&[("cookie", "lang=fr")]));
+        assert!(!rules.has_credentials(&fields));
+        assert!(rules.has_credentials(&headers(&[("cookie", "lang=fr; sid")])));
+    }
+
+    #[test]
+    fn the_session_cookie_is_a_credential_whatever_else_is_set() {
+        let rules =
+            Rules { session_cookie: Some("_gas".into()), credential_headers: vec![], ..Rules::default() };
+        let mut fields = headers(&[("cookie", "_gas=1")]);
+        rules.drop_ignored_cookies(&mut fields);
+        assert!(rules.has_credentials(&fields));
+    }
+}

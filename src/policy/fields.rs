@@ -1,0 +1,151 @@
+//! Header names of our own, and the parts of field syntax that several decisions share.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{self, AsHeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+pub(crate) const X_CACHE_TTL: HeaderName = HeaderName::from_static("x-cache-ttl");
+pub(crate) const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+pub(crate) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub(crate) const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub(crate) const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// The members of a comma-separated value, trimmed. A comma inside quotes does not split.
+pub(crate) fn members(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let (mut quoted, mut escaped) = (false, false);
+    let splits = move |&byte: &u8| {
+        let literal = std::mem::take(&mut escaped);
+        match byte {
+            b'\\' if quoted && !literal => escaped = true,
+            b'"' if !literal => quoted = !quoted,
+            _ => {}
+        }
+        byte == b',' && !quoted
+    };
+    value.split(splits).map(<[u8]>::trim_ascii).filter(|member| !member.is_empty())
+}
+
+/// The members of a list-valued field, over all of its lines.
+pub(crate) fn list(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
+    headers.get_all(name).into_iter().flat_map(|line| members(line.as_bytes()))
+}
+
+pub(crate) fn lists(headers: &HeaderMap, name: impl AsHeaderName, token: &str) -> bool {
+    list(headers, name).any(|member| member.eq_ignore_ascii_case(token.as_bytes()))
+}
+
+/// Cuts at the first `separator`, trimming both sides.
+pub(crate) fn cut(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
+    let mut halves = text.splitn(2, |&byte| byte == separator).map(<[u8]>::trim_ascii);
+    (halves.next().unwrap_or_default(), halves.next())
+}
+
+pub(crate) fn unquoted(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(text)
+}
+
+/// RFC 9111 §1.2.2: digits only, and anything too large is 2^31.
+pub(crate) fn delta_seconds(text: &[u8]) -> Option<Duration> {
+    let digits = !text.is_empty() && text.iter().all(u8::is_ascii_digit);
+    let push = |sum: u64, digit: &u8| (sum * 10 + u64::from(digit - b'0')).min(1 << 31);
+    digits.then(|| Duration::from_secs(text.iter().fold(0, push)))
+}
+
+pub(crate) fn date(value: &HeaderValue) -> Option<SystemTime> {
+    httpdate::parse_http_date(value.to_str().ok()?).ok()
+}
+
+pub(crate) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let value = headers.get(header::RETRY_AFTER)?;
+    delta_seconds(value.as_bytes()).or_else(|| date(value)?.duration_since(now).ok())
+}
+
+/// `Content-Type` without its parameters.
+pub(crate) fn media_type(headers: &HeaderMap) -> &[u8] {
+    headers.get(header::CONTENT_TYPE).map_or(b"", |value| cut(value.as_bytes(), b';').0)
+}
+
+pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
+    media_type(headers).eq_ignore_ascii_case(b"text/event-stream")
+}
+
+/// RFC 9110 §7.6.1, with the proxy authentication fields of RFC 9111 §3.1.
+pub(crate) fn is_hop_by_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authentication-info"
+            | "proxy-authorization"
+    )
+}
+
+/// Removes the fields that belong to one connection, and any others that are `unwanted`.
+pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let mut doomed = smallvec::SmallVec::<[HeaderName; 4]>::new();
+    for (name, value) in &*headers {
+        if !is_hop_by_hop(name.as_str()) && !unwanted(name.as_str()) {
+            continue;
+        }
+        doomed.push(name.clone());
+        if name == header::CONNECTION {
+            let named = members(value.as_bytes()).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
+            doomed.extend(named.filter_map(|token| HeaderName::from_bytes(token).ok()));
+        } else if name == header::TRANSFER_ENCODING {
+            // RFC 9112 §6.3: the chunks framed this message, so a length beside them is a lie.
+            doomed.push(header::CONTENT_LENGTH);
+        }
+    }
+    for name in doomed {
+        headers.remove(name);
+    }
+}
+
+/// Where the origin allows CORS, lets scripts read our three headers too.
+pub(crate) fn expose_to_scripts(headers: &mut HeaderMap) {
+    if headers.contains_key(header::ACCESS_CONTROL_ALLOW_ORIGIN)
+        && !lists(headers, header::ACCESS_CONTROL_EXPOSE_HEADERS, "x-cache-ttl")
+    {
+        extend_list(
+            headers,
+            header::ACCESS_CONTROL_EXPOSE_HEADERS,
+            HeaderValue::from_static("X-Cache-Ttl, Cache-Status, Age"),
+        );
+    }
+}
+
+/// Adds a member, leaving the field on one line: many readers look at only the first.
+pub(crate) fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: HeaderValue) {
+    match headers.entry(name) {
+        header::Entry::Vacant(field) => drop(field.insert(member)),
+        header::Entry::Occupied(mut field) => {
+            let lines: Vec<_> = field.iter().chain([&member]).map(HeaderValue::as_bytes).collect();
+            field.insert(HeaderValue::from_bytes(&lines.join(&b", "[..])).unwrap_or(member));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::headers;
+
+    #[test]
+    fn commas_inside_quotes_do_not_split() {
+        let found: Vec<_> = members(br#"a, b="x,\",y" ,, c"#).collect();
+        assert_eq!(found, [&b"a"[..], br#"b="x,\",y""#, b"c"]);
+    }
+
+    #[test]
+    fn fields_named_by_connection_go_with_it() {
+        let mut fields = headers(&[("connection", "X-Hop, close"), ("x-hop", "1"), ("te", "x"), ("a", "1")]);
+        strip_hop_by_hop(&mut fields, |_| false);
+        assert_eq!(fields, headers(&[("a", "1")]));
+    }
+}

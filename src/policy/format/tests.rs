@@ -1,0 +1,122 @@
+//! Round trips, damaged values, and the fixtures that later releases must go on opening.
+
+use http::header;
+use proptest::prelude::*;
+
+use super::*;
+use crate::policy::key::{self, Fingerprint};
+use crate::policy::marker::Marker;
+use crate::policy::rules::{NEVER, Rules};
+
+const NOW: Moment = Moment(9_000_000);
+const OFFSET: i64 = 1_800_000_000_000_000;
+
+/// The digest of `GET /shop/1?x=1` under the default settings.
+fn digest() -> blake3::Hash {
+    let rules = Rules::default();
+    let request = http::Request::get("/shop/1?x=1").body(()).unwrap().into_parts().0;
+    blake3::hash(
+        key::of_request(Fingerprint::of(&rules, ["http://origin"]), &rules, &request, b"").as_bytes(),
+    )
+}
+
+fn label() -> Label {
+    let marks = [Mark::query("/shop/1", "x=1"), Mark::tag(b"menu"), Mark::entry(b"key")];
+    Label::new(
+        Moment(5),
+        Stamp { position: 77, ticket: 0 },
+        Subject { path: "/shop/1".into(), marks: marks.into() },
+    )
+}
+
+fn entry(status: u16, line: &[u8], body: Vec<u8>) -> Record {
+    let seconds = Duration::from_secs;
+    let entry = Entry {
+        label: label(),
+        life: Life {
+            ttl: NEVER,
+            refresh: seconds(30),
+            initial_age: seconds(2),
+            while_refreshing: seconds(3),
+            if_error: seconds(4),
+            if_unreachable: seconds(5),
+        },
+        status: StatusCode::from_u16(status).unwrap(),
+        headers: [(header::ETAG, HeaderValue::from_bytes(line).unwrap())].into(),
+        body: body.into(),
+        cost: Duration::from_millis(800),
+        packed: Some(OnceLock::new()),
+    };
+    entry.adopt_forms([None, Some("packed".into()), None]);
+    Record::Entry(Arc::new(entry))
+}
+
+fn note(says: Says) -> Record {
+    Record::Note(Arc::new(Note { label: label(), ttl: Duration::from_mins(1), says }))
+}
+
+fn opened(value: &[u8]) -> Option<String> {
+    decode(&Bytes::copy_from_slice(value), &digest(), OFFSET, NOW).map(|record| format!("{record:?}"))
+}
+
+#[test]
+fn what_version_1_stored_still_opens() {
+    let records = [
+        entry(200, b"\"x\"", b"soup".into()),
+        note(Says::Varies(Vary([header::ACCEPT_LANGUAGE].into()))),
+        note(Says::Pass(Reason::Private)),
+        note(Says::Strike),
+    ];
+    if std::env::var("WRITE_FIXTURE").is_ok() {
+        let v: Vec<Vec<u8>> = records.iter().map(|r| encode(r, &digest(), [7; 16], OFFSET)).collect();
+        for (n, v) in ["entry", "varies", "pass", "strike"].iter().zip(v) {
+            std::fs::write(format!("tests/fixtures/v1/{n}.bin"), v).unwrap();
+        }
+    }
+    let fixtures: [&[u8]; 4] = [
+        include_bytes!("../../../tests/fixtures/v1/entry.bin"),
+        include_bytes!("../../../tests/fixtures/v1/varies.bin"),
+        include_bytes!("../../../tests/fixtures/v1/pass.bin"),
+        include_bytes!("../../../tests/fixtures/v1/strike.bin"),
+    ];
+    assert_eq!(fixtures.map(opened), records.map(|record| Some(format!("{record:?}"))));
+}
+
+#[test]
+fn what_version_1_logged_still_matches() {
+    let markers = [
+        Marker::from(Mark::path("/shop/1")),
+        Marker::prefix("/shop").soft(true),
+        Mark::id("/{id}", "1").into(),
+    ];
+    if std::env::var("WRITE_FIXTURE").is_ok() {
+        std::fs::write("tests/fixtures/v1/markers.txt", markers.map(|m| format!("{m}\n")).concat()).unwrap();
+    }
+    let logged: Vec<_> =
+        include_str!("../../../tests/fixtures/v1/markers.txt").lines().map(Marker::parse).collect();
+    assert_eq!(logged, markers.map(Some));
+}
+
+#[test]
+fn a_value_stored_under_another_key_is_a_miss() {
+    assert_eq!(opened(&encode(&note(Says::Strike), &blake3::hash(b"other"), [7; 16], OFFSET)), None);
+}
+
+proptest! {
+    #![proptest_config(crate::policy::seeded())]
+
+    #[test]
+    fn an_entry_comes_back_as_it_went_in(status in 200..600_u16, line in "[ -~é]*", body: Vec<u8>) {
+        let record = entry(status, line.as_bytes(), body);
+        prop_assert_eq!(opened(&encode(&record, &digest(), [7; 16], OFFSET)), Some(format!("{record:?}")));
+    }
+
+    #[test]
+    fn a_damaged_value_never_panics_and_a_cut_one_never_opens(at: prop::sample::Index, byte: u8) {
+        let mut value = encode(&entry(200, b"x", b"soup".into()), &digest(), [7; 16], OFFSET);
+        let at = at.index(value.len());
+        value[at] = byte;
+        opened(&value);
+        prop_assert_eq!(opened(&value[..at]), None);
+    }
+}

@@ -1,0 +1,204 @@
+//! What makes two requests the same request.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, Method, header};
+use smallvec::SmallVec;
+
+use super::credentials::cookies;
+use super::rules::{Credentials, KeyRules, Rules};
+
+/// A key's parts, each after its length. Memory goes by these bytes, and Redis by their hash.
+pub(crate) type Key = Arc<[u8]>;
+
+/// A key while it is put together: on the stack, so that a hit allocates nothing.
+#[derive(Clone, Default)]
+pub(crate) struct KeyParts(SmallVec<[u8; 256]>);
+
+impl KeyParts {
+    /// Continues from a finished key.
+    pub(crate) fn after(key: &[u8]) -> Self {
+        Self(SmallVec::from_slice(key))
+    }
+
+    pub(crate) fn push(&mut self, part: impl AsRef<[u8]>) {
+        let part = part.as_ref();
+        // One more than the length, in base 128, which leaves zero to close a list.
+        let mut length = part.len() + 1;
+        while length >= 0x80 {
+            self.0.push(length.to_le_bytes()[0] | 0x80);
+            length >>= 7;
+        }
+        self.0.push(length.to_le_bytes()[0]);
+        self.0.extend_from_slice(part);
+    }
+
+    pub(crate) fn push_list(&mut self, parts: impl IntoIterator<Item: AsRef<[u8]>>) {
+        parts.into_iter().for_each(|part| self.push(part));
+        self.0.push(0);
+    }
+
+    fn push_field(&mut self, headers: &HeaderMap, name: &HeaderName) {
+        self.push_list(headers.get_all(name));
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub(crate) fn finish(&self) -> Key {
+        self.as_bytes().into()
+    }
+}
+
+/// Stands for a route's origin and sharing settings at the start of its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fingerprint([u8; 12]);
+
+impl Fingerprint {
+    /// `scope` is whatever else must keep entries apart: the origin, and the tags that purge them.
+    ///
+    /// This is part of the stored format. A setting added later must add nothing at its default.
+    pub(crate) fn of(rules: &Rules, scope: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
+        use super::rules::Choice;
+        let mut parts = KeyParts::default();
+        parts.push_list(scope);
+        parts.push(rules.freshness.word());
+        parts.push_list(rules.credentials.map(Choice::word));
+        parts.push_list(&rules.credential_headers);
+        parts.push_list(&rules.session_cookie);
+        parts.push_list(&rules.ignore_cookies.0);
+        parts.push(rules.set_cookie.word());
+        parts.push([rules.graphql, rules.compress, rules.key.sort_query].map(u8::from));
+        parts.push_list(&rules.key.ignore_query.0);
+        parts.push_list(&rules.key.headers);
+        parts.push_list(&rules.key.cookies);
+        parts.push_list(rules.error_if.status.iter().map(http::StatusCode::as_str));
+        let json = rules.error_if.json.as_ref();
+        parts.push_list(json.map(|(pointer, _)| pointer));
+        parts.push_list(json.and_then(|(_, value)| value.as_ref()).map(ToString::to_string));
+
+        let mut print = [0; 12];
+        blake3::Hasher::new().update(parts.as_bytes()).finalize_xof().fill(&mut print);
+        Self(print)
+    }
+
+    pub(crate) fn start_key(self) -> KeyParts {
+        KeyParts::after(&self.0)
+    }
+}
+
+/// The key of a request, before any `Vary`. `body` is empty for a GET.
+pub(crate) fn of_request(fingerprint: Fingerprint, rules: &Rules, request: &Parts, body: &[u8]) -> KeyParts {
+    let headers = &request.headers;
+    let mut key = fingerprint.start_key();
+    let is_get = matches!(request.method, Method::GET | Method::HEAD);
+    key.push(if is_get { "GET" } else { request.method.as_str() });
+    key.push(request.uri.path());
+    key.push_list(keyed_query(&rules.key, request.uri.query()).as_deref());
+    for name in &rules.key.headers {
+        key.push_field(headers, name);
+    }
+    for keyed in &rules.key.cookies {
+        key.push_list(cookies(headers).filter(|(name, _)| *name == keyed.as_bytes()).map(|(_, value)| value));
+    }
+    if rules.credentials == Some(Credentials::Partition) {
+        key.push_list(rules.credentials_in(headers).flat_map(<[&[u8]; 2]>::from));
+    }
+    if !is_get {
+        key.push_field(headers, &header::CONTENT_TYPE);
+        key.push_field(headers, &header::CONTENT_ENCODING);
+        key.push(blake3::hash(body).as_bytes());
+    }
+    key
+}
+
+/// The query as the key sees it. The sort is stable, since the order of a repeated name has meaning.
+pub(crate) fn keyed_query<'a>(rules: &KeyRules, query: Option<&'a str>) -> Option<Cow<'a, str>> {
+    fn name(pair: &str) -> &str {
+        pair.split_once('=').map_or(pair, |(name, _)| name)
+    }
+    let query = query?;
+    if rules.ignore_query.0.is_empty() && !rules.sort_query {
+        return Some(query.into());
+    }
+    let counts = |pair: &&str| !pair.is_empty() && !rules.ignore_query.matches(name(pair).as_bytes());
+    let mut pairs: SmallVec<[&str; 8]> = query.split('&').filter(counts).collect();
+    if rules.sort_query {
+        pairs.sort_by_key(|pair| name(pair));
+    }
+    (!pairs.is_empty()).then(|| pairs.join("&").into())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::policy::rules::Globs;
+
+    /// Path, query, the lines of a keyed header, the lines of a credential, and a body to POST.
+    type Sketch = (String, Option<String>, Vec<String>, Vec<String>, Option<String>);
+
+    /// Few letters and short parts, so that one part's end often looks like the next one's start.
+    fn sketch() -> impl Strategy<Value = Sketch> {
+        let lines = || prop::collection::vec("a?", 0..3);
+        ("/a?", prop::option::of("a?"), lines(), lines(), prop::option::of("a?"))
+    }
+
+    fn key_of((path, query, keyed, secrets, body): &Sketch) -> Key {
+        let mut rules = Rules { credentials: Some(Credentials::Partition), ..Rules::default() };
+        rules.key.headers.push(header::ACCEPT);
+        let uri = query.as_ref().map_or(path.clone(), |query| format!("{path}?{query}"));
+        let mut request =
+            http::Request::builder().method(if body.is_some() { "POST" } else { "GET" }).uri(uri);
+        request = keyed.iter().fold(request, |request, line| request.header("accept", line));
+        request = secrets.iter().fold(request, |request, line| request.header("authorization", line));
+        let head = request.body(()).unwrap().into_parts().0;
+        of_request(
+            Fingerprint::of(&rules, ["origin"]),
+            &rules,
+            &head,
+            body.as_deref().unwrap_or("").as_bytes(),
+        )
+        .finish()
+    }
+
+    proptest! {
+        #![proptest_config(crate::policy::seeded())]
+
+        #[test]
+        fn distinct_requests_never_share_a_key(sketches in prop::collection::hash_set(sketch(), 30)) {
+            let keys: std::collections::HashSet<_> = sketches.iter().map(key_of).collect();
+            prop_assert_eq!(keys.len(), sketches.len());
+        }
+
+        #[test]
+        fn a_part_cannot_borrow_from_its_neighbour(length in 0..400_usize, moved in 1..200_usize) {
+            let split_at = |at: usize| {
+                let mut key = KeyParts::default();
+                key.push_list([vec![1; at], vec![1; 600 - at]]);
+                key.finish()
+            };
+            prop_assert_ne!(split_at(length), split_at(length + moved));
+        }
+    }
+
+    #[test]
+    fn the_query_is_filtered_and_sorted_by_name_only() {
+        let rules =
+            KeyRules { ignore_query: Globs(vec!["utm_*".into()]), sort_query: true, ..KeyRules::default() };
+        assert_eq!(keyed_query(&rules, Some("b=2&utm_x=1&a=9&a=1")).unwrap(), "a=9&a=1&b=2");
+        assert_eq!(keyed_query(&rules, Some("utm_x=1")), None);
+    }
+
+    #[test]
+    fn sharing_settings_change_the_fingerprint_and_times_do_not() {
+        let print = |rules| Fingerprint::of(&rules, ["origin"]);
+        let usual = print(Rules::default());
+        assert_eq!(usual, print(Rules { ttl: std::time::Duration::from_secs(5), ..Rules::default() }));
+        assert_ne!(usual, print(Rules { credentials: Some(Credentials::Ignore), ..Rules::default() }));
+    }
+}

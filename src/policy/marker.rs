@@ -1,0 +1,158 @@
+//! What a purge is aimed at, and what an entry answers to, as hashes of a fixed size.
+//!
+//! The hash is FNV-1a. It can be read off at every length of a path in one pass, and a collision
+//! only purges one entry too many.
+
+use std::fmt;
+use std::hash::Hasher;
+
+use fnv::FnvHasher;
+
+/// The hash of one name for a set of entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Mark(pub(crate) u64);
+
+impl Mark {
+    fn of<'a>(kind: u8, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let mut hasher = FnvHasher::default();
+        hasher.write(&[kind]);
+        for part in parts {
+            hasher.write(&(part.len() as u64).to_le_bytes());
+            hasher.write(part);
+        }
+        Self(hasher.finish())
+    }
+
+    /// A canonical path, with any query.
+    pub(crate) fn path(path: &str) -> Self {
+        Self::of(b'p', [path.as_bytes()])
+    }
+
+    /// A canonical path with one query, however that is ordered or escaped.
+    pub(crate) fn query(path: &str, query: &str) -> Self {
+        let mut pairs: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
+        pairs.sort();
+        let pairs = pairs.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
+        Self::of(b'q', [path.as_bytes()].into_iter().chain(pairs))
+    }
+
+    pub(crate) fn tag(tag: &[u8]) -> Self {
+        Self::of(b't', [tag])
+    }
+
+    /// One entry alone, by its key, which may hold a credential and so is hashed properly first.
+    pub(crate) fn entry(key: &[u8]) -> Self {
+        Self::of(b'e', [&blake3::hash(key).as_bytes()[..]])
+    }
+
+    /// An id that a route's Bloom filter has learned.
+    pub(crate) fn id(route: &str, id: &str) -> Self {
+        Self::of(b'i', [route.as_bytes(), id.as_bytes()])
+    }
+}
+
+/// Everything that a purge can know an entry by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Subject {
+    /// Canonical.
+    pub(crate) path: Box<str>,
+    /// Besides the path's own.
+    pub(crate) marks: Box<[Mark]>,
+}
+
+impl Subject {
+    pub(crate) fn with(&self, more: impl IntoIterator<Item = Mark>) -> Self {
+        Self { path: self.path.clone(), marks: self.marks.iter().copied().chain(more).collect() }
+    }
+
+    /// The hard markers that match. `spans` are the lengths of the prefixes worth trying, ascending.
+    pub(crate) fn markers(&self, spans: impl Iterator<Item = u16>) -> impl Iterator<Item = Marker> {
+        let (mut hasher, mut hashed) = (FnvHasher::default(), 0);
+        let prefixes = spans.map_while(move |span| {
+            hasher.write(self.path.as_bytes().get(hashed..span.into())?);
+            hashed = span.into();
+            Some(Marker { soft: false, span, hash: hasher.finish() })
+        });
+        self.marks.iter().copied().chain([Mark::path(&self.path)]).map(Marker::from).chain(prefixes)
+    }
+}
+
+/// One line of the purge log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Marker {
+    soft: bool,
+    /// The length of a path prefix, or [`Marker::WHOLE`] for a [`Mark`].
+    span: u16,
+    hash: u64,
+}
+
+impl Marker {
+    const WHOLE: u16 = u16::MAX;
+
+    pub(crate) fn prefix(prefix: &str) -> Self {
+        // No URL that we accept is as long as the cut.
+        let span = u16::try_from(prefix.len()).unwrap_or(u16::MAX).min(Self::WHOLE - 1);
+        let mut hasher = FnvHasher::default();
+        hasher.write(&prefix.as_bytes()[..span.into()]);
+        Self { soft: false, span, hash: hasher.finish() }
+    }
+
+    pub(crate) fn all() -> Self {
+        Self::prefix("")
+    }
+
+    pub(crate) fn soft(self, soft: bool) -> Self {
+        Self { soft, ..self }
+    }
+
+    pub(crate) fn prefix_span(self) -> Option<u16> {
+        (self.span != Self::WHOLE).then_some(self.span)
+    }
+
+    /// The inverse of `Display`.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (strength, digits) = text.split_at_checked(1).filter(|_| text.len() == 21)?;
+        let (span, hash) = digits.split_at_checked(4)?;
+        Some(Self {
+            soft: ["h", "s"].iter().position(|known| *known == strength)? == 1,
+            span: u16::from_str_radix(span, 16).ok()?,
+            hash: u64::from_str_radix(hash, 16).ok()?,
+        })
+    }
+}
+
+impl From<Mark> for Marker {
+    fn from(mark: Mark) -> Self {
+        Self { soft: false, span: Self::WHOLE, hash: mark.0 }
+    }
+}
+
+impl fmt::Display for Marker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:04x}{:016x}", if self.soft { 's' } else { 'h' }, self.span, self.hash)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::policy::seeded())]
+
+        #[test]
+        fn a_marker_survives_being_text(soft: bool, span: u16, hash: u64) {
+            let marker = Marker { soft, span, hash };
+            prop_assert_eq!(Marker::parse(&marker.to_string()), Some(marker));
+        }
+
+        #[test]
+        fn a_prefix_matches_exactly_the_paths_that_start_with_it(path in "[/aé]{0,5}", prefix in "[/aé]{0,3}") {
+            let subject = Subject { path: path.as_str().into(), marks: [].into() };
+            let matched = subject.markers(0..20).any(|marker| marker == Marker::prefix(&prefix));
+            prop_assert_eq!(matched, path.starts_with(&prefix));
+        }
+    }
+}

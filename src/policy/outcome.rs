@@ -1,0 +1,263 @@
+//! What became of a request. One value feeds the headers, the metrics and the log.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderValue, StatusCode};
+
+use super::rules::NEVER;
+
+macro_rules! status {
+    ($($text:literal),*) => {
+        const { HeaderValue::from_static(concat!("herdless; ", $($text),*)) }
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tier {
+    Memory,
+    Redis,
+}
+
+impl Tier {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Redis => "redis",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Hit(Tier),
+    Stale(Tier),
+    /// Served by another request's fill.
+    Waited(Tier),
+    /// Fetched where there was no entry.
+    Miss,
+    /// Fetched where there was no entry, and passed on before it was whole.
+    Streamed,
+    /// Fetched to replace a stale entry.
+    Refreshed,
+    /// The origin said that the stale entry is still good.
+    Revalidated,
+    Uncached(Reason),
+}
+
+impl Outcome {
+    /// The values of the `outcome` label.
+    pub(crate) const NAMES: [&str; 9] =
+        ["memory", "redis", "stale", "waited", "miss", "refresh", "pass", "failed", "refused"];
+
+    /// Its place in [`Self::NAMES`].
+    pub(crate) fn index(self) -> usize {
+        match self {
+            Self::Hit(Tier::Memory) => 0,
+            Self::Hit(Tier::Redis) => 1,
+            Self::Stale(_) => 2,
+            Self::Waited(_) => 3,
+            Self::Miss | Self::Streamed => 4,
+            Self::Refreshed | Self::Revalidated => 5,
+            Self::Uncached(reason) => match reason.class() {
+                Class::Bypass | Class::Unstorable => 6,
+                Class::Failed => 7,
+                Class::Refused => 8,
+            },
+        }
+    }
+
+    pub(crate) fn spared_the_origin(self) -> bool {
+        matches!(self, Self::Hit(_) | Self::Stale(_) | Self::Waited(_))
+    }
+
+    /// RFC 9211. A stale hit's `ttl` is added by the caller, who knows it.
+    pub(crate) fn cache_status(self) -> HeaderValue {
+        match self {
+            Self::Hit(Tier::Memory) | Self::Stale(Tier::Memory) => status!("hit; detail=memory"),
+            Self::Hit(Tier::Redis) | Self::Stale(Tier::Redis) => status!("hit; detail=redis"),
+            Self::Waited(Tier::Memory) => status!("fwd=uri-miss; collapsed; detail=memory"),
+            Self::Waited(Tier::Redis) => status!("fwd=uri-miss; collapsed; detail=redis"),
+            Self::Miss => status!("fwd=uri-miss; stored; detail=origin"),
+            Self::Streamed => status!("fwd=uri-miss; detail=origin"),
+            Self::Refreshed => status!("fwd=stale; stored; detail=origin"),
+            Self::Revalidated => status!("fwd=stale; fwd-status=304; stored; detail=origin"),
+            Self::Uncached(reason) => reason.cache_status(),
+        }
+    }
+
+    /// `left` is the time that the entry has left.
+    pub(crate) fn ttl(self, left: Duration) -> Ttl {
+        match self {
+            Self::Miss | Self::Streamed | Self::Uncached(_) => Ttl::None,
+            Self::Refreshed | Self::Revalidated => Ttl::Void,
+            _ if left == NEVER => Ttl::Never,
+            _ => Ttl::Left(left),
+        }
+    }
+}
+
+/// Where an answer came from, as the `X-Cache-Ttl` header tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ttl {
+    /// Nothing was cached, so this call fetched it.
+    None,
+    /// The cached copy was stale, and this call fetched the new one.
+    Void,
+    /// It came from the cache, where it has this long left.
+    Left(Duration),
+    /// It came from the cache, where it does not expire.
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// The request ruled the cache out.
+    Bypass,
+    /// The answer did.
+    Unstorable,
+    /// There was no good answer.
+    Failed,
+    /// The proxy turned the request away.
+    Refused,
+}
+
+macro_rules! reasons {
+    ($($class:ident $forward:literal { $($reason:ident $name:literal $advice:literal)* })*) => {
+        /// Why a response did not come from the cache or go into it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Reason { $($($reason,)*)* }
+
+        impl Reason {
+            pub(crate) const ALL: &[Self] = &[$($(Self::$reason,)*)*];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self { $($(Self::$reason => $name,)*)* }
+            }
+
+            /// For the operator: what happened, and the setting that changes it.
+            pub(crate) fn advice(self) -> &'static str {
+                match self { $($(Self::$reason => $advice,)*)* }
+            }
+
+            pub(crate) fn class(self) -> Class {
+                match self { $($(Self::$reason => Class::$class,)*)* }
+            }
+
+            fn cache_status(self) -> HeaderValue {
+                match self { $($(Self::$reason => status!($forward, "detail=", $name),)*)* }
+            }
+        }
+    };
+}
+
+reasons! {
+    Bypass "fwd=bypass; " {
+        CacheOff "cache-off" "the route has cache = false"
+        Method "method" "the method is not in cache_methods, or a GET came with a body"
+        Credentials "credentials" "the request has one of credential_headers; set credentials = \"partition\" to cache per user, or \"ignore\" to share"
+        Upgrade "upgrade" "a WebSocket is tunnelled, never cached"
+        NotAQuery "not-a-query" "with graphql = true only operations that parse as a query are cached"
+        RequestTooLarge "request-too-large" "the request's body is over max_body"
+    }
+    Unstorable "fwd=miss; " {
+        Status "status" "this status is not stored; 404 and 410 need negative_ttl above 0, and others need freshness = \"origin\""
+        NoStore "no-store" "the origin said Cache-Control: no-store; freshness = \"force\" overrides it"
+        Private "private" "the origin said Cache-Control: private; freshness = \"force\" overrides it"
+        NoCache "no-cache" "the origin said Cache-Control: no-cache; freshness = \"force\" overrides it"
+        VaryStar "vary-star" "the origin said Vary: *, which no setting overrides"
+        SetCookie "set-cookie" "the answer sets a cookie; set_cookie = \"strip\" stores it without"
+        Authorization "authorization" "the answer to a request with credentials is not marked public; set credentials = \"partition\" to cache per user"
+        NoLifetime "no-lifetime" "the origin gave no lifetime and no validator; freshness = \"route\" uses the route's own"
+        TooLarge "too-large" "the body is over max_body"
+        EventStream "event-stream" "an event stream is relayed, never cached"
+        BuffersFull "buffers-full" "too many bodies were being buffered at once; lower max_body or max_concurrency"
+    }
+    Failed "fwd=miss; " {
+        OriginError "origin-error" "the origin answered 408, 429 or 5xx"
+        ErrorIf "error-if" "the answer matched error_if, or was a GraphQL answer with errors"
+        Unreachable "unreachable" "no connection to the origin could be made; check the upstream's url and ca"
+        Timeout "timeout" "the origin took longer than the upstream's timeout"
+        CutOff "cut-off" "the origin closed the connection before its answer was whole"
+        Backoff "backoff" "a fetch of this key has just failed, so it is left alone for error_backoff"
+        Overloaded "overloaded" "the upstream's max_concurrency or rate was reached, and so was max_queue or queue_timeout"
+        BreakerOpen "breaker-open" "the origin is failing, so calls are held back until a probe succeeds"
+    }
+    Refused "" {
+        BadRequest "bad-request" "the request was malformed, or its path had a dot segment"
+        UriTooLong "uri-too-long" "the URL is over 16 KiB"
+        SlowRequest "slow-request" "the client stopped sending its body"
+        MethodNotAllowed "method-not-allowed" "the method is not in allow_methods"
+        RateLimited "rate-limited" "the client is over the route's rate_limit"
+        NoSession "no-session" "the route has session = \"required\" and the request has no live token"
+        SessionUnavailable "session-unavailable" "the route has session = \"required\" and Redis is away"
+        UnknownId "unknown-id" "the id is not in the route's bloom list"
+    }
+}
+
+impl Reason {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|reason| reason.name() == name)
+    }
+
+    /// The status of the response that the proxy makes for it.
+    fn status(self) -> StatusCode {
+        match self {
+            Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            Self::Overloaded | Self::BreakerOpen | Self::SessionUnavailable => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            Self::BadRequest => StatusCode::BAD_REQUEST,
+            Self::UriTooLong => StatusCode::URI_TOO_LONG,
+            Self::SlowRequest => StatusCode::REQUEST_TIMEOUT,
+            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+            Self::NoSession => StatusCode::UNAUTHORIZED,
+            Self::UnknownId => StatusCode::NOT_FOUND,
+            _ => StatusCode::BAD_GATEWAY,
+        }
+    }
+
+    /// This instance held the call back, so it says nothing about the origin to the rest of the fleet.
+    pub(crate) fn is_local(self) -> bool {
+        matches!(self, Self::Overloaded | Self::BreakerOpen)
+    }
+}
+
+/// A request that the proxy has to answer with an error of its own.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) reason: Reason,
+    pub(crate) status: StatusCode,
+    pub(crate) retry_after: Option<Duration>,
+    pub(crate) cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Failure {
+    /// For an answer that counts as failed. A status that claims success becomes 502.
+    pub(crate) fn answered(reason: Reason, status: StatusCode, retry_after: Option<Duration>) -> Self {
+        let status = if status.as_u16() < 400 { StatusCode::BAD_GATEWAY } else { status };
+        Self { reason, status, retry_after, cause: None }
+    }
+
+    pub(crate) fn caused(reason: Reason, cause: impl Into<tower::BoxError>) -> Self {
+        Self { cause: Some(cause.into().into()), ..reason.into() }
+    }
+
+    pub(crate) fn retry_after(reason: Reason, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..reason.into() }
+    }
+}
+
+impl From<Reason> for Failure {
+    fn from(reason: Reason) -> Self {
+        Self::answered(reason, reason.status(), None)
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}: {}", self.status.as_u16(), self.reason.name(), self.reason.advice())?;
+        self.cause.as_ref().map_or(Ok(()), |cause| write!(f, " ({cause})"))
+    }
+}

@@ -1,0 +1,185 @@
+//! The settings that caching decisions are made by, with their defaults.
+
+use std::time::Duration;
+
+use http::request::Parts;
+use http::{HeaderName, Method, StatusCode, header};
+
+use super::outcome::Reason;
+
+/// As a `ttl`: the entry does not expire.
+pub(crate) const NEVER: Duration = Duration::MAX;
+
+/// Who waits for the refresh of a stale entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// One caller fetches and gets the new copy. The others get the stale one at once.
+    Inline,
+    /// Everyone gets the stale copy at once, and it is refreshed behind them.
+    Background,
+    /// Everyone waits for the new copy. A stale one is never served.
+    Wait,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    Route,
+    Force,
+    Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Credentials {
+    Bypass,
+    Partition,
+    Ignore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SetCookie {
+    Bypass,
+    Strip,
+    Store,
+}
+
+/// A setting with a fixed set of values, each with the word that a config file uses for it.
+pub(crate) trait Choice: Copy + PartialEq + 'static {
+    const WORDS: &[(&str, Self)];
+
+    fn word(self) -> &'static str {
+        Self::WORDS.iter().find(|(_, value)| *value == self).map_or("", |(word, _)| word)
+    }
+}
+
+impl Choice for Mode {
+    const WORDS: &[(&str, Self)] =
+        &[("inline", Self::Inline), ("background", Self::Background), ("wait", Self::Wait)];
+}
+
+impl Choice for Freshness {
+    const WORDS: &[(&str, Self)] =
+        &[("route", Self::Route), ("force", Self::Force), ("origin", Self::Origin)];
+}
+
+impl Choice for Credentials {
+    const WORDS: &[(&str, Self)] =
+        &[("bypass", Self::Bypass), ("partition", Self::Partition), ("ignore", Self::Ignore)];
+}
+
+impl Choice for SetCookie {
+    const WORDS: &[(&str, Self)] =
+        &[("bypass", Self::Bypass), ("strip", Self::Strip), ("store", Self::Store)];
+}
+
+/// Names, each either exact or a prefix followed by `*`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Globs(pub(crate) Vec<String>);
+
+impl Globs {
+    pub(crate) fn matches(&self, name: &[u8]) -> bool {
+        self.0.iter().any(|glob| match glob.strip_suffix('*') {
+            Some(prefix) => name.starts_with(prefix.as_bytes()),
+            None => name == glob.as_bytes(),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KeyRules {
+    pub(crate) ignore_query: Globs,
+    pub(crate) sort_query: bool,
+    pub(crate) headers: Vec<HeaderName>,
+    pub(crate) cookies: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ErrorIf {
+    pub(crate) status: Vec<StatusCode>,
+    /// A JSON pointer, and the value that marks an error. With no value, anything but null does.
+    pub(crate) json: Option<(String, Option<serde_json::Value>)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Rules {
+    pub(crate) cache: bool,
+    pub(crate) ttl: Duration,
+    pub(crate) refresh: Duration,
+    pub(crate) mode: Mode,
+    pub(crate) jitter: f64,
+    pub(crate) negative_ttl: Duration,
+    pub(crate) error_backoff: Duration,
+    pub(crate) freshness: Freshness,
+    /// `None` leaves it to the answer, by RFC 9111 §3.5.
+    pub(crate) credentials: Option<Credentials>,
+    pub(crate) credential_headers: Vec<HeaderName>,
+    /// A cookie that is a credential whatever the other settings say.
+    pub(crate) session_cookie: Option<String>,
+    pub(crate) ignore_cookies: Globs,
+    pub(crate) set_cookie: SetCookie,
+    pub(crate) cache_methods: Vec<Method>,
+    pub(crate) graphql: bool,
+    pub(crate) compress: bool,
+    pub(crate) max_body: usize,
+    pub(crate) error_if: ErrorIf,
+    pub(crate) key: KeyRules,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            cache: true,
+            ttl: Duration::from_hours(1),
+            refresh: Duration::from_secs(30),
+            mode: Mode::Inline,
+            jitter: 0.0,
+            negative_ttl: Duration::from_mins(2),
+            error_backoff: Duration::from_secs(1),
+            freshness: Freshness::Route,
+            credentials: Some(Credentials::Bypass),
+            credential_headers: vec![
+                header::AUTHORIZATION,
+                header::COOKIE,
+                HeaderName::from_static("x-api-key"),
+            ],
+            session_cookie: None,
+            ignore_cookies: Globs(["_ga*", "_gid", "_gcl_*", "_fbp", "_hj*"].map(String::from).into()),
+            set_cookie: SetCookie::Bypass,
+            cache_methods: vec![Method::GET],
+            graphql: false,
+            compress: true,
+            max_body: 8 << 20,
+            error_if: ErrorIf::default(),
+            key: KeyRules::default(),
+        }
+    }
+}
+
+impl Rules {
+    pub(crate) fn caches(&self, method: &Method) -> bool {
+        self.cache_methods.contains(if method == Method::HEAD { &Method::GET } else { method })
+    }
+
+    /// Why the request cannot be cached, if it cannot. If it can, its ignored cookies are removed.
+    pub(crate) fn bypass(&self, request: &mut Parts, has_body: bool) -> Option<Reason> {
+        if !self.cache {
+            return Some(Reason::CacheOff);
+        }
+        if !self.caches(&request.method) || (has_body && request.method.is_safe()) {
+            return Some(Reason::Method);
+        }
+        self.drop_ignored_cookies(&mut request.headers);
+        let bypasses =
+            self.credentials == Some(Credentials::Bypass) && self.has_credentials(&request.headers);
+        bypasses.then_some(Reason::Credentials)
+    }
+
+    /// Whether the method may change something at the origin.
+    pub(crate) fn writes(&self, method: &Method) -> bool {
+        !method.is_safe() && !self.caches(method)
+    }
+
+    pub(crate) fn follows_origin(&self) -> bool {
+        self.freshness == Freshness::Origin
+    }
+}

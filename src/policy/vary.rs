@@ -1,0 +1,88 @@
+//! `Vary`: which request headers pick among a key's variants.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, header};
+
+use super::fields::{list, members};
+use super::key::KeyParts;
+use super::outcome::Reason;
+
+/// Sorted and without repeats. Empty when the answer is the same for everyone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Vary(pub(crate) Arc<[HeaderName]>);
+
+impl Vary {
+    /// With `compress`, the encoding is ours to choose, so it makes no variant.
+    pub(crate) fn of(response: &HeaderMap, compress: bool) -> Result<Self, Reason> {
+        let name = |member| HeaderName::from_bytes(member).ok().filter(|name| name != "*");
+        let names: Option<Vec<_>> = list(response, header::VARY).map(name).collect();
+        let mut names = names.ok_or(Reason::VaryStar)?;
+        if compress {
+            names.retain(|name| name != header::ACCEPT_ENCODING);
+        } else if response.contains_key(header::CONTENT_ENCODING) {
+            // Origins often compress and forget to say that it depends on who asked.
+            names.push(header::ACCEPT_ENCODING);
+        }
+        names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        names.dedup();
+        Ok(Self(names.into()))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Narrows `key` to the request's variant, normalising as RFC 9111 §4.1 allows.
+    pub(crate) fn select(&self, key: &mut KeyParts, request: &HeaderMap) {
+        for name in self.0.iter() {
+            let lines = request.get_all(name).into_iter().map(http::HeaderValue::as_bytes);
+            key.push(name);
+            key.push([u8::from(request.contains_key(name))]);
+            match *name {
+                header::ACCEPT_ENCODING | header::ACCEPT_LANGUAGE | header::ACCEPT_CHARSET => {
+                    key.push_list(lines.flat_map(members).map(folded));
+                }
+                // These are not lists, so a comma or a space in them is data.
+                header::AUTHORIZATION | header::COOKIE => key.push_list(lines),
+                _ => key.push_list(lines.flat_map(members)),
+            }
+        }
+    }
+}
+
+fn folded(member: &[u8]) -> smallvec::SmallVec<[u8; 24]> {
+    member.iter().filter(|byte| !byte.is_ascii_whitespace()).map(u8::to_ascii_lowercase).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::headers;
+
+    fn variant(request: &[(&'static str, &str)]) -> crate::policy::key::Key {
+        let mut key = KeyParts::default();
+        Vary::of(&headers(&[("vary", "Foo, Accept-Language")]), true)
+            .unwrap()
+            .select(&mut key, &headers(request));
+        key.finish()
+    }
+
+    #[test]
+    fn only_differences_with_meaning_make_a_variant() {
+        assert_eq!(variant(&[("foo", "1, 2")]), variant(&[("foo", "1"), ("foo", "2")]));
+        assert_eq!(
+            variant(&[("accept-language", "EN, de; q=0.5")]),
+            variant(&[("accept-language", "en,de;q=0.5")])
+        );
+        assert_ne!(variant(&[("foo", "a")]), variant(&[("foo", "A")]));
+        assert_ne!(variant(&[("foo", "")]), variant(&[]));
+    }
+
+    #[test]
+    fn a_star_or_a_name_we_cannot_read_forbids_storing() {
+        for value in ["*", "foo, *", "not a name"] {
+            assert_eq!(Vary::of(&headers(&[("vary", value)]), true), Err(Reason::VaryStar));
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What a request says about who sent it: what we believe of that, and what we tell the origin.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Version, header};
+
+use super::Site;
+use crate::policy::credentials::retain_cookies;
+use crate::policy::fields::{
+    X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO, X_REQUEST_ID, extend_list, list, strip_hop_by_hop,
+};
+
+const LONGEST_REQUEST_ID: usize = 128;
+
+/// The other end of a connection.
+#[derive(Clone)]
+pub(crate) struct Peer {
+    address: IpAddr,
+    /// The address, ready to send.
+    text: HeaderValue,
+    pub(super) secure: bool,
+}
+
+impl Peer {
+    pub(crate) fn new(address: IpAddr, secure: bool) -> Self {
+        let address = address.to_canonical();
+        Self {
+            address,
+            text: address.to_string().try_into().unwrap_or(HeaderValue::from_static("unknown")),
+            secure,
+        }
+    }
+}
+
+impl Site {
+    /// Gives a request the shape of HTTP/1.1, less what is not its to say. Returns the client's address.
+    pub(super) fn sanitize(&self, head: &mut Parts, peer: &Peer) -> IpAddr {
+        let trusts = |address: &IpAddr| self.trusted_proxies.iter().any(|network| network.contains(address));
+        let trusted = trusts(&peer.address);
+        strip_hop_by_hop(&mut head.headers, |name| {
+            // hyper has answered `Expect` itself.
+            name == "expect"
+                || (!trusted && is_forwarding(name))
+                || self.sessions.as_ref().is_some_and(|sessions| sessions.forwards(name))
+        });
+        if let Some(host) =
+            head.uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok())
+        {
+            head.headers.insert(header::HOST, host);
+        }
+        if head.version == Version::HTTP_2 && head.headers.contains_key(header::COOKIE) {
+            retain_cookies(&mut head.headers, |_| true);
+        }
+        let mut client = peer.address;
+        if trusted {
+            let hops: Vec<_> = list(&head.headers, X_FORWARDED_FOR).collect();
+            for hop in hops.into_iter().rev().map_while(address) {
+                client = hop;
+                if !trusts(&hop) {
+                    break;
+                }
+            }
+        }
+        client
+    }
+}
+
+fn is_forwarding(name: &str) -> bool {
+    let after_x = name.strip_prefix('x').filter(|rest| rest.starts_with(['-', '_'])).map(|rest| &rest[1..]);
+    name == "forwarded" || after_x.is_some_and(|rest| rest.starts_with("forwarded") || rest == "real-ip")
+}
+
+fn address(hop: &[u8]) -> Option<IpAddr> {
+    let hop = str::from_utf8(hop).ok()?;
+    let address: IpAddr = hop.parse().or_else(|_| hop.parse().map(|socket: SocketAddr| socket.ip())).ok()?;
+    Some(address.to_canonical())
+}
+
+/// With `preserve_host` the origin learns the scheme and host, so they are settled before the key is made.
+pub(super) fn keep_host(headers: &mut HeaderMap, secure: bool) {
+    headers.entry(X_FORWARDED_PROTO).or_insert(scheme(secure));
+    if let Some(host) = headers.get(header::HOST).cloned() {
+        headers.entry(X_FORWARDED_HOST).or_insert(host);
+    }
+}
+
+fn scheme(secure: bool) -> HeaderValue {
+    if secure {
+        const { HeaderValue::from_static("https") }
+    } else {
+        const { HeaderValue::from_static("http") }
+    }
+}
+
+/// Adds what the origin is told about a request that no hit has answered.
+pub(super) fn introduce(head: &mut Parts, peer: &Peer, preserve_host: bool) {
+    let via = match head.version {
+        Version::HTTP_2 => const { HeaderValue::from_static("2 herdless") },
+        Version::HTTP_10 => const { HeaderValue::from_static("1.0 herdless") },
+        _ => const { HeaderValue::from_static("1.1 herdless") },
+    };
+    let headers = &mut head.headers;
+    extend_list(headers, X_FORWARDED_FOR, peer.text.clone());
+    extend_list(headers, header::VIA, via);
+    headers.entry(X_FORWARDED_PROTO).or_insert(scheme(peer.secure));
+    if !preserve_host {
+        headers.remove(X_FORWARDED_HOST);
+    }
+    request_id(headers);
+}
+
+/// The request's id: its own if that is fit for a log, or else a new one.
+pub(super) fn request_id(headers: &mut HeaderMap) -> &HeaderValue {
+    let is_fit = |id: &HeaderValue| {
+        (1..=LONGEST_REQUEST_ID).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic)
+    };
+    let id = headers.entry(X_REQUEST_ID).or_insert_with(new_id);
+    if !is_fit(id) {
+        *id = new_id();
+    }
+    id
+}
+
+fn new_id() -> HeaderValue {
+    let digits = rand::random::<[u8; 32]>().map(|byte| b"0123456789abcdef"[usize::from(byte & 15)]);
+    HeaderValue::from_bytes(&digits).unwrap_or(HeaderValue::from_static("-"))
+}

@@ -1,0 +1,37 @@
+//! WebSocket tunnels. No other upgrade is passed on: `h2c` would carry requests past every guard.
+
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, StatusCode, Version, header};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+
+use crate::body::Body;
+use crate::cache::{Answer, Engine, Source};
+use crate::policy::fields::lists;
+use crate::policy::outcome::Reason;
+
+pub(super) fn is_asked_for(head: &Parts) -> bool {
+    // hyper leaves this extension on requests with an `Upgrade` header, and others have none at all.
+    !head.extensions.is_empty()
+        && head.method == Method::GET
+        && head.version == Version::HTTP_11
+        && lists(&head.headers, header::UPGRADE, "websocket")
+}
+
+pub(super) async fn open(engine: &Engine, source: &Source, mut head: Parts) -> Answer {
+    let client = head.extensions.remove::<OnUpgrade>();
+    head.headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+    head.headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    let mut answer = source.pass(Request::from_parts(head, Body::empty()), Reason::Upgrade).await;
+    if let Some(client) = client.filter(|_| answer.response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        let origin = hyper::upgrade::on(&mut answer.response);
+        engine.tasks.spawn(async move {
+            if let Ok((client, origin)) = tokio::try_join!(client, origin) {
+                // Either side may leave as it likes.
+                let _ =
+                    tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin)).await;
+            }
+        });
+    }
+    answer
+}

@@ -1,0 +1,92 @@
+//! How to reach Redis.
+
+use std::time::Duration;
+
+use fred::types::config::Config;
+use percent_encoding::percent_decode_str;
+
+use crate::tls::{self, Certificates};
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct RedisSettings {
+    pub(crate) url: RedisUrl,
+    pub(crate) prefix: String,
+    pub(crate) timeout: Duration,
+    pub(crate) purge_log: usize,
+    pub(crate) ca: Certificates,
+}
+
+impl RedisSettings {
+    pub(crate) const PREFIX: &str = "herdless";
+    pub(crate) const PURGE_LOG: usize = 100_000;
+
+    pub(crate) fn new(url: RedisUrl) -> Self {
+        let timeout = Duration::from_millis(250);
+        Self {
+            url,
+            prefix: Self::PREFIX.into(),
+            timeout,
+            purge_log: Self::PURGE_LOG,
+            ca: Certificates::default(),
+        }
+    }
+
+    /// Braces would move a key's hash tag, and the others mean something to `SCAN`.
+    pub(crate) fn check_prefix(prefix: &str) -> Result<(), String> {
+        if prefix.is_empty() || prefix.contains(['{', '}', '*', '?', '[', ']', '\\']) {
+            return Err("the prefix must not be empty or have any of { } * ? [ ] \\".into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn config(&self) -> Result<Config, String> {
+        let mut config = self.url.config.clone();
+        if self.url.secure {
+            config.tls = Some(tls::client(&self.ca).map_err(|error| error.to_string())?.into());
+        }
+        Ok(config)
+    }
+}
+
+/// Prints without its passwords.
+#[derive(Clone, PartialEq)]
+pub(crate) struct RedisUrl {
+    config: Config,
+    pub(crate) secure: bool,
+    shown: String,
+}
+
+impl RedisUrl {
+    pub(super) fn database(&self) -> u8 {
+        self.config.database.unwrap_or(0)
+    }
+}
+
+impl std::str::FromStr for RedisUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let expected = "expected a URL such as redis://127.0.0.1:6379";
+        let url = url::Url::parse(text).map_err(|error| format!("{expected}: {error}"))?;
+        let (family, layout) = url.scheme().split_once('-').unwrap_or((url.scheme(), ""));
+        if !matches!((family, layout), ("redis" | "rediss", "" | "sentinel" | "cluster")) {
+            return Err(format!("{expected}; rediss, redis-sentinel and redis-cluster work too"));
+        }
+        // For `rediss`, fred would set up TLS its own way, which knows nothing of `ca`.
+        let plain = url.as_str().replacen(family, "redis", 1);
+        let mut config =
+            Config::from_url(&plain).map_err(|error| format!("{expected}: {}", error.details()))?;
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        config.username = Some(decoded(url.username())).filter(|name| !name.is_empty());
+        config.password = url.password().map(decoded);
+        let shown =
+            format!("{}://{}:{}", url.scheme(), url.host_str().unwrap_or(""), url.port().unwrap_or(6379));
+        Ok(Self { config, secure: family == "rediss", shown })
+    }
+}
+
+impl std::fmt::Display for RedisUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.shown)
+    }
+}

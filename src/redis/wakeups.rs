@@ -1,0 +1,52 @@
+//! Who on this instance is waiting to hear that another has let go of a lock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// In case the message is lost, or the holder has died.
+const RECHECK: Duration = Duration::from_millis(250);
+
+/// One flight per key means one listener per key.
+#[derive(Default)]
+pub(super) struct Wakeups(Mutex<HashMap<Box<[u8]>, Arc<Notify>>>);
+
+pub(crate) struct Wakeup<'a> {
+    wakeups: &'a Wakeups,
+    key: Box<[u8]>,
+    notify: Arc<Notify>,
+}
+
+impl Wakeups {
+    pub(super) fn listen(&self, key: &str) -> Wakeup<'_> {
+        let key: Box<[u8]> = key.as_bytes().into();
+        let notify = self.0.lock().entry(key.clone()).or_default().clone();
+        Wakeup { wakeups: self, key, notify }
+    }
+
+    pub(super) fn wake(&self, key: &[u8]) {
+        if let Some(notify) = self.0.lock().get(key) {
+            notify.notify_one();
+        }
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.0.lock().values().for_each(|notify| notify.notify_one());
+    }
+}
+
+impl Wakeup<'_> {
+    /// Returns at once if a message came since the last call.
+    pub(crate) async fn wait(&self) {
+        let _ = tokio::time::timeout(RECHECK, self.notify.notified()).await;
+    }
+}
+
+impl Drop for Wakeup<'_> {
+    fn drop(&mut self) {
+        self.wakeups.0.lock().remove(&self.key);
+    }
+}

@@ -1,0 +1,150 @@
+//! A route's settings, and what follows from them for one request.
+
+mod describe;
+mod pattern;
+mod table;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::{HeaderName, Method};
+
+pub(crate) use self::pattern::{Pattern, Template};
+pub(crate) use self::table::Routes;
+use crate::policy::key::{Fingerprint, keyed_query};
+use crate::policy::marker::{Mark, Marker, Subject};
+use crate::policy::rules::{Choice, Rules};
+
+#[derive(Debug)]
+pub(crate) struct Route {
+    /// The host and pattern as written, for metrics and logs.
+    pub(crate) name: String,
+    pub(crate) host: Option<String>,
+    /// `None` for the route of unmatched paths.
+    pub(crate) pattern: Option<Pattern>,
+    pub(crate) upstream: String,
+    pub(crate) rules: Rules,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) tags: Vec<Template>,
+    pub(crate) invalidates: Invalidates,
+    pub(crate) allow_methods: Option<Vec<Method>>,
+    pub(crate) bloom: Option<BloomSettings>,
+    pub(crate) rate_limit: Option<RateLimit>,
+    pub(crate) session: SessionUse,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Invalidates {
+    pub(crate) tags: Vec<Template>,
+    pub(crate) prefixes: Vec<Template>,
+}
+
+impl Invalidates {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tags.is_empty() && self.prefixes.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct BloomSettings {
+    pub(crate) param: String,
+    pub(crate) source: IdSource,
+    pub(crate) reload: Duration,
+    pub(crate) false_positives: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum IdSource {
+    Origin(http::Uri),
+    File(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Rate {
+    pub(crate) count: u32,
+    pub(crate) period: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RateLimit {
+    pub(crate) rate: Rate,
+    pub(crate) burst: u32,
+    /// `None` goes by the client's address.
+    pub(crate) by: Option<HeaderName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SessionUse {
+    Required,
+    Optional,
+    Off,
+}
+
+impl Choice for SessionUse {
+    const WORDS: &[(&str, Self)] =
+        &[("required", Self::Required), ("optional", Self::Optional), ("off", Self::Off)];
+}
+
+impl Route {
+    pub(crate) const DEFAULT_NAME: &str = "(default)";
+
+    /// A route for every path, with nothing but `rules`. `scope` keeps its keys apart from others'.
+    pub(crate) fn plain(name: &str, rules: Rules, scope: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
+        Self {
+            name: name.into(),
+            host: None,
+            pattern: None,
+            upstream: String::new(),
+            fingerprint: Fingerprint::of(&rules, scope),
+            rules,
+            tags: Vec::new(),
+            invalidates: Invalidates::default(),
+            allow_methods: None,
+            bloom: None,
+            rate_limit: None,
+            session: SessionUse::Off,
+        }
+    }
+
+    pub(crate) fn allows(&self, method: &Method) -> bool {
+        let listed = |allowed: &Vec<Method>| {
+            allowed.contains(method) || (method == Method::HEAD && allowed.contains(&Method::GET))
+        };
+        self.allow_methods.as_ref().is_none_or(listed)
+    }
+
+    fn param<'a>(&self, path: &'a str, name: &str) -> &'a str {
+        self.pattern.as_ref().and_then(|pattern| pattern.param(path, name)).unwrap_or_default()
+    }
+
+    fn tag(&self, template: &Template, path: &str) -> Mark {
+        Mark::tag(template.fill(|name| self.param(path, name)).as_bytes())
+    }
+
+    pub(crate) fn query_mark(&self, path: &str, query: Option<&str>) -> Mark {
+        Mark::query(path, &keyed_query(&self.rules.key, query).unwrap_or_default())
+    }
+
+    /// What purges can know a request's entries by, before the origin adds tags of its own.
+    pub(crate) fn subject(&self, path: &str, query: Option<&str>) -> Subject {
+        let tags = self.tags.iter().map(|tag| self.tag(tag, path));
+        Subject { path: path.into(), marks: tags.chain([self.query_mark(path, query)]).collect() }
+    }
+
+    /// What a write to `path` purges, besides the path itself.
+    pub(crate) fn invalidated(&self, path: &str) -> impl Iterator<Item = Marker> {
+        let Invalidates { tags, prefixes } = &self.invalidates;
+        let prefix = |template: &Template| Marker::prefix(&template.fill(|name| self.param(path, name)));
+        tags.iter().map(|tag| self.tag(tag, path).into()).chain(prefixes.iter().map(prefix))
+    }
+
+    /// The id in `path`, if the route has a Bloom filter.
+    pub(crate) fn id<'a>(&self, path: &'a str) -> Option<&'a str> {
+        self.bloom.as_ref().map(|bloom| self.param(path, &bloom.param))
+    }
+
+    /// Ids match in any letter case, as hexadecimal ones and most databases' do.
+    pub(crate) fn id_mark(&self, id: &str) -> Mark {
+        Mark::id(&self.name, &id.to_ascii_lowercase())
+    }
+}

@@ -1,0 +1,86 @@
+//! A route's settings in the words of a config file, for `check` and `explain`.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::{IdSource, Rate, Route};
+use crate::policy::rules::{Choice, NEVER};
+
+fn duration(span: Duration) -> String {
+    if span == NEVER { "never".into() } else { humantime::format_duration(span).to_string() }
+}
+
+fn list(items: impl IntoIterator<Item: Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Display for Rate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.count, duration(self.period).trim_start_matches('1'))
+    }
+}
+
+impl Route {
+    /// Each setting that has a value.
+    pub(crate) fn settings(&self) -> Vec<(&'static str, String)> {
+        let rules = &self.rules;
+        let flag = |on: bool| if on { "true".into() } else { String::new() };
+        let json = rules.error_if.json.iter().map(|(pointer, value)| match value {
+            Some(value) => format!("{pointer} = {value}"),
+            None => pointer.clone(),
+        });
+        let bloom = self.bloom.iter().map(|bloom| {
+            let source = match &bloom.source {
+                IdSource::Origin(uri) => uri.path().into(),
+                IdSource::File(file) => file.display().to_string(),
+            };
+            format!(
+                "{{{}}} in {source} every {}, {} false positives",
+                bloom.param,
+                duration(bloom.reload),
+                bloom.false_positives
+            )
+        });
+        let rate_limit = self.rate_limit.iter().map(|limit| {
+            format!(
+                "{}, burst {}, by {}",
+                limit.rate,
+                limit.burst,
+                limit.by.as_ref().map_or("ip", |name| name.as_str())
+            )
+        });
+        let mut settings = vec![
+            ("upstream", self.upstream.clone()),
+            ("cache", rules.cache.to_string()),
+            ("ttl", duration(rules.ttl)),
+            ("refresh", duration(rules.refresh)),
+            ("mode", rules.mode.word().into()),
+            ("freshness", rules.freshness.word().into()),
+            ("credentials", rules.credentials.map_or("by RFC 9111", Choice::word).into()),
+            ("jitter", rules.jitter.to_string()),
+            ("negative_ttl", duration(rules.negative_ttl)),
+            ("error_backoff", duration(rules.error_backoff)),
+            ("credential_headers", list(&rules.credential_headers)),
+            ("ignore_cookies", list(&rules.ignore_cookies.0)),
+            ("set_cookie", rules.set_cookie.word().into()),
+            ("cache_methods", list(&rules.cache_methods)),
+            ("graphql", flag(rules.graphql)),
+            ("compress", rules.compress.to_string()),
+            ("max_body", bytesize::ByteSize(rules.max_body as u64).to_string()),
+            ("allow_methods", list(self.allow_methods.iter().flatten())),
+            ("error_if", list(rules.error_if.status.iter().map(|status| status.as_str().into()).chain(json))),
+            ("key.ignore_query", list(&rules.key.ignore_query.0)),
+            ("key.sort_query", flag(rules.key.sort_query)),
+            ("key.headers", list(&rules.key.headers)),
+            ("key.cookies", list(&rules.key.cookies)),
+            ("tags", list(&self.tags)),
+            ("invalidates.tags", list(&self.invalidates.tags)),
+            ("invalidates.prefixes", list(&self.invalidates.prefixes)),
+            ("bloom", list(bloom)),
+            ("rate_limit", list(rate_limit)),
+            ("session", self.session.word().into()),
+        ];
+        settings.retain(|(_, value)| !value.is_empty());
+        settings
+    }
+}

@@ -1,0 +1,219 @@
+//! A running instance: its wiring, its reloads and its shutdown.
+
+mod activity;
+mod connection;
+mod listener;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::listener::{Listener, bind};
+use crate::admin::{self, Instance, Readiness, Reloaded};
+use crate::cache::Engine;
+use crate::config::{AdminSettings, Config, Inputs, ServerSettings};
+use crate::proxy::{Proxy, Site};
+use crate::redis::RedisSettings;
+use crate::warm::{self, WarmSettings};
+
+const ADMIN_CONNECTIONS: usize = 512;
+/// The longest that `[warm]` keeps an instance from being ready.
+const LONGEST_WARM_UP: Duration = Duration::from_secs(30);
+/// For letting go of locks, and for the purges of writes that were cut short.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+pub(crate) struct Server {
+    inputs: Inputs,
+    fixed: Fixed,
+    settings: ServerSettings,
+    instance: Arc<Instance>,
+    listener: Listener,
+    _admin_listener: Listener,
+    admin_address: SocketAddr,
+    signals: Signals,
+    reloads: mpsc::Receiver<Reloaded>,
+    warmer: AbortOnDropHandle<()>,
+}
+
+/// The settings that a reload cannot change.
+struct Fixed {
+    listen: SocketAddr,
+    max_connections: usize,
+    admin: AdminSettings,
+    redis: Option<RedisSettings>,
+    memory: u64,
+}
+
+struct Signals {
+    hang_up: Signal,
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Server {
+    /// Returns once both listeners are open.
+    pub(crate) fn start(inputs: Inputs) -> Result<Self, String> {
+        let config = inputs.load()?;
+        let fixed = Fixed::of(&config);
+        let signals = Signals::watch().map_err(|error| format!("cannot watch for signals: {error}"))?;
+        // Without it the limit is often 1024. If it is refused, that limit stands.
+        let _ = rlimit::increase_nofile_limit(u64::MAX);
+        let socket = bind(fixed.listen, "--listen, or `listen` in [server]")?;
+        let admin_socket = bind(fixed.admin.listen, "--admin-listen, or `listen` in [admin]")?;
+
+        let engine = Engine::start(config.memory, config.redis);
+        let site = Arc::new(Site::new(config.site, &engine, None)?);
+        let proxy = Arc::new(Proxy { site: ArcSwap::new(site.clone()) });
+        let listener =
+            Listener::start(socket, proxy.clone(), fixed.max_connections, config.server.tls.clone());
+        let (reload, reloads) = mpsc::channel(1);
+        let instance = Arc::new(Instance::new(proxy, config.admin.token, listener.counter(), reload));
+        let admin_listener =
+            Listener::start(admin_socket, Arc::new(admin::router(instance.clone())), ADMIN_CONNECTIONS, None);
+        tracing::info!(proxy = %listener.address, admin = %admin_listener.address, "listening");
+
+        let (warmer, warmed) = start_warming(site.clone(), config.warm);
+        tokio::spawn(become_ready(instance.clone(), site, warmed));
+        Ok(Self {
+            inputs,
+            fixed,
+            settings: config.server,
+            instance,
+            listener,
+            admin_address: admin_listener.address,
+            _admin_listener: admin_listener,
+            signals,
+            reloads,
+            warmer,
+        })
+    }
+
+    /// The proxy's and the admin listener's.
+    pub(crate) fn addresses(&self) -> (SocketAddr, SocketAddr) {
+        (self.listener.address, self.admin_address)
+    }
+
+    /// Serves until it is told to stop.
+    pub(crate) async fn run(mut self) {
+        loop {
+            tokio::select! {
+                _ = self.signals.terminate.recv() => break,
+                _ = self.signals.interrupt.recv() => break,
+                _ = self.signals.hang_up.recv() => drop(self.reload().await),
+                Some(reply) = self.reloads.recv() => drop(reply.send(self.reload().await)),
+            }
+        }
+        self.shut_down().await;
+    }
+
+    /// Returns the settings that have changed in the file but not here.
+    async fn reload(&mut self) -> Result<Vec<&'static str>, String> {
+        let result = self.swap().await;
+        match &result {
+            Ok(kept) if kept.is_empty() => tracing::info!("reloaded"),
+            Ok(kept) => tracing::warn!(restart_needed = kept.join(", "), "reloaded"),
+            Err(error) => tracing::error!(error, "reload failed, so nothing has changed"),
+        }
+        result
+    }
+
+    async fn swap(&mut self) -> Result<Vec<&'static str>, String> {
+        let inputs = self.inputs.clone();
+        let config =
+            tokio::task::spawn_blocking(move || inputs.load()).await.map_err(|error| error.to_string())??;
+        let restart_needed = self.fixed.differences(&Fixed::of(&config));
+        let before = self.instance.site();
+        let site = Arc::new(Site::new(config.site, &before.engine, Some(&before))?);
+        self.instance.proxy.site.store(site.clone());
+        self.listener.set_tls(config.server.tls.clone());
+        self.settings = config.server;
+        self.warmer = start_warming(site, config.warm).0;
+        Ok(restart_needed)
+    }
+
+    async fn shut_down(mut self) {
+        tracing::info!("draining");
+        self.instance.set_readiness(Readiness::Draining);
+        self.reloads.close();
+        self.warmer.abort();
+        let tasks = self.instance.site().engine.tasks.clone();
+        let drain = async {
+            sleep(self.settings.drain_delay).await;
+            let finishing = async {
+                self.listener.drain().await;
+                tasks.finished().await;
+            };
+            timeout(self.settings.drain_timeout, finishing).await.is_ok()
+        };
+        let drained = tokio::select! {
+            drained = drain => drained,
+            // Someone at a terminal who will not wait.
+            _ = self.signals.interrupt.recv() => false,
+        };
+        if !drained {
+            tracing::warn!("giving up on what is still in flight");
+            tasks.abandon();
+            let _ = timeout(LAST_WORDS, tasks.finished()).await;
+        }
+        tasks.stop();
+        tracing::info!("stopped");
+    }
+}
+
+/// The token is cancelled once every URL has been tried, or the task has been replaced.
+fn start_warming(site: Arc<Site>, settings: WarmSettings) -> (AbortOnDropHandle<()>, CancellationToken) {
+    let warmed = CancellationToken::new();
+    let guard = warmed.clone().drop_guard();
+    (AbortOnDropHandle::new(tokio::spawn(warm::run(site, settings, || drop(guard)))), warmed)
+}
+
+async fn become_ready(instance: Arc<Instance>, site: Arc<Site>, warmed: CancellationToken) {
+    site.engine.redis.tried().await;
+    if let Some(sessions) = &site.sessions {
+        sessions.tried().await;
+    }
+    drop(site);
+    let _ = timeout(LONGEST_WARM_UP, warmed.cancelled()).await;
+    instance.set_readiness(Readiness::Ready);
+}
+
+impl Fixed {
+    fn of(config: &Config) -> Self {
+        Self {
+            listen: config.server.listen,
+            max_connections: config.server.max_connections,
+            admin: config.admin.clone(),
+            redis: config.redis.clone(),
+            memory: config.memory,
+        }
+    }
+
+    fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let compared = [
+            ("server.listen", self.listen == other.listen),
+            ("server.max_connections", self.max_connections == other.max_connections),
+            ("admin.listen", self.admin.listen == other.admin.listen),
+            ("admin.token", self.admin.token == other.admin.token),
+            ("redis", self.redis == other.redis),
+            ("memory.size", self.memory == other.memory),
+        ];
+        compared.into_iter().filter_map(|(name, same)| (!same).then_some(name)).collect()
+    }
+}
+
+impl Signals {
+    fn watch() -> std::io::Result<Self> {
+        Ok(Self {
+            hang_up: signal(SignalKind::hangup())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! Accepts connections up to a cap, closes those that have gone quiet, and drains the rest.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::activity::{Activity, Order};
+use super::connection::{self, Handler};
+
+const BACKLOG: u32 = 4096;
+/// Finds the dead peers of tunnels and event streams, which no timeout covers.
+const KEEPALIVE: Duration = Duration::from_mins(2);
+const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
+
+pub(crate) struct Listener {
+    pub(crate) address: SocketAddr,
+    shared: Arc<Shared>,
+    acceptor: AbortOnDropHandle<()>,
+    _reaper: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    cap: usize,
+    places: Arc<Semaphore>,
+    open: Mutex<Vec<Weak<Activity>>>,
+    tls: ArcSwapOption<ServerConfig>,
+}
+
+/// `setting` is what changes the address, for the error.
+pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<(TcpListener, SocketAddr), String> {
+    let open = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        // Accepted sockets inherit these, which saves system calls for each.
+        socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        socket.bind(address)?;
+        let bound = socket.local_addr()?;
+        Ok((socket.listen(BACKLOG)?, bound))
+    };
+    open().map_err(|error: io::Error| {
+        format!("cannot listen on {address}: {error}; choose another address with {setting}")
+    })
+}
+
+impl Listener {
+    pub(crate) fn start(
+        (socket, address): (TcpListener, SocketAddr),
+        handler: Arc<impl Handler>,
+        cap: usize,
+        tls: Option<Arc<ServerConfig>>,
+    ) -> Self {
+        let places = Arc::new(Semaphore::new(cap));
+        let shared = Arc::new(Shared { cap, places, open: Mutex::default(), tls: ArcSwapOption::new(tls) });
+        Self {
+            address,
+            acceptor: AbortOnDropHandle::new(tokio::spawn(shared.clone().accept(socket, handler))),
+            _reaper: AbortOnDropHandle::new(tokio::spawn(shared.clone().reap())),
+            shared,
+        }
+    }
+
+    /// For connections from now on.
+    pub(super) fn set_tls(&self, tls: Option<Arc<ServerConfig>>) {
+        self.shared.tls.store(tls);
+    }
+
+    /// Tells how many connections are open, tunnels included.
+    pub(super) fn counter(&self) -> Box<dyn Fn() -> usize + Send + Sync> {
+        let shared = self.shared.clone();
+        Box::new(move || shared.cap - shared.places.available_permits())
+    }
+
+    /// Closes the port, and returns once every connection has finished what it was doing.
+    pub(super) async fn drain(&mut self) {
+        self.acceptor.abort();
+        let _ = (&mut self.acceptor).await;
+        for activity in self.shared.open.lock().iter().filter_map(Weak::upgrade) {
+            activity.order(Order::Finish);
+        }
+        let _ = self.shared.places.acquire_many(self.shared.cap.try_into().unwrap_or(u32::MAX)).await;
+    }
+}
+
+impl Shared {
+    async fn accept(self: Arc<Self>, socket: TcpListener, handler: Arc<impl Handler>) {
+        let mut failing = false;
+        loop {
+            match socket.accept().await {
+                Ok((stream, peer)) => {
+                    failing = false;
+                    // At the cap, newcomers wait in the kernel's backlog.
+                    let Ok(place) = self.places.clone().acquire_owned().await else { return };
+                    let activity = Arc::new(Activity::new(place));
+                    self.open.lock().push(Arc::downgrade(&activity));
+                    tokio::spawn(connection::serve(
+                        stream,
+                        peer.ip(),
+                        self.tls.load_full(),
+                        handler.clone(),
+                        activity,
+                    ));
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!("cannot accept connections: {error}");
+                    }
+                    sleep(AFTER_ACCEPT_ERROR).await;
+                }
+            }
+        }
+    }
+
+    /// One timer for all connections, so that a request sets none.
+    async fn reap(self: Arc<Self>) {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            self.open
+                .lock()
+                .retain(|activity| activity.upgrade().inspect(|activity| activity.tick()).is_some());
+        }
+    }
+}

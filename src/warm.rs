@@ -1,0 +1,130 @@
+//! Fills entries before clients ask for them, and keeps some fresh with no traffic at all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use http::HeaderMap;
+use serde::{Deserialize, Serialize};
+
+use crate::cache::{Intent, Resolved, Served};
+use crate::clock::Moment;
+use crate::policy::outcome::{Outcome, Reason};
+use crate::proxy::Site;
+
+/// How many URLs of one list are fetched at once.
+pub(crate) const CONCURRENCY: usize = 8;
+/// How often a URL that failed is tried again, if it is to be kept fresh.
+const RETRY: Duration = Duration::from_secs(5);
+/// An entry that has been purged is noticed within this.
+const LONGEST_REST: Duration = Duration::from_secs(30);
+const SHORTEST_REST: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(crate) struct WarmSettings {
+    pub(crate) urls: Vec<String>,
+    pub(crate) keep_fresh: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) warmed: usize,
+    pub(crate) fresh: usize,
+    pub(crate) failed: Vec<Failed>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Failed {
+    pub(crate) url: String,
+    pub(crate) error: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FillError {
+    #[error("{0}")]
+    BadUrl(String),
+    #[error("not cached: {}", .0.advice())]
+    NotCached(Reason),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Sees that `url` has an entry. Returns it, and when it is next due a refresh.
+pub(crate) async fn fill(
+    site: &Site,
+    url: &str,
+    headers: HeaderMap,
+    intent: Intent,
+) -> Result<(Served, Moment), FillError> {
+    let (ask, bypass) = site.ask(url, headers, intent).await.map_err(FillError::BadUrl)?;
+    if let Some(reason) = bypass {
+        return Err(FillError::NotCached(reason));
+    }
+    match site.engine.resolve(&ask).await {
+        Resolved::Entry(served) => {
+            let due = served.entry.fresh_until(&ask.source.route.rules);
+            Ok((served, due))
+        }
+        Resolved::Relay(
+            response,
+            Outcome::Uncached(reason @ (Reason::OriginError | Reason::ErrorIf | Reason::Timeout)),
+        ) => Err(FillError::Failed(format!(
+            "{} {}: {}",
+            response.status().as_u16(),
+            reason.name(),
+            reason.advice()
+        ))),
+        Resolved::Relay(_, Outcome::Uncached(reason)) => Err(FillError::NotCached(reason)),
+        Resolved::Relay(..) => Err(FillError::NotCached(Reason::Status)),
+        Resolved::Failed(failure) => Err(FillError::Failed(failure.to_string())),
+    }
+}
+
+/// Fetches the URLs that have no fresh entry. Returns when each is next due, too.
+pub(crate) async fn warm(
+    site: &Site,
+    urls: Vec<String>,
+    headers: &HeaderMap,
+) -> (Report, Vec<(Moment, String)>) {
+    let fills =
+        stream::iter(urls).map(|url| async { (fill(site, &url, headers.clone(), Intent::Warm).await, url) });
+    let mut fills = fills.buffer_unordered(CONCURRENCY);
+    let (mut report, mut schedule) = (Report::default(), Vec::new());
+    while let Some((filled, url)) = fills.next().await {
+        let due = filled.as_ref().map_or(Moment::now() + RETRY, |(_, due)| *due);
+        match filled {
+            // It is cached like any other, but whoever listed it expects it to exist.
+            Ok((served, _)) if served.entry.status.as_u16() >= 400 => {
+                report.failed.push(Failed {
+                    url: url.clone(),
+                    error: format!("the origin answered {}", served.entry.status),
+                });
+            }
+            Ok((served, _)) if served.outcome.spared_the_origin() => report.fresh += 1,
+            Ok(_) => report.warmed += 1,
+            Err(error) => report.failed.push(Failed { url: url.clone(), error: error.to_string() }),
+        }
+        schedule.push((due.min(Moment::now() + LONGEST_REST), url));
+    }
+    (report, schedule)
+}
+
+/// Does what `[warm]` says, and calls `tried` once each URL has been tried.
+pub(crate) async fn run(site: Arc<Site>, settings: WarmSettings, tried: impl FnOnce()) {
+    site.engine.redis.tried().await;
+    let headers = HeaderMap::new();
+    let (Report { warmed, fresh, failed }, mut schedule) = warm(&site, settings.urls, &headers).await;
+    if !schedule.is_empty() {
+        tracing::info!(warmed, fresh, failed = failed.len(), "warmed");
+    }
+    for Failed { url, error } in failed.iter().take(10) {
+        tracing::warn!(path = url.split('?').next(), "not warmed: {error}");
+    }
+    tried();
+    while let Some(next) = schedule.iter().map(|(due, _)| *due).min().filter(|_| settings.keep_fresh) {
+        tokio::time::sleep(next.since(Moment::now()).max(SHORTEST_REST)).await;
+        let now = Moment::now();
+        let due = schedule.extract_if(.., |(due, _)| *due <= now).map(|(_, url)| url).collect();
+        schedule.extend(warm(&site, due, &headers).await.1);
+    }
+}
