@@ -61,10 +61,10 @@ impl Engine {
             }
             Record::Note(note) => match note.says {
                 Says::Pass(reason) if usable => {
-                    (inspection.state, inspection.reason) = ("unstorable", Some(reason))
+                    (inspection.state, inspection.reason) = ("unstorable", Some(reason));
                 }
                 Says::Strike if usable => {
-                    (inspection.state, inspection.reason) = ("unstorable", Some(Reason::Status))
+                    (inspection.state, inspection.reason) = ("unstorable", Some(Reason::Status));
                 }
                 _ => {}
             },

@@ -77,7 +77,7 @@ impl Write {
         match (&answered, &self.target) {
             (Ok(response), _) if response.status().as_u16() >= 400 => self.markers.clear(),
             (Err(failure), _) if failure.reason.is_local() || failure.reason == Reason::Unreachable => {
-                self.markers.clear()
+                self.markers.clear();
             }
             (Ok(response), Some(target)) => {
                 let located = target.locations(response.headers());

@@ -223,7 +223,7 @@ impl Replica {
         match (was_open, breaker.is_open(), result) {
             (false, true, Ok(status)) => tracing::warn!(origin = %self.pool.url, "breaker opened: {status}"),
             (false, true, Err(failure)) => {
-                tracing::warn!(origin = %self.pool.url, "breaker opened: {failure}")
+                tracing::warn!(origin = %self.pool.url, "breaker opened: {failure}");
             }
             (true, false, _) => tracing::info!(origin = %self.pool.url, "breaker closed"),
             _ => {}

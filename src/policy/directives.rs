@@ -47,7 +47,7 @@ impl Directives {
             let name = name.as_str().as_bytes();
             match (&item.bare_item, directives.lifetime(name).is_some()) {
                 (BareItem::Integer(seconds), true) => {
-                    directives.note(name, Some(seconds.to_string().as_bytes()))
+                    directives.note(name, Some(seconds.to_string().as_bytes()));
                 }
                 // RFC 9213 §2.1: a value of the wrong type spoils the field.
                 (_, true) => return None,

@@ -36,7 +36,6 @@ struct StoredLabel<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "only ever on the stack, and mostly the large one")]
 enum Content<'a> {
     Entry {
         /// The fields of [`Life`] in order, then the cost.

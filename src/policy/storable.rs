@@ -54,7 +54,7 @@ impl Exchange<'_> {
             let directives = targeted.unwrap_or(directives);
             (self.life_by_origin(rules, &directives, is_targeted)?, directives.withheld)
         } else {
-            (self.life_by_route(rules, [Some(directives), targeted])?, Vec::new())
+            (self.life_by_route(rules, &[Some(directives), targeted])?, Vec::new())
         };
         let vary = Vary::of(self.response, rules.compress)?;
         if self.response.contains_key(header::SET_COOKIE) && !withheld.contains(&header::SET_COOKIE) {
@@ -67,7 +67,7 @@ impl Exchange<'_> {
         Ok(Terms { life, vary, withheld, transformable })
     }
 
-    fn life_by_route(&self, rules: &Rules, said: [Option<Directives>; 2]) -> Result<Life, Reason> {
+    fn life_by_route(&self, rules: &Rules, said: &[Option<Directives>; 2]) -> Result<Life, Reason> {
         let listed =
             matches!(self.status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308) || is_negative(self.status);
         if !listed || rules.ttl_for(self.status).is_zero() {

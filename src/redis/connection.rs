@@ -4,18 +4,24 @@
 //! them long after their callers have gone, and does not notice a frozen server.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use fred::prelude::*;
-use fred::types::config::PerformanceConfig;
+use fred::types::config::{Options, PerformanceConfig};
+use fred::types::{ClusterHash, CustomCommand};
+use futures_util::FutureExt;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::POLL;
 use crate::clock::Moment;
+
+/// What fred says of `MOVED` and `ASK` when it may follow neither. After `MOVED` it has the new map.
+const REDIRECTED: &str = "Too many redirections.";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum RedisError {
@@ -44,10 +50,11 @@ impl From<Error> for RedisError {
         match details.split(' ').next() {
             Some("OOM") => Self::Full,
             Some("WRONGTYPE") => Self::Junk,
-            Some("TRYAGAIN" | "ASK" | "MOVED") => Self::Moving,
-            Some("NOAUTH" | "WRONGPASS") => {
-                Self::Away("Redis refused the password; give it as redis://USER:PASSWORD@HOST".into())
-            }
+            Some("TRYAGAIN") => Self::Moving,
+            _ if details == REDIRECTED => Self::Moving,
+            Some(code @ ("NOAUTH" | "WRONGPASS")) => Self::Away(
+                format!("{code}: Redis refused the password; give it as redis://USER:PASSWORD@HOST").into(),
+            ),
             _ => Self::Away(details.to_owned().into()),
         }
     }
@@ -79,6 +86,7 @@ impl Connection {
         let tuning = ConnectionConfig {
             connection_timeout: step,
             internal_command_timeout: step,
+            max_redirections: 0,
             tcp: TcpConfig { nodelay: Some(true), ..TcpConfig::default() },
             ..ConnectionConfig::default()
         };
@@ -87,7 +95,10 @@ impl Connection {
         let client = Client::new(config, Some(performance), Some(tuning), None);
 
         let ended = CancellationToken::new();
-        let connected = client.wait_for_connect();
+        // Polled once before connecting, because it hears only of what happens after that.
+        let watcher = client.clone();
+        let mut connected = pin!(watcher.wait_for_connect());
+        let _ = connected.as_mut().now_or_never();
         let (router, ends) = (AbortOnDropHandle::new(client.connect()), ended.clone().drop_guard());
         let router = AbortOnDropHandle::new(tokio::spawn(async move {
             let _ = router.await;
@@ -142,16 +153,40 @@ impl Connection {
     ) -> Result<T, RedisError> {
         let (source, sha) = &**script;
         let keys: Vec<Key> = keys.iter().map(|&key| key.into()).collect();
-        self.run(async {
-            match self.client.evalsha(sha.clone(), keys.clone(), args.clone()).await {
-                // Loading it on every node instead would wait for a dead one.
-                Err(error) if error.details().starts_with("NOSCRIPT") => {
-                    self.client.eval(*source, keys, args).await
+        let by_hash = self.client.evalsha(sha.clone(), keys.clone(), args.clone());
+        let reply = self.run(async {
+            match Box::pin(by_hash).await {
+                Err(error) if error.details().starts_with("NOSCRIPT") || error.details() == REDIRECTED => {
+                    Box::pin(self.eval_in_full(source, keys, args)).await
                 }
                 result => result,
             }
-        })
-        .await
+        });
+        Ok(reply.await?.convert()?)
+    }
+
+    /// Sends a script's source, since loading it on every node would wait for a dead one.
+    ///
+    /// On a cluster it goes in a transaction, which is the only place where fred follows `ASK`
+    /// properly. Elsewhere it asks the wrong node, and can take another command's reply.
+    async fn eval_in_full(
+        &self,
+        source: &'static str,
+        keys: Vec<Key>,
+        args: Vec<Value>,
+    ) -> FredResult<Value> {
+        if !self.client.is_clustered() {
+            return self.client.eval(source, keys, args).await;
+        }
+        let transaction = self.client.multi();
+        let following =
+            transaction.with_options(&Options { max_redirections: Some(2), ..Options::default() });
+        let slot = keys.first().map_or(ClusterHash::Random, |key| ClusterHash::Custom(key.cluster_hash()));
+        let words = [source.into(), number(keys.len())].into_iter().chain(keys.into_iter().map(Value::from));
+        let words: Vec<Value> = words.chain(args).collect();
+        following.custom::<(), _>(CustomCommand::new_static("EVAL", slot, false), words).await?;
+        let reply = transaction.exec::<Value>(true).await?;
+        Ok(reply.into_array().pop().unwrap_or(Value::Null))
     }
 
     pub(super) async fn ping(&self) -> Result<(), RedisError> {

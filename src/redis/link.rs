@@ -62,6 +62,17 @@ impl Link {
             .ok_or(RedisError::Away("away".into()))
     }
 
+    /// Just after start, this waits a little for the first attempt, which is likely to succeed.
+    pub(super) async fn first_connection(&self) -> Result<Arc<Connection>, RedisError> {
+        match (self.connection(), &self.settings) {
+            (Err(_), Some(settings)) if !self.tried.is_cancelled() => {
+                let _ = Box::pin(tokio::time::timeout(settings.timeout, self.tried())).await;
+                self.connection()
+            }
+            (connection, _) => connection,
+        }
+    }
+
     pub(super) async fn tried(&self) {
         if !self.is_off() {
             self.tried.cancelled().await;

@@ -57,7 +57,8 @@ impl SessionStore {
         fields: impl Iterator<Item = &'a str>,
     ) -> Result<Option<Vec<Option<Vec<u8>>>>, RedisError> {
         let args = [number(ttl.as_millis())].into_iter().chain(fields.map(Value::from)).collect();
-        let (live, values): (u8, Value) = self.link().connection()?.eval(&SESSION, &[key], args).await?;
+        let (live, values): (u8, Value) =
+            self.link().first_connection().await?.eval(&SESSION, &[key], args).await?;
         Ok((live == 1)
             .then(|| values.into_array().iter().map(|value| value.as_bytes().map(Vec::from)).collect()))
     }

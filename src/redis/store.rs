@@ -18,6 +18,7 @@ use crate::policy::rules::NEVER;
 
 pub(crate) const LEASE: Duration = Duration::from_secs(3);
 
+static GET: Script = script!("get.lua");
 static LOCK: Script = script!("lock.lua");
 static RENEW: Script = script!("renew.lua");
 static RELEASE: Script = script!("release.lua");
@@ -81,8 +82,12 @@ impl Redis {
     }
 
     pub(crate) async fn get(&self, address: &Address) -> Result<Stored, RedisError> {
-        let connection = self.link.connection()?;
-        match connection.run(connection.client.get(&address.name)).await {
+        let connection = self.link.first_connection().await?;
+        let mut value = connection.run(connection.client.get(&address.name)).await;
+        if let Err(RedisError::Moving) = value {
+            value = Box::pin(connection.eval(&GET, &[&address.name], Vec::new())).await;
+        }
+        match value {
             Ok(value) => Ok(self.open(&value, address, &connection)),
             Err(RedisError::Junk) => Ok(Stored::default()),
             Err(error) => Err(error),
@@ -178,7 +183,7 @@ impl Lease {
         match release {
             Release::Nothing => {}
             Release::Backoff(status, span) => {
-                args.extend([number(status.as_u16()), number(span.as_millis().max(1))])
+                args.extend([number(status.as_u16()), number(span.as_millis().max(1))]);
             }
             Release::Records(records) => {
                 for (address, record) in records {

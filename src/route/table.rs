@@ -15,7 +15,7 @@ use crate::policy::path::hostname;
 /// Routes are known by their index. The route of unmatched paths is the first.
 #[derive(Debug)]
 pub(crate) struct Routes {
-    routes: Vec<Arc<Route>>,
+    all: Vec<Arc<Route>>,
     any_host: Node,
     by_host: HashMap<String, Node>,
 }
@@ -31,7 +31,7 @@ struct Node {
 
 impl Routes {
     pub(crate) fn new(default: Route) -> Self {
-        Self { routes: vec![Arc::new(default)], any_host: Node::default(), by_host: HashMap::default() }
+        Self { all: vec![Arc::new(default)], any_host: Node::default(), by_host: HashMap::default() }
     }
 
     /// Fails with the route that already matches the very same paths.
@@ -42,10 +42,10 @@ impl Routes {
         };
         let slot = root.slot(route.pattern.as_ref().map_or(&[], |pattern| &pattern.0));
         if let Some(taken) = *slot {
-            return Err(&self.routes[taken]);
+            return Err(&self.all[taken]);
         }
-        *slot = Some(self.routes.len());
-        self.routes.push(Arc::new(route));
+        *slot = Some(self.all.len());
+        self.all.push(Arc::new(route));
         Ok(())
     }
 
@@ -59,17 +59,17 @@ impl Routes {
     }
 
     pub(crate) fn find(&self, request: &HeaderMap, path: &str) -> &Arc<Route> {
-        &self.routes[self.index_of(request, path)]
+        &self.all[self.index_of(request, path)]
     }
 
     /// The routes that `path` has under each host.
     pub(crate) fn under_any_host(&self, path: &str) -> impl Iterator<Item = &Arc<Route>> {
         let roots = self.by_host.values().chain([&self.any_host]);
-        roots.map(move |root| &self.routes[root.find(path.strip_prefix('/')).unwrap_or(0)])
+        roots.map(move |root| &self.all[root.find(path.strip_prefix('/')).unwrap_or(0)])
     }
 
     pub(crate) fn all(&self) -> &[Arc<Route>] {
-        &self.routes
+        &self.all
     }
 }
 

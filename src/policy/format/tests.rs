@@ -67,12 +67,6 @@ fn what_version_1_stored_still_opens() {
         note(Says::Pass(Reason::Private)),
         note(Says::Strike),
     ];
-    if std::env::var("WRITE_FIXTURE").is_ok() {
-        let v: Vec<Vec<u8>> = records.iter().map(|r| encode(r, &digest(), [7; 16], OFFSET)).collect();
-        for (n, v) in ["entry", "varies", "pass", "strike"].iter().zip(v) {
-            std::fs::write(format!("tests/fixtures/v1/{n}.bin"), v).unwrap();
-        }
-    }
     let fixtures: [&[u8]; 4] = [
         include_bytes!("../../../tests/fixtures/v1/entry.bin"),
         include_bytes!("../../../tests/fixtures/v1/varies.bin"),
@@ -89,9 +83,6 @@ fn what_version_1_logged_still_matches() {
         Marker::prefix("/shop").soft(true),
         Mark::id("/{id}", "1").into(),
     ];
-    if std::env::var("WRITE_FIXTURE").is_ok() {
-        std::fs::write("tests/fixtures/v1/markers.txt", markers.map(|m| format!("{m}\n")).concat()).unwrap();
-    }
     let logged: Vec<_> =
         include_str!("../../../tests/fixtures/v1/markers.txt").lines().map(Marker::parse).collect();
     assert_eq!(logged, markers.map(Some));

@@ -16,7 +16,8 @@ async fn the_log_stays_bounded_and_what_it_forgets_stays_purged() {
         rig.purge(json!({ "tag": tag.to_string() })).await;
     }
 
-    assert!(rig.stat("/purge_log/markers").await <= 100);
+    // The mirror is pruned in batches, so it may run a quarter over.
+    assert!(rig.stat("/purge_log/markers").await <= 125);
     // The log also holds a few members of its own, such as its head and floor.
     assert!(rig.redis.run(&["ZCARD", LOG]).await.as_u64().unwrap() <= 105);
     rig.add("redis.purge_log = 100").await;

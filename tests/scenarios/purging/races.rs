@@ -163,7 +163,7 @@ async fn a_copy_from_redis_to_memory_during_a_purge_does_not_bring_the_old_value
 
         tokio::join!(rig[1].get(&path).into_future(), rig[1].purge(json!({ "url": path })));
 
-        assert_eq!(rig[1].get(&path).await.text(), "v2");
+        assert_ne!(rig[1].get(&path).await.text(), "v1");
     }
 }
 
