@@ -4,6 +4,7 @@
 //! its caller goes on alone.
 
 mod connection;
+mod detour;
 mod limits;
 mod link;
 mod log;

@@ -17,7 +17,7 @@ impl Tasks {
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<Option<T>> {
-        self.work.spawn(self.abandoned.clone().run_until_cancelled_owned(work))
+        self.work.spawn(self.abandoned.clone().run_until_cancelled_owned(Box::pin(work)))
     }
 
     /// Cleaning up after other work, which goes ahead even when that was abandoned.
@@ -30,7 +30,7 @@ impl Tasks {
 
     /// A loop that runs until [`Self::stop`].
     pub(crate) fn spawn_service(&self, service: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(service));
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(Box::pin(service)));
     }
 
     pub(crate) async fn finished(&self) {

@@ -10,14 +10,14 @@ use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use fred::prelude::*;
-use fred::types::config::{Options, PerformanceConfig};
-use fred::types::{ClusterHash, CustomCommand};
+use fred::types::config::PerformanceConfig;
 use futures_util::FutureExt;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::POLL;
+use super::detour::Detour;
 use crate::clock::Moment;
 
 /// What fred says of `MOVED` and `ASK` when it may follow neither. After `MOVED` it has the new map.
@@ -78,6 +78,7 @@ pub(super) struct Connection {
     fault: OnceLock<RedisError>,
     ended: CancellationToken,
     router: AbortOnDropHandle<()>,
+    detour: OnceLock<Detour>,
 }
 
 impl Connection {
@@ -112,6 +113,7 @@ impl Connection {
             fault: OnceLock::new(),
             ended,
             router,
+            detour: OnceLock::new(),
         })
     }
 
@@ -130,7 +132,15 @@ impl Connection {
         self.fault.get_or_init(|| RedisError::Away("the connection closed".into())).clone()
     }
 
-    pub(super) async fn run<T>(&self, command: impl Future<Output = FredResult<T>>) -> Result<T, RedisError> {
+    /// Boxes `command`, since fred's futures take kilobytes and every caller's would grow by three of them.
+    pub(super) fn run<T>(
+        &self,
+        command: impl Future<Output = FredResult<T>>,
+    ) -> impl Future<Output = Result<T, RedisError>> {
+        self.watch(Box::pin(command))
+    }
+
+    async fn watch<T>(&self, command: impl Future<Output = FredResult<T>>) -> Result<T, RedisError> {
         if let Some(fault) = self.fault.get() {
             return Err(fault.clone());
         }
@@ -153,9 +163,8 @@ impl Connection {
     ) -> Result<T, RedisError> {
         let (source, sha) = &**script;
         let keys: Vec<Key> = keys.iter().map(|&key| key.into()).collect();
-        let by_hash = self.client.evalsha(sha.clone(), keys.clone(), args.clone());
         let reply = self.run(async {
-            match Box::pin(by_hash).await {
+            match self.client.evalsha(sha.clone(), keys.clone(), args.clone()).await {
                 Err(error) if error.details().starts_with("NOSCRIPT") || error.details() == REDIRECTED => {
                     Box::pin(self.eval_in_full(source, keys, args)).await
                 }
@@ -166,27 +175,23 @@ impl Connection {
     }
 
     /// Sends a script's source, since loading it on every node would wait for a dead one.
-    ///
-    /// On a cluster it goes in a transaction, which is the only place where fred follows `ASK`
-    /// properly. Elsewhere it asks the wrong node, and can take another command's reply.
     async fn eval_in_full(
         &self,
         source: &'static str,
         keys: Vec<Key>,
         args: Vec<Value>,
     ) -> FredResult<Value> {
-        if !self.client.is_clustered() {
-            return self.client.eval(source, keys, args).await;
+        match self.client.eval(source, keys.clone(), args.clone()).await {
+            Err(error) if error.details() == REDIRECTED => {
+                let detoured =
+                    self.detour.get_or_init(|| Detour::beside(&self.client)).eval(source, keys, args).await;
+                // Trouble on the detour says nothing about this connection.
+                detoured.map_err(
+                    |fault| if let RedisError::Away(_) = fault.clone().into() { error } else { fault },
+                )
+            }
+            result => result,
         }
-        let transaction = self.client.multi();
-        let following =
-            transaction.with_options(&Options { max_redirections: Some(2), ..Options::default() });
-        let slot = keys.first().map_or(ClusterHash::Random, |key| ClusterHash::Custom(key.cluster_hash()));
-        let words = [source.into(), number(keys.len())].into_iter().chain(keys.into_iter().map(Value::from));
-        let words: Vec<Value> = words.chain(args).collect();
-        following.custom::<(), _>(CustomCommand::new_static("EVAL", slot, false), words).await?;
-        let reply = transaction.exec::<Value>(true).await?;
-        Ok(reply.into_array().pop().unwrap_or(Value::Null))
     }
 
     pub(super) async fn ping(&self) -> Result<(), RedisError> {
