@@ -3,6 +3,7 @@
 mod activity;
 mod connection;
 mod listener;
+mod watched;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

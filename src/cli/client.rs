@@ -77,7 +77,7 @@ impl Client {
             .header(header::CONTENT_TYPE, "application/json")
             .body(body.map_or(Body::empty(), |body| Body::Whole(body.to_string().into())))?;
         request.headers_mut().extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
-        let mut sender = self.pool.connect(PATIENCE).await?;
+        let mut sender = self.pool.connect(PATIENCE).await?.requests;
         let (head, body) = sender.send_request(request).await?.into_parts();
         Ok((head, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
     }

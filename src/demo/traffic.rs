@@ -34,7 +34,7 @@ pub(super) fn start(proxy: SocketAddr) -> Result<(), String> {
 }
 
 async fn browse(pool: &Pool) -> Result<(), BoxError> {
-    let mut sender = pool.connect(Duration::MAX).await?;
+    let mut sender = pool.connect(Duration::MAX).await?.requests;
     loop {
         let mut request = pick()?;
         request.headers_mut().insert(header::HOST, pool.url.authority.clone());

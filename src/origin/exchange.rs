@@ -4,11 +4,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use http::request::Parts;
 use http::{Request, Response, header};
 use http_body::Body as _;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::pool::Sender;
 use crate::body::{Body, Progress, Witnessed};
@@ -30,9 +32,12 @@ pub(super) async fn exchange(
     if let Body::Stream(_) = body {
         return Box::pin(upload(sender, head, body, timeout)).await;
     }
-    let answer = tokio::time::timeout(timeout, sender.send_request(Request::from_parts(head, body))).await;
-    let response =
-        answer.map_err(|_| Reason::Timeout)?.map_err(|error| Failure::caused(Reason::CutOff, error))?;
+    sender.timer.as_mut().reset(Instant::now() + timeout);
+    let answer = pin!(sender.requests.send_request(Request::from_parts(head, body)));
+    let response = match select(answer, &mut sender.timer).await {
+        Either::Left((answer, _)) => answer.map_err(|error| Failure::caused(Reason::CutOff, error))?,
+        Either::Right(_) => return Err(Reason::Timeout.into()),
+    };
     Ok(Reply { response, sender: Some(sender) })
 }
 
@@ -51,7 +56,7 @@ async fn upload(
     let seen = latest.clone();
     let body =
         Body::stream(Witnessed { body, witness: move |progress| *seen.lock() = (progress, Moment::now()) });
-    let mut answer = pin!(sender.send_request(Request::from_parts(head, body)));
+    let mut answer = pin!(sender.requests.send_request(Request::from_parts(head, body)));
     let mut left = timeout;
     loop {
         let result = tokio::time::timeout(left, &mut answer).await;

@@ -1,6 +1,7 @@
 //! Keep-alive HTTP/1.1 connections to one replica.
 
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::time::{Sleep, sleep};
 use tokio_rustls::TlsConnector;
 
 use super::OriginUrl;
@@ -21,7 +23,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Past this, something on the way may have forgotten the connection without telling us.
 const LONGEST_IDLE: Duration = Duration::from_secs(50);
 
-pub(crate) type Sender = SendRequest<Body>;
+pub(crate) struct Sender {
+    pub(crate) requests: SendRequest<Body>,
+    /// Putting a timer off takes no lock, where setting and cancelling one for each request takes two.
+    pub(super) timer: Pin<Box<Sleep>>,
+}
 
 pub(crate) struct Pool {
     pub(crate) url: OriginUrl,
@@ -39,7 +45,7 @@ impl Pool {
     pub(super) async fn reuse(&self, now: Moment) -> Option<Sender> {
         loop {
             let (mut sender, since) = self.idle.lock().pop()?;
-            if now.since(since) < LONGEST_IDLE && sender.ready().await.is_ok() {
+            if now.since(since) < LONGEST_IDLE && sender.requests.ready().await.is_ok() {
                 return Some(sender);
             }
         }
@@ -63,7 +69,9 @@ impl Pool {
 
 /// The connection's task ends when its sender and any body that it is reading have been dropped.
 async fn handshake(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Sender> {
-    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    // One buffer goes out by `send`, which costs less than `writev`.
+    let shaking = http1::Builder::new().writev(false).handshake(TokioIo::new(stream));
+    let (requests, connection) = shaking.await.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
-    Ok(sender)
+    Ok(Sender { requests, timer: Box::pin(sleep(Duration::ZERO)) })
 }

@@ -94,7 +94,11 @@ impl Upstream {
     async fn call(&self, request: Request<Body>, patience: Patience) -> Answered {
         let mut failure = Failure::retry_after(Reason::BreakerOpen, PAUSE);
         // Before the queue, which is slow to move when the origin has stopped answering.
-        if self.best(0, &[], Moment::now()).is_none() {
+        let is_shut = |replica: &Arc<Replica>| {
+            let breaker = replica.breaker.lock();
+            breaker.is_open() && breaker.prospect(Moment::now()) == Prospect::Shut
+        };
+        if self.replicas.iter().all(is_shut) {
             return Err(failure);
         }
         let permit = self.gate.enter(&self.settings, patience).await?;

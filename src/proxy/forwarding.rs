@@ -123,6 +123,7 @@ pub(super) fn request_id(headers: &mut HeaderMap) -> &HeaderValue {
 }
 
 fn new_id() -> HeaderValue {
-    let digits = rand::random::<[u8; 32]>().map(|byte| b"0123456789abcdef"[usize::from(byte & 15)]);
-    HeaderValue::from_bytes(&digits).unwrap_or(HeaderValue::from_static("-"))
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    let digits = rand::random::<u128>().to_le_bytes().map(|byte| [byte >> 4, byte & 15].map(digit));
+    HeaderValue::from_bytes(digits.as_flattened()).unwrap_or(HeaderValue::from_static("-"))
 }

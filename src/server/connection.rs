@@ -18,7 +18,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
-use super::activity::{Activity, Order, Waiting, Watched};
+use super::activity::{Activity, Order, Waiting};
+use super::watched::Watched;
 use crate::body::{Body, Progress, Witnessed};
 use crate::proxy::{Handled, Peer, Proxy};
 
