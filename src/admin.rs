@@ -8,6 +8,7 @@ mod reply;
 mod stats;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::response::IntoResponse;
@@ -18,7 +19,6 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use self::reply::Refusal;
-pub(crate) use self::reply::header_line;
 use crate::clock::Moment;
 use crate::proxy::{Proxy, Site};
 
@@ -40,6 +40,7 @@ pub(crate) enum Readiness {
 /// What the admin routes can see and do.
 pub(crate) struct Instance {
     pub(crate) proxy: Arc<Proxy>,
+    pub(crate) reload_failed: AtomicBool,
     /// A hash, which compares in constant time.
     token: Option<blake3::Hash>,
     connections: Box<dyn Fn() -> usize + Send + Sync>,
@@ -58,6 +59,7 @@ impl Instance {
         let token = token.map(|token| blake3::hash(token.as_bytes()));
         Self {
             proxy,
+            reload_failed: false.into(),
             token,
             connections,
             reload,
@@ -101,6 +103,9 @@ pub(crate) fn router(instance: Arc<Instance>) -> Router {
         )
         .fallback(async || {
             Refusal::new(StatusCode::NOT_FOUND, "this is the admin listener, and it has no such route")
+        })
+        .method_not_allowed_fallback(async || {
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
         })
         .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
         .with_state(instance)

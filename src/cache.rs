@@ -49,8 +49,8 @@ pub(crate) struct Engine {
     pub(crate) metrics: Metrics,
     pub(crate) tasks: Tasks,
     flights: Flights<Key, News>,
-    /// The status of each failed fetch, and until when its key is left alone.
-    backoffs: quick_cache::sync::Cache<Key, (StatusCode, Moment)>,
+    /// The status of each failed fetch, and until when its key is left alone. By hash, as keys can be long.
+    backoffs: quick_cache::sync::Cache<blake3::Hash, (StatusCode, Moment)>,
     background: Arc<Semaphore>,
     buffers: Budget,
 }
@@ -77,12 +77,12 @@ impl Engine {
 
     /// What requests get while this instance knows `key` to be backing off.
     fn backoff(&self, key: &Key, now: Moment) -> Option<Failure> {
-        let (status, until) = self.backoffs.get(key).filter(|(_, until)| now < *until)?;
+        let (status, until) = self.backoffs.get(&blake3::hash(key)).filter(|(_, until)| now < *until)?;
         Some(Failure::answered(Reason::Backoff, status, Some(until.since(now))))
     }
 
     fn back_off(&self, key: &Key, status: StatusCode, span: Duration) {
-        self.backoffs.insert(key.clone(), (status, Moment::now() + span));
+        self.backoffs.insert(blake3::hash(key), (status, Moment::now() + span));
     }
 }
 

@@ -68,6 +68,7 @@ async fn run(command: Command) -> Result<(), String> {
             print(&report.to_string())?;
             if report.failed.is_empty() { Ok(()) } else { Err("not every URL was warmed".into()) }
         }
+        Command::Reload { instance } => print(&remote::reload(&instance.client()?).await?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "herdless", &mut script);
@@ -86,7 +87,9 @@ fn print(text: &str) -> Result<(), String> {
 
 /// Records of the `log` crate are left out on purpose: fred's can quote a password.
 fn start_logging(format: LogFormat) {
-    let filter = EnvFilter::builder().with_default_directive(tracing::Level::INFO.into()).from_env_lossy();
+    // After `warn`, so that a misspelt level does not silence everything.
+    let filter = EnvFilter::builder()
+        .parse_lossy(std::env::var("RUST_LOG").map_or("info".into(), |wanted| format!("warn,{wanted}")));
     let logs =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
     // A log that nobody reads any more is no reason to stop serving.

@@ -8,6 +8,8 @@ mod setting;
 mod table;
 mod upstream;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -25,6 +27,7 @@ use crate::redis::{RedisSettings, RedisUrl};
 use crate::warm::WarmSettings;
 
 const LARGEST_FILE: u32 = 16 << 20;
+const MOST_WARNINGS: usize = 50;
 
 const TOP: Keys =
     &["server", "admin", "upstream", "upstreams", "redis", "memory", "defaults", "route", "session", "warm"];
@@ -39,6 +42,8 @@ pub(crate) struct Config {
     pub(crate) memory: u64,
     pub(crate) site: SiteSettings,
     pub(crate) warm: WarmSettings,
+    /// Settings that do nothing where they stand, or are probably not what was meant.
+    pub(crate) warnings: Vec<String>,
 }
 
 /// Where a config comes from: a file, and flags that overrule it.
@@ -61,42 +66,47 @@ impl Inputs {
             Some(file) => list::read(file, LARGEST_FILE)?,
             None => self.built_in.into(),
         };
-        self.parse(&text).map_err(|Mistake { at, message }| match (&self.file, at) {
+        self.parse(&text).map_err(|mistake| self.locate(mistake, &text))
+    }
+
+    fn locate(&self, Mistake { at, message }: Mistake, text: &str) -> String {
+        match (&self.file, at) {
             (Some(file), Some(at)) => {
                 let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
                 format!("{}:{line}: {message}", file.display())
             }
             (Some(file), None) => format!("{}: {message}", file.display()),
             (None, _) => message,
-        })
+        }
     }
 
     fn parse(&self, text: &str) -> Result<Config, Mistake> {
         let document = toml::de::DeTable::parse(text).map_err(|error| Mistake {
             at: error.span().map(|span| span.start),
-            message: format!("this is not valid TOML: {}", error.message()),
+            message: format!(
+                "this is not valid TOML: {}; text, durations and sizes go in quotes",
+                error.message()
+            ),
         })?;
         let document = toml::Spanned::new(document.span(), DeValue::Table(document.into_inner()));
-        let file = File { folder: self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")) };
+        let file = File {
+            folder: self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")),
+            doubts: RefCell::default(),
+        };
         let top = Item::root(&document, &file).table(TOP)?;
 
         let (server, trusted_proxies, access_log) = listeners::server(&top, self)?;
         let admin = listeners::admin(&top, self, &server)?;
         let redis = self.redis(&top.table("redis", REDIS)?)?;
         let session = session::read(&top, redis.as_ref())?;
-        let upstreams = upstream::read(&top, self)?;
+        let upstreams = upstream::read(&top, self, server.listen)?;
         let routes = route::read(&top, &upstreams, session.as_ref())?;
-        Ok(Config {
-            server,
-            admin,
-            redis,
-            memory: top
-                .table("memory", MEMORY)?
-                .get("size")?
-                .map_or(Memory::DEFAULT_SIZE, |Size(bytes)| bytes),
-            site: SiteSettings { routes, upstreams, session, trusted_proxies, access_log },
-            warm: warm(&top.table("warm", WARM)?)?,
-        })
+        let site = SiteSettings { routes, upstreams, session, trusted_proxies, access_log };
+        let (memory, warm) = (memory(&top.table("memory", MEMORY)?)?, warm(&top.table("warm", WARM)?)?);
+        // Those of `[defaults]` come up once for each route.
+        let doubts: BTreeSet<_> = file.doubts.take().into_iter().collect();
+        let warnings = doubts.into_iter().take(MOST_WARNINGS).map(|doubt| self.locate(doubt, text)).collect();
+        Ok(Config { server, admin, redis, memory, site, warm, warnings })
     }
 
     fn redis(&self, table: &Table) -> Result<Option<RedisSettings>, Mistake> {
@@ -108,6 +118,11 @@ impl Inputs {
         table.set("prefix", &mut settings.prefix)?;
         RedisSettings::check_prefix(&settings.prefix).map_err(|error| table.mistake("prefix", error))?;
         settings.timeout = table.get("timeout")?.map_or(settings.timeout, |Span(span)| span);
+        table.doubt(
+            "timeout",
+            settings.timeout.as_secs() < 30,
+            r#"a bare number is seconds; for milliseconds write "250ms""#,
+        );
         settings.purge_log = table.count("purge_log", 1..=10_000_000)?.unwrap_or(settings.purge_log);
         table.set("ca", &mut settings.ca)?;
         table.check("ca", settings.url.secure, "this needs a rediss:// url")?;
@@ -115,12 +130,20 @@ impl Inputs {
     }
 }
 
+fn memory(table: &Table) -> Result<u64, Mistake> {
+    let size = table.get("size")?.map_or(Memory::DEFAULT_SIZE, |Size(bytes)| bytes);
+    table.doubt(
+        "size",
+        !(1..16 << 10).contains(&size),
+        r#"this holds almost nothing; a bare number is bytes, so write "256MiB""#,
+    );
+    Ok(size)
+}
+
 fn warm(table: &Table) -> Result<WarmSettings, Mistake> {
     let mut urls: Vec<String> = table.get("urls")?.unwrap_or_default();
     if let Some(file) = table.get::<PathBuf>("file")? {
-        urls.extend(list::urls(
-            &list::read(&file, list::LARGEST).map_err(|error| table.mistake("file", error))?,
-        ));
+        urls.extend(list::urls(&file).map_err(|error| table.mistake("file", error))?);
     }
     if let Some(error) =
         urls.iter().find_map(|url| Some(format!("`{url}`: {}", crate::proxy::parse_url(url).err()?)))

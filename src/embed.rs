@@ -5,7 +5,9 @@ mod layer;
 mod policy;
 mod values;
 
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::error::Error;
 pub use self::layer::{CacheLayer, CacheService};
@@ -14,7 +16,9 @@ pub use self::values::Cached;
 use crate::cache::Engine;
 use crate::memory::Memory;
 use crate::policy::marker::Mark;
+use crate::policy::rules::LONGEST;
 use crate::redis::{Reach, RedisSettings};
+use crate::tls;
 
 /// A cache in memory, and in Redis if it has one. Clones share it.
 ///
@@ -37,13 +41,23 @@ impl Drop for Running {
 pub struct Builder {
     redis: Option<String>,
     prefix: String,
+    ca: Option<PathBuf>,
+    timeout: Duration,
+    purge_log: usize,
     memory: u64,
 }
 
 impl Cache {
     /// Starts with 256 MiB of memory and no Redis.
     pub fn builder() -> Builder {
-        Builder { redis: None, prefix: RedisSettings::PREFIX.into(), memory: Memory::DEFAULT_SIZE }
+        Builder {
+            redis: None,
+            prefix: RedisSettings::PREFIX.into(),
+            ca: None,
+            timeout: RedisSettings::TIMEOUT,
+            purge_log: RedisSettings::PURGE_LOG,
+            memory: Memory::DEFAULT_SIZE,
+        }
     }
 
     /// Removes every value and response that has `tag`, on every instance.
@@ -87,6 +101,22 @@ impl Builder {
         Self { prefix: prefix.into(), ..self }
     }
 
+    /// A PEM file of certificates to trust for `rediss`, besides the system's.
+    pub fn redis_ca(self, file: impl Into<PathBuf>) -> Self {
+        Self { ca: Some(file.into()), ..self }
+    }
+
+    /// A command slower than this makes Redis count as away: 250 ms unless set.
+    pub fn redis_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(LONGEST), ..self }
+    }
+
+    /// How many purged keys and tags Redis remembers: 100,000 unless set. Once more than that have
+    /// been purged since an entry was stored, it is dropped too.
+    pub fn purge_log(self, markers: usize) -> Self {
+        Self { purge_log: markers.clamp(1, usize::MAX / 2), ..self }
+    }
+
     /// The size of the memory tier. 0 turns it off.
     pub fn memory(self, bytes: u64) -> Self {
         Self { memory: bytes, ..self }
@@ -96,11 +126,24 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// [`Error::Settings`] for a bad URL or prefix. A Redis that does not answer is not an error.
+    /// [`Error::Settings`] for a bad URL, prefix or certificate file. A Redis that does not answer is not an error.
     pub async fn connect(self) -> Result<Cache, Error> {
         RedisSettings::check_prefix(&self.prefix).map_err(Error::Settings)?;
         let url = self.redis.map(|url| url.trim().parse()).transpose().map_err(Error::Settings)?;
-        let redis = url.map(|url| RedisSettings { prefix: self.prefix, ..RedisSettings::new(url) });
+        let ca = self
+            .ca
+            .as_deref()
+            .map(tls::certificates)
+            .transpose()
+            .map_err(Error::Settings)?
+            .unwrap_or_default();
+        let redis = url.map(|url| RedisSettings {
+            url,
+            prefix: self.prefix,
+            timeout: self.timeout,
+            purge_log: self.purge_log,
+            ca,
+        });
         let cache = Cache(Arc::new(Running(Engine::start(self.memory, redis))));
         cache.engine().redis.tried().await;
         Ok(cache)
@@ -110,5 +153,15 @@ impl Builder {
 impl std::fmt::Debug for Cache {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Cache").field("redis", &self.engine().redis.health().state).finish_non_exhaustive()
+    }
+}
+
+/// Without the URL, which may have a password.
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder")
+            .field("prefix", &self.prefix)
+            .field("memory", &self.memory)
+            .finish_non_exhaustive()
     }
 }

@@ -52,5 +52,5 @@ mod warm;
 pub use crate::cli::run_command_line;
 pub use crate::embed::{Builder, Cache, CacheLayer, CacheService, Cached, Error, Policy};
 pub use crate::policy::outcome::Ttl;
-pub use crate::policy::rules::Mode;
+pub use crate::policy::rules::{Credentials, Mode};
 pub use crate::redis::Reach;

@@ -32,14 +32,30 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
         text.lines().zip(1..).flat_map(|(line, number)| line.split('\r').map(move |line| (number, line)));
     let bare = lines.map(|(number, line)| {
         let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-        (number, line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(line).trim())
+        (
+            number,
+            ['"', '\'']
+                .into_iter()
+                .find_map(|quote| line.strip_prefix(quote)?.strip_suffix(quote))
+                .unwrap_or(line)
+                .trim(),
+        )
     });
     bare.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
-/// One URL a line. Lines that start with `#` are comments.
-pub(crate) fn urls(text: &str) -> Vec<String> {
-    lines(text).map(|(_, url)| url.into()).collect()
+/// A file with one URL a line. Lines that start with `#` are comments.
+pub(crate) fn urls(file: &Path) -> Result<Vec<String>, String> {
+    let url = |(number, url): (usize, &str)| {
+        if url.contains('\t') || url.contains(" #") {
+            return Err(format!(
+                "{}:{number}: keep one URL a line, with comments on lines of their own",
+                file.display()
+            ));
+        }
+        Ok(url.into())
+    };
+    lines(&read(file, LARGEST)?).map(url).collect()
 }
 
 /// Calls `each` for every id: one a line, or a JSON array of strings and numbers.
@@ -54,8 +70,12 @@ pub(crate) fn ids(text: &str, mut each: impl FnMut(&str)) -> Result<(), String> 
                 serde_json::from_str(text).map_err(|error| format!("bad JSON: {error}"))?;
             array.iter().try_for_each(|value| json_id(value).map(|id| each(&id)))
         }
+        Some(_) if lines(text).nth(1).is_none() && lines(text).any(|(_, line)| line.contains(' ')) => Err(
+            "expected one id a line, and found one line of several words; for such an id, use a JSON array"
+                .into(),
+        ),
         Some(_) => lines(text).try_for_each(|(number, id)| {
-            if id.contains([',', ';', '\t']) {
+            if id.contains([',', ';', '\t']) || id.contains(" #") {
                 return Err(format!(
                     "line {number} has several columns; keep one id a line, or use a JSON array"
                 ));
@@ -72,6 +92,9 @@ pub(crate) fn json_id(value: &RawValue) -> Result<Cow<'_, str>, String> {
         Some(b'"') => serde_json::from_str::<String>(value.get())
             .map(|id| id.trim().to_owned().into())
             .map_err(|e| e.to_string()),
+        Some(b'-' | b'0'..=b'9') if value.get().contains(['.', 'e', 'E']) => {
+            Err("an id that is not a whole number must be a string".into())
+        }
         Some(b'-' | b'0'..=b'9') => Ok(value.get().into()),
         _ => Err("each id must be a string or a number".into()),
     }
@@ -99,9 +122,18 @@ mod tests {
 
     #[test]
     fn what_would_refuse_every_id_is_an_error() {
-        for saved in
-            [&b""[..], b"7,soup\n8,tea", b"{\"ids\": [7]}", b"<html>", b"[{\"id\": 7}]", b"[7", b"\xe9"]
-        {
+        for saved in [
+            &b""[..],
+            b"7,soup\n8,tea",
+            b"{\"ids\": [7]}",
+            b"<html>",
+            b"[{\"id\": 7}]",
+            b"[7",
+            b"[7.0]",
+            b"Service Unavailable",
+            b"7\n8 # tea",
+            b"\xe9",
+        ] {
             assert!(read_ids(saved).is_err(), "{saved:?}");
         }
     }

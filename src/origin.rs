@@ -33,6 +33,10 @@ pub(crate) trait Origin: Send + Sync + 'static {
     }
 }
 
+/// On the answer to a write that was sent twice, whose first sending may have had effect.
+#[derive(Clone)]
+pub(crate) struct Resent;
+
 /// Whether a call waits its turn at a busy origin.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Patience {

@@ -81,8 +81,9 @@ impl Site {
         if head.uri.path_and_query().is_some_and(|target| target.as_str().len() > LONGEST_URL) {
             return (0, Err(Reason::UriTooLong));
         }
-        let Some(path) = canonical(head.uri.path()) else { return (0, Err(Reason::BadRequest)) };
-        let index = self.routes.index_of(&head.headers, &path);
+        let path = canonical(head.uri.path()).filter(|_| forwarding::names_one_host(head));
+        let index = path.and_then(|path| self.routes.guarded_index_of(&head.headers, head.uri.path(), &path));
+        let Some(index) = index else { return (0, Err(Reason::BadRequest)) };
         let lane = &self.lanes[index];
         if lane.preserve_host {
             forwarding::keep_host(&mut head.headers, peer.secure);
@@ -115,7 +116,7 @@ impl Site {
     /// Who is asking, and whether what they ask for exists.
     async fn recognise(&self, lane: &Lane, head: &mut Parts) -> Result<(), Reason> {
         if let Some(sessions) = self.sessions_for(lane, head)
-            && let Err(reason) = sessions.identify(&mut head.headers).await
+            && let Err(reason) = sessions.identify(head).await
             && lane.source.route.session == SessionUse::Required
         {
             return Err(reason);

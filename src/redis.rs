@@ -8,6 +8,7 @@ mod detour;
 mod limits;
 mod link;
 mod log;
+mod sentinel;
 mod sessions;
 mod settings;
 mod store;
@@ -101,6 +102,20 @@ impl Redis {
         self.tried().await;
         if let Ok(connection) = self.link.connection() {
             let _ = self.ids.sync(&connection).await;
+        }
+    }
+
+    /// Whether this instance is the whole fleet.
+    pub(crate) fn is_off(&self) -> bool {
+        self.link.is_off()
+    }
+
+    /// How far this instance's purges have got.
+    pub(crate) fn reach(&self) -> Reach {
+        if self.link.connection().is_err() && self.purges().owes(u64::MAX) {
+            Reach::Queued
+        } else {
+            Reach::Fleet
         }
     }
 

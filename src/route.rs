@@ -2,6 +2,7 @@
 
 mod describe;
 mod pattern;
+mod spelling;
 mod table;
 
 use std::path::PathBuf;
@@ -145,6 +146,6 @@ impl Route {
 
     /// Ids match in any letter case, as hexadecimal ones and most databases' do.
     pub(crate) fn id_mark(&self, id: &str) -> Mark {
-        Mark::id(&self.name, &id.to_ascii_lowercase())
+        Mark::id(&self.name, &id.to_lowercase())
     }
 }

@@ -7,6 +7,7 @@ mod watched;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -62,6 +63,7 @@ impl Server {
     /// Returns once both listeners are open.
     pub(crate) fn start(inputs: Inputs) -> Result<Self, String> {
         let config = inputs.load()?;
+        warn_of(&config);
         let fixed = Fixed::of(&config);
         let signals = Signals::watch().map_err(|error| format!("cannot watch for signals: {error}"))?;
         // Without it the limit is often 1024. If it is refused, that limit stands.
@@ -117,6 +119,7 @@ impl Server {
     /// Returns the settings that have changed in the file but not here.
     async fn reload(&mut self) -> Result<Vec<&'static str>, String> {
         let result = self.swap().await;
+        self.instance.reload_failed.store(result.is_err(), Ordering::Relaxed);
         match &result {
             Ok(kept) if kept.is_empty() => tracing::info!("reloaded"),
             Ok(kept) => tracing::warn!(restart_needed = kept.join(", "), "reloaded"),
@@ -129,6 +132,7 @@ impl Server {
         let inputs = self.inputs.clone();
         let config =
             tokio::task::spawn_blocking(move || inputs.load()).await.map_err(|error| error.to_string())??;
+        warn_of(&config);
         let restart_needed = self.fixed.differences(&Fixed::of(&config));
         let before = self.instance.site();
         let site = Arc::new(Site::new(config.site, &before.engine, Some(&before))?);
@@ -165,6 +169,12 @@ impl Server {
         }
         tasks.stop();
         tracing::info!("stopped");
+    }
+}
+
+fn warn_of(config: &Config) {
+    for warning in &config.warnings {
+        tracing::warn!("{warning}");
     }
 }
 

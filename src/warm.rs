@@ -1,11 +1,15 @@
 //! Fills entries before clients ask for them, and keeps some fresh with no traffic at all.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 
 use crate::cache::{Intent, Resolved, Served};
 use crate::clock::Moment;
@@ -37,6 +41,15 @@ pub(crate) struct Report {
 pub(crate) struct Failed {
     pub(crate) url: String,
     pub(crate) error: String,
+}
+
+impl std::fmt::Display for Report {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(f, "{} warmed, {} already fresh, {} failed", self.warmed, self.fresh, self.failed.len())?;
+        self.failed
+            .iter()
+            .try_for_each(|failed| writeln!(f, "  {}: {}", failed.url.escape_debug(), failed.error))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -91,7 +104,7 @@ pub(crate) async fn warm(
     let mut fills = fills.buffer_unordered(CONCURRENCY);
     let (mut report, mut schedule) = (Report::default(), Vec::new());
     while let Some((filled, url)) = fills.next().await {
-        let due = filled.as_ref().map_or(Moment::now() + RETRY, |(_, due)| *due);
+        let due = next_visit(&filled);
         match filled {
             // It is cached like any other, but whoever listed it expects it to exist.
             Ok((served, _)) if served.entry.status.as_u16() >= 400 => {
@@ -104,7 +117,7 @@ pub(crate) async fn warm(
             Ok(_) => report.warmed += 1,
             Err(error) => report.failed.push(Failed { url: url.clone(), error: error.to_string() }),
         }
-        schedule.push((due.min(Moment::now() + LONGEST_REST), url));
+        schedule.push((due, url));
     }
     (report, schedule)
 }
@@ -113,7 +126,7 @@ pub(crate) async fn warm(
 pub(crate) async fn run(site: Arc<Site>, settings: WarmSettings, tried: impl FnOnce()) {
     site.engine.redis.tried().await;
     let headers = HeaderMap::new();
-    let (Report { warmed, fresh, failed }, mut schedule) = warm(&site, settings.urls, &headers).await;
+    let (Report { warmed, fresh, failed }, schedule) = warm(&site, settings.urls, &headers).await;
     if !schedule.is_empty() {
         tracing::info!(warmed, fresh, failed = failed.len(), "warmed");
     }
@@ -121,10 +134,29 @@ pub(crate) async fn run(site: Arc<Site>, settings: WarmSettings, tried: impl FnO
         tracing::warn!(path = url.split('?').next(), "not warmed: {error}");
     }
     tried();
-    while let Some(next) = schedule.iter().map(|(due, _)| *due).min().filter(|_| settings.keep_fresh) {
-        tokio::time::sleep(next.since(Moment::now()).max(SHORTEST_REST)).await;
-        let now = Moment::now();
-        let due = schedule.extract_if(.., |(due, _)| *due <= now).map(|(_, url)| url).collect();
-        schedule.extend(warm(&site, due, &headers).await.1);
+    if settings.keep_fresh {
+        keep_fresh(&site, schedule.into_iter().map(Reverse).collect()).await;
     }
+}
+
+/// Each URL keeps its own time, so that a slow one delays no other.
+async fn keep_fresh(site: &Site, mut schedule: BinaryHeap<Reverse<(Moment, String)>>) {
+    let mut running = FuturesUnordered::new();
+    loop {
+        let next = schedule.peek().filter(|_| running.len() < CONCURRENCY).map(|Reverse((due, _))| *due);
+        tokio::select! {
+            () = sleep(next.unwrap_or_default().since(Moment::now())), if next.is_some() => {
+                running.extend(schedule.pop().map(|Reverse((_, url))| async move {
+                    (next_visit(&fill(site, &url, HeaderMap::new(), Intent::Warm).await), url)
+                }));
+            }
+            Some(visit) = running.next() => schedule.push(Reverse(visit)),
+            else => return,
+        }
+    }
+}
+
+fn next_visit(filled: &Result<(Served, Moment), FillError>) -> Moment {
+    let now = Moment::now();
+    filled.as_ref().map_or(now + RETRY, |(_, due)| *due).clamp(now + SHORTEST_REST, now + LONGEST_REST)
 }

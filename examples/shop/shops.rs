@@ -74,7 +74,7 @@ async fn read(
 ) -> Result<Json<Shop>, Problem> {
     let load = move || async move { Ok::<_, Infallible>(database.all().await.remove(&id)) };
     let shop = cache.get_or_refresh(&key(id), &policy, load).await?;
-    tracing::info!(id, ttl = ?shop.ttl, "read");
+    tracing::info!(id, ttl = %shop.ttl, "read");
     shop.value.map(Json).ok_or(NO_SUCH_SHOP)
 }
 

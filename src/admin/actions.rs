@@ -12,11 +12,12 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::Instance;
-use super::reply::{Posted, Refusal, header};
+use super::reply::{Posted, Refusal};
 use crate::cache::Intent;
 use crate::list;
+use crate::policy::fields::header_pair;
 use crate::policy::marker::{Mark, Marker};
-use crate::proxy::Site;
+use crate::proxy::{Site, parse_url};
 use crate::redis::Reach;
 use crate::warm::{self, FillError, Report};
 
@@ -62,10 +63,10 @@ pub(super) struct NewIds {
 
 pub(super) async fn purge(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Purge>) -> Reply {
     let site = instance.site();
-    let (by, markers) = match (asked.url, asked.prefix, asked.tag.as_deref().map(str::trim), asked.all) {
-        (Some(url), None, None, false) => ("url", site.url_markers(&url).map_err(Refusal::bad)?),
+    let (by, markers) = match (&asked.url, &asked.prefix, asked.tag.as_deref().map(str::trim), asked.all) {
+        (Some(url), None, None, false) => ("url", site.url_markers(url).map_err(Refusal::bad)?),
         (None, Some(prefix), None, false) => {
-            ("prefix", vec![Site::prefix_marker(&prefix).map_err(Refusal::bad)?])
+            ("prefix", vec![Site::prefix_marker(prefix).map_err(Refusal::bad)?])
         }
         (None, None, Some(""), false) => return Err(Refusal::bad("the tag is empty")),
         (None, None, Some(tag), false) => ("tag", vec![Mark::tag(tag.as_bytes()).into()]),
@@ -74,13 +75,18 @@ pub(super) async fn purge(State(instance): State<Arc<Instance>>, Posted(asked): 
     };
     let markers: Vec<_> = markers.into_iter().map(|marker| marker.soft(asked.soft)).collect();
     let reach = site.engine.purge(&markers).await;
-    tracing::info!(by, soft = asked.soft, "purged");
+    // A query or a host part may hold a secret.
+    let path = asked.url.or(asked.prefix).and_then(|url| Some(parse_url(&url).ok()?.1));
+    tracing::info!(by, path, tag = asked.tag, soft = asked.soft, "purged");
     Ok((status(reach), Json(json!({ "purged": if reach == Reach::Fleet { "fleet" } else { "queued" } }))))
 }
 
 pub(super) async fn refresh(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Refresh>) -> Reply {
-    match warm::fill(&instance.site(), &asked.url, headers(&asked.headers)?, Intent::Force).await {
-        Ok((served, _)) => Ok((StatusCode::OK, Json(json!({ "status": served.entry.status.as_u16() })))),
+    let site = instance.site();
+    match warm::fill(&site, &asked.url, headers(&asked.headers)?, Intent::Force).await {
+        Ok((served, _)) => {
+            Ok((status(site.engine.redis.reach()), Json(json!({ "status": served.entry.status.as_u16() }))))
+        }
         Err(FillError::BadUrl(error)) => Err(Refusal::bad(error)),
         Err(error @ FillError::NotCached(_)) => {
             Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))
@@ -126,7 +132,7 @@ fn status(reach: Reach) -> StatusCode {
 
 fn headers(named: &BTreeMap<String, String>) -> Result<HeaderMap, Refusal> {
     at_most(100, named.len(), "headers")?;
-    named.iter().map(|(name, value)| header(name, value).map_err(Refusal::bad)).collect()
+    named.iter().map(|(name, value)| header_pair(name, value).map_err(Refusal::bad)).collect()
 }
 
 fn at_most(most: usize, count: usize, what: &str) -> Result<(), Refusal> {

@@ -8,8 +8,9 @@ use http::HeaderMap;
 use serde::{Serialize, Serializer};
 
 use super::Instance;
-use super::reply::{Refusal, header_line};
+use super::reply::Refusal;
 use crate::cache::{Inspection, Intent};
+use crate::policy::fields::header_line;
 use crate::policy::outcome::Reason;
 
 #[derive(Serialize)]

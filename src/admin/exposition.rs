@@ -35,6 +35,7 @@ impl Page {
         self.add(GAUGE, "build_info", "Always 1.", [sample(&[("version", stats.version)], 1.0)]);
         for (kind, name, help, value) in [
             (GAUGE, "uptime_seconds", "Time since the instance started.", stats.uptime_seconds),
+            (GAUGE, "reload_failed", "1 if the last reload was refused.", stats.reload_failed.into()),
             (GAUGE, "connections", "Client connections that are open.", stats.connections as f64),
             (GAUGE, "waiters", "Requests waiting for another's fill.", stats.waiters as f64),
             (GAUGE, "fills", "Fetches in flight that may be stored.", stats.fills as f64),
@@ -74,6 +75,8 @@ impl Page {
                 .map(|total| sample(&[("route", &r.route), ("reason", total.reason)], total.count as f64))
         });
         let latencies = stats.routes.iter().map(|route| latency(route, &stats.latency_buckets));
+        let blooms = stats.blooms.iter().map(|(route, &loaded)| sample(&[("route", route)], loaded.into()));
+        self.add(GAUGE, "bloom_loaded", "0 while every id gets through.", blooms);
         self.add(COUNTER, "requests_total", "Requests, by what became of them.", outcomes);
         self.add(COUNTER, "uncached_total", "Requests that were not cached, by why.", reasons);
         self.add(HISTOGRAM, "request_duration_seconds", "Time to the head of the response.", latencies);

@@ -5,7 +5,7 @@ use axum::extract::FromRequest;
 use axum::extract::Request;
 use axum::extract::rejection::JsonRejection;
 use axum::response::{IntoResponse, Response};
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::StatusCode;
 use serde::de::DeserializeOwned;
 
 /// Sent as `{"error": …}`.
@@ -43,16 +43,4 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Posted<T> {
             Err(rejection) => Err(Refusal::new(rejection.status(), rejection.body_text())),
         }
     }
-}
-
-/// The error does not quote the header, which may be a credential.
-pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let parsed = name.trim().parse().ok().zip(value.trim().parse().ok());
-    parsed.ok_or_else(|| "a header has a name with no spaces, and a value with no line breaks".into())
-}
-
-/// A header as curl takes it.
-pub(crate) fn header_line(line: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let (name, value) = line.split_once(':').ok_or("write a header as `Name: value`")?;
-    header(name, value)
 }

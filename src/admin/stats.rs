@@ -1,5 +1,6 @@
 //! `/stats`: one snapshot of the instance, which the metrics are made from too.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -21,6 +22,9 @@ pub(super) struct Stats {
     pub(super) waiters: usize,
     pub(super) fills: usize,
     pub(super) purges: u64,
+    pub(super) reload_failed: bool,
+    /// Each route that has a Bloom filter, and whether that has loaded.
+    pub(super) blooms: BTreeMap<String, bool>,
     pub(super) memory: Usage,
     pub(super) redis: Health,
     pub(super) purge_log: PurgeLog,
@@ -53,6 +57,8 @@ impl Stats {
             waiters: metrics.waiters.get(),
             fills: metrics.fills.get(),
             purges: metrics.purges.load(Ordering::Relaxed),
+            reload_failed: instance.reload_failed.load(Ordering::Relaxed),
+            blooms: site.blooms().collect(),
             memory: engine.memory.usage(),
             redis: engine.redis.health(),
             purge_log: PurgeLog { markers, queued, cut_short },

@@ -39,6 +39,14 @@ pub(crate) enum Intent {
     Warm,
     /// A copy fetched from now on, which replaces every other in the fleet.
     Force,
+    /// The same, but with content of its own that no other fill can supply.
+    Set,
+}
+
+impl Intent {
+    pub(super) fn replaces(self) -> bool {
+        matches!(self, Self::Force | Self::Set)
+    }
 }
 
 /// The key that a request's record is under: its own, or its variant's.
@@ -79,6 +87,8 @@ pub(super) enum News {
         entry: Arc<Entry>,
         slot: Slot,
         outcome: Outcome,
+        /// A forced refresh made it.
+        forced: bool,
     },
     Varies(Vary),
     /// The answer was an unstorable 4xx. One more request tries for everyone.

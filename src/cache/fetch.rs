@@ -13,7 +13,7 @@ use super::gather::{Gather, Stop};
 use crate::body::{Body, BodyError};
 use crate::clock::Moment;
 use crate::origin::Patience;
-use crate::policy::coding::{Coding, is_compressible};
+use crate::policy::coding::{Coding, DIGESTS, is_compressible};
 use crate::policy::conditional::{CLIENT_ONLY, add_validators, is_partial, revalidated, weakened};
 use crate::policy::entry::{Draft, Entry, vary_by_encoding};
 use crate::policy::freshness::Arrival;
@@ -62,7 +62,7 @@ impl Fill {
     pub(super) async fn fetch(&mut self) -> Fetched {
         let purges = self.engine.redis.purges();
         let lends_validators = |entry: &Arc<Entry>| {
-            self.ask.intent != Intent::Force && entry.label.standing(purges) != Standing::Dead
+            !self.ask.intent.replaces() && entry.label.standing(purges) != Standing::Dead
         };
         let stale = self.stale.clone().map(|stale| stale.entry).filter(lends_validators);
         let mut called = self.call(stale.as_deref()).await;
@@ -84,7 +84,7 @@ impl Fill {
     }
 
     /// Why the request goes to the origin as the client sent it, if it does.
-    fn as_sent(&self) -> Option<Reason> {
+    pub(super) fn as_sent(&self) -> Option<Reason> {
         self.alone.filter(|_| self.stale.is_none() && self.ask.intent == Intent::Read)
     }
 
@@ -105,12 +105,8 @@ impl Fill {
         if let Some(stale) = stale.filter(|_| head.method == Method::GET) {
             add_validators(&mut head.headers, stale);
         }
-        let awaited = self.fetcher.as_ref().is_some_and(|fetcher| !fetcher.is_closed());
-        let patience = if awaited && self.stand_in(Some(Reason::Overloaded)).is_some() {
-            Patience::None
-        } else {
-            Patience::Queue
-        };
+        let has_fallback = self.stand_in(Some(Reason::Overloaded)).is_some();
+        let patience = if has_fallback { Patience::None } else { Patience::Queue };
         let began = Moment::now();
         let request = Request::from_parts(head, Body::Whole(self.ask.body.clone()));
         let (head, body) = self.ask.source.call(request, patience).await?.into_parts();
@@ -233,7 +229,7 @@ impl Fill {
 }
 
 fn describe_decoded(headers: &mut HeaderMap) {
-    for name in ["content-encoding", "content-length", "content-digest", "repr-digest", "content-md5"] {
+    for name in ["content-encoding", "content-length"].into_iter().chain(DIGESTS) {
         headers.remove(name);
     }
     if let Some(tag) = headers.get(header::ETAG).and_then(weakened) {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::Engine;
-use super::ask::{Ask, Intent, News, Resolved, Slot, Stale};
+use super::ask::{Ask, News, Resolved, Slot, Stale};
 use super::landing::{Landing, Leaves};
 use crate::clock::Moment;
 use crate::flight::Leader;
@@ -62,7 +62,7 @@ impl Fill {
     /// Waits for the lock, or for news that makes it needless. Without Redis there is no lock to have.
     async fn turn(&mut self, seen: Option<Bytes>) -> Result<Option<Lock>, News> {
         let engine = self.engine.clone();
-        let forced = self.ask.intent == Intent::Force;
+        let forced = self.ask.intent.replaces();
         let despite_backoff =
             forced || (self.ask.rules().follows_origin() && self.stand_in(Some(Reason::Backoff)).is_none());
         if let Some(mut seen) = seen {
@@ -113,9 +113,12 @@ impl Fill {
         }
         match record {
             // Even a purged one will do for those who came before the purge.
-            Record::Entry(entry) => {
-                Some(News::Entry { entry, slot: self.slot.clone(), outcome: Outcome::Waited(Tier::Redis) })
-            }
+            Record::Entry(entry) => Some(News::Entry {
+                entry,
+                slot: self.slot.clone(),
+                outcome: Outcome::Waited(Tier::Redis),
+                forced: false,
+            }),
             Record::Note(note) => match &note.says {
                 Says::Varies(vary) => Some(News::Varies(vary.clone())),
                 Says::Pass(reason) => Some(News::Alone(*reason)),
@@ -138,7 +141,7 @@ impl Fill {
             // Before the origin is asked, so that any purge that it might have missed is later.
             let stamp = engine.redis.purges().stamp();
             let fetched = self.fetch().await;
-            self.landing(fetched, stamp).await
+            self.landing(fetched, stamp, lock.is_some()).await
         };
         let Landing { leaves, news, answer } = match &lock {
             Some(lock) => tokio::select! { landing = work => landing, never = lock.keep() => match never {} },
@@ -174,7 +177,7 @@ impl Fill {
                 if !Lock::release(lock, Release::Records(&addressed)).await {
                     return;
                 }
-                backoffs.remove(&self.slot.key);
+                backoffs.remove(&blake3::hash(&self.slot.key));
                 for (slot, record) in &records {
                     memory.insert(&slot.key, record);
                 }

@@ -3,17 +3,19 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use parking_lot::Mutex;
 
 use crate::body::{Body, BodyError, Polled};
 
 /// All the bodies being buffered may weigh this much together, or twice `max_body` if that is more.
 const BUDGET: usize = 128 << 20;
+/// A body up to this costs no more than its connection's buffers, so a spent budget does not stop it.
+const SMALL: usize = 64 << 10;
 /// The most that is set aside on the word of a `Content-Length`.
 const TRUSTED_LENGTH: usize = 1 << 20;
 
@@ -40,20 +42,68 @@ pub(super) enum Stop {
 
 pub(super) struct Gather {
     body: Body,
-    bytes: Vec<u8>,
     limit: usize,
     claim: Claim,
     stop: Option<Stop>,
-    /// Unbounded so that a slow reader never slows the fill. It holds no more than `bytes` does.
-    tap: Option<UnboundedSender<Piece>>,
+    writer: Writer,
+}
+
+/// The one copy of the body. A reader keeps its own place in it, and so never slows the fill.
+#[derive(Default)]
+struct Spool {
+    growing: Vec<u8>,
+    end: Option<End>,
+    reader: Option<Waker>,
+}
+
+/// What the reader is left with when gathering stops.
+struct End {
+    gathered: Bytes,
+    /// `None` if the body was cut off.
+    rest: Option<Body>,
+    /// Given back once the reader has had what was gathered.
+    claim: Option<Claim>,
+}
+
+/// Unless it has ended the spool some other way, dropping it cuts the body off.
+struct Writer(Arc<Mutex<Spool>>);
+
+impl Writer {
+    fn change(&self, change: impl FnOnce(&mut Spool)) {
+        let mut spool = self.0.lock();
+        change(&mut spool);
+        if let Some(reader) = spool.reader.take() {
+            reader.wake();
+        }
+    }
+
+    fn take(&self) -> Bytes {
+        let mut gathered = std::mem::take(&mut self.0.lock().growing);
+        gathered.shrink_to_fit();
+        gathered.into()
+    }
+
+    fn has_reader(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.change(|spool| {
+            spool.growing = Vec::new();
+            spool.end.get_or_insert(End { gathered: Bytes::new(), rest: None, claim: None });
+        });
+    }
 }
 
 impl Gather {
     pub(super) fn new(body: Body, limit: usize, budget: &Budget) -> Self {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         let stop = (announced > limit).then_some(Stop::TooLarge);
-        let bytes = Vec::with_capacity(if stop.is_some() { 0 } else { announced.min(TRUSTED_LENGTH) });
-        Self { body, bytes, limit, claim: Claim { spent: budget.0.clone(), bytes: 0 }, stop, tap: None }
+        let growing = Vec::with_capacity(if stop.is_some() { 0 } else { announced.min(TRUSTED_LENGTH) });
+        let writer = Writer(Arc::new(Mutex::new(Spool { growing, ..Spool::default() })));
+        Self { body, limit, claim: Claim { spent: budget.0.clone(), bytes: 0 }, stop, writer }
     }
 
     /// Reads on. It may be cancelled and called again, and [`Self::outcome`] tells how it ended.
@@ -73,80 +123,77 @@ impl Gather {
     }
 
     fn push(&mut self, data: &[u8]) {
-        self.bytes.extend_from_slice(data);
-        if let Some(tap) = &self.tap {
-            // A copy, since a chunk pins the whole read buffer.
-            let _ = tap.send(Piece::Data(Bytes::copy_from_slice(data)));
-        }
+        self.writer.change(|spool| spool.growing.extend_from_slice(data));
         self.claim.bytes += data.len();
         let spent = self.claim.spent.fetch_add(data.len(), Ordering::Relaxed) + data.len();
-        if self.bytes.len() > self.limit {
+        if self.claim.bytes > self.limit {
             self.stop = Some(Stop::TooLarge);
-        } else if spent > BUDGET.max(self.limit.saturating_mul(2)) {
+        } else if self.claim.bytes > SMALL && spent > BUDGET.max(self.limit.saturating_mul(2)) {
             self.stop = Some(Stop::BuffersFull);
         }
     }
 
     /// The body from its start, as it arrives. It fails unless this is finished or handed over.
-    pub(super) fn tap(&mut self) -> Body {
-        let (tap, pieces) = unbounded_channel();
-        if !self.bytes.is_empty() {
-            let _ = tap.send(Piece::Data(Bytes::copy_from_slice(&self.bytes)));
-        }
-        self.tap = Some(tap);
-        Body::stream(Tapped::Pieces(pieces))
+    pub(super) fn tap(&self) -> Body {
+        Body::stream(Reader { spool: self.writer.0.clone(), read: 0, end: None })
     }
 
-    /// The whole body, and its claim unless that has gone to the tap's reader.
-    pub(super) fn finish(mut self) -> (Bytes, Option<Claim>) {
-        self.bytes.shrink_to_fit();
-        let bytes = std::mem::take(&mut self.bytes).into();
-        if self.tap.is_none() {
-            return (bytes, Some(self.claim));
-        }
-        self.hand_over();
-        (bytes, None)
+    /// The whole body, which a reader shares from now on as it would an entry's.
+    pub(super) fn finish(self) -> (Bytes, Claim) {
+        let gathered = self.writer.take();
+        let end = End { gathered: gathered.clone(), rest: Some(Body::empty()), claim: None };
+        self.writer.change(|spool| spool.end = Some(end));
+        (gathered, self.claim)
     }
 
-    /// Gives up buffering. Returns the body from its start, unless the tap's reader has it already.
-    pub(super) fn hand_over(mut self) -> Option<Body> {
-        if self.tap.is_none() && self.bytes.is_empty() {
+    /// Gives up buffering. Returns the body from its start, unless a reader has it already.
+    pub(super) fn hand_over(self) -> Option<Body> {
+        if !self.writer.has_reader() && self.claim.bytes == 0 {
             return Some(self.body);
         }
-        let body = self.tap.is_none().then(|| self.tap());
-        let _ = self.tap?.send(Piece::Rest { body: self.body, _claim: self.claim });
+        let body = (!self.writer.has_reader()).then(|| self.tap());
+        let end = End { gathered: self.writer.take(), rest: Some(self.body), claim: Some(self.claim) };
+        self.writer.change(|spool| spool.end = Some(end));
         body
     }
 }
 
-enum Piece {
-    Data(Bytes),
-    /// The claim is given back when the reader gets here.
-    Rest {
-        body: Body,
-        _claim: Claim,
-    },
+struct Reader {
+    spool: Arc<Mutex<Spool>>,
+    read: usize,
+    end: Option<End>,
 }
 
-enum Tapped {
-    Pieces(UnboundedReceiver<Piece>),
-    Rest(Body),
-}
-
-impl http_body::Body for Tapped {
+impl http_body::Body for Reader {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        loop {
-            match &mut *self {
-                Self::Rest(body) => return Pin::new(body).poll_frame(cx),
-                Self::Pieces(pieces) => match ready!(pieces.poll_recv(cx)) {
-                    Some(Piece::Data(data)) => return Poll::Ready(Some(Ok(Frame::data(data)))),
-                    Some(Piece::Rest { body, .. }) => *self = Self::Rest(body),
-                    None => return Poll::Ready(Some(Err(BodyError::CutOff(None)))),
-                },
-            }
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let this = self.get_mut();
+        let end = if let Some(end) = &mut this.end {
+            end
+        } else {
+            let mut spool = this.spool.lock();
+            let Some(end) = spool.end.take() else {
+                let unread = spool.growing.get(this.read..).unwrap_or_default();
+                if unread.is_empty() {
+                    spool.reader = Some(cx.waker().clone());
+                    return Poll::Pending;
+                }
+                let piece = Bytes::copy_from_slice(&unread[..unread.len().min(SMALL)]);
+                this.read += piece.len();
+                return Poll::Ready(Some(Ok(Frame::data(piece))));
+            };
+            this.end.insert(end)
+        };
+        let gathered = std::mem::take(&mut end.gathered);
+        if gathered.len() > this.read {
+            return Poll::Ready(Some(Ok(Frame::data(gathered.slice(this.read..)))));
+        }
+        end.claim = None;
+        match &mut end.rest {
+            Some(rest) => Pin::new(rest).poll_frame(cx),
+            None => Poll::Ready(Some(Err(BodyError::CutOff(None)))),
         }
     }
 }

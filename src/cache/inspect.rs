@@ -43,6 +43,7 @@ impl Engine {
             key: ask.address(&slot, &self.redis).name,
             state: "missing",
             vary: slot.vary.0.iter().map(ToString::to_string).collect(),
+            reason: self.backoff(&slot.key, now).map(|failure| failure.reason),
             ..Inspection::default()
         };
         let Some((record, tier)) = found else { return inspection };

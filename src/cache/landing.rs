@@ -12,7 +12,7 @@ use crate::body::Body;
 use crate::clock::Moment;
 use crate::policy::coding::Coding;
 use crate::policy::entry::{Draft, Entry, Label, Note, Record, Says};
-use crate::policy::marker::{Mark, Subject};
+use crate::policy::marker::{Mark, Marker, Subject};
 use crate::policy::mirror::{Stamp, Standing};
 use crate::policy::outcome::{Class, Failure, Outcome, Reason, Tier};
 use crate::policy::vary::Vary;
@@ -21,6 +21,10 @@ use crate::tasks::heavy;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
 /// How long a key is remembered as unstorable after the last request for it.
 const LONGEST_PASS: Duration = Duration::from_mins(10);
+
+/// On an answer to a fill that asked for the whole resource, whatever part the client wanted.
+#[derive(Clone)]
+pub(super) struct Widened;
 
 pub(super) struct Landing {
     pub(super) leaves: Leaves,
@@ -39,17 +43,24 @@ pub(super) enum Leaves {
 }
 
 impl Fill {
-    /// `stamp` is from before the origin was asked.
-    pub(super) async fn landing(&self, fetched: Fetched, stamp: Stamp) -> Landing {
+    /// `stamp` is from before the origin was asked, and `locked` is whether the fleet's lock is held.
+    pub(super) async fn landing(&self, fetched: Fetched, stamp: Stamp, locked: bool) -> Landing {
         match fetched {
-            Fetched::Storable { draft, revalidated } => self.stored(*draft, revalidated, stamp).await,
+            Fetched::Storable { draft, revalidated } => self.stored(*draft, revalidated, stamp, locked).await,
             Fetched::Failed(failure, response) => self.failure(failure, response),
             Fetched::Partial(reason, response) => Landing::passing(reason, Leaves::Nothing, Some(response)),
             // That is this instance's trouble, and no news about the key.
             Fetched::Unstorable(reason @ Reason::BuffersFull, _, response) => {
                 Landing::passing(reason, Leaves::Nothing, response)
             }
-            Fetched::Unstorable(reason, status, response) => {
+            // That is about one user, and the shared entry is as good as it was.
+            Fetched::Unstorable(reason @ Reason::Authorization, _, response) if self.stale.is_some() => {
+                Landing::passing(reason, Leaves::Nothing, response)
+            }
+            Fetched::Unstorable(reason, status, mut response) => {
+                if let Some(response) = response.as_mut().filter(|_| self.as_sent().is_none()) {
+                    response.extensions_mut().insert(Widened);
+                }
                 let stamp = self.supersede(&self.slot, &self.ask.subject(), stamp).await;
                 let first_strike = status.is_client_error() && !self.struck && self.alone.is_none();
                 let says = if first_strike { Says::Strike } else { Says::Pass(reason) };
@@ -65,10 +76,13 @@ impl Fill {
         }
     }
 
-    async fn stored(&self, draft: Draft, revalidated: bool, stamp: Stamp) -> Landing {
+    async fn stored(&self, draft: Draft, revalidated: bool, stamp: Stamp, locked: bool) -> Landing {
         let slot = self.ask.slot(draft.terms.vary.clone());
         let subject = self.ask.subject().with(draft.tags());
-        let stamp = self.supersede(&slot, &subject, stamp).await;
+        // Warming a key that has nothing takes no room in the purge log.
+        let is_first =
+            self.ask.intent == Intent::Set && self.stale.is_none() && (locked || self.engine.redis.is_off());
+        let stamp = if is_first { stamp } else { self.supersede(&slot, &subject, stamp).await };
         let label = Label::new(Moment::now(), stamp, subject.with([Mark::entry(&slot.key)]));
         let (entry, withheld) = draft.into_entry(label, SystemTime::now());
         let entry = Arc::new(entry);
@@ -100,7 +114,12 @@ impl Fill {
                 key: slot.key.clone(),
                 withheld,
             })),
-            news: News::Entry { entry, slot, outcome: Outcome::Waited(Tier::Memory) },
+            news: News::Entry {
+                entry,
+                slot,
+                outcome: Outcome::Waited(Tier::Memory),
+                forced: self.ask.intent == Intent::Force,
+            },
         }
     }
 
@@ -118,15 +137,19 @@ impl Fill {
 
     /// For a forced refresh, purges every older copy of the entry. Returns the stamp for the new one.
     async fn supersede(&self, landing: &Slot, subject: &Subject, stamp: Stamp) -> Stamp {
-        if self.ask.intent != Intent::Force {
+        if !self.ask.intent.replaces() {
             return stamp;
         }
-        self.engine.purge(&[&self.slot, landing].map(|slot| Mark::entry(&slot.key).into())).await;
+        let (purges, marks) =
+            (self.engine.redis.purges(), [&self.slot, landing].map(|slot| Mark::entry(&slot.key)));
+        let is_alive =
+            |subject| Label::new(Moment::now(), stamp, subject).standing(purges) == Standing::Alive;
+        // Without the lock, another forced refresh may have begun later and ended sooner.
+        let is_latest = is_alive(subject.with(marks));
+        self.engine.purge(&marks.map(Marker::from)).await;
         // The new copy outlives that purge, unless some other has caught it on the way.
-        let purges = self.engine.redis.purges();
         let after = purges.stamp();
-        let untouched = Label::new(Moment::now(), stamp, subject.clone()).standing(purges) == Standing::Alive;
-        if untouched { after } else { stamp }
+        if is_latest && is_alive(subject.clone()) { after } else { stamp }
     }
 
     fn note(&self, says: Says, ttl: Duration, stamp: Stamp) -> Record {

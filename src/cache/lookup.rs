@@ -1,6 +1,7 @@
 //! A request's way to an entry: memory, then the key's flight, whose leader tries Redis and then a fill.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderMap;
 use tokio::sync::oneshot;
@@ -19,6 +20,8 @@ use crate::policy::vary::Vary;
 
 /// A request that has been sent round this often stops waiting for others and fetches its own.
 const MOST_ROUNDS: usize = 16;
+/// After this, Redis is asked whether another instance has had a storable answer for an unstorable key.
+const PASS_TRUSTED: Duration = Duration::from_secs(1);
 
 /// What to do about the record that was found.
 enum Plan {
@@ -36,6 +39,8 @@ struct Lookup<'a> {
     slot: Slot,
     /// The key's last answer was an unstorable 4xx.
     struck: bool,
+    /// The key of the last flight that it saw to its end.
+    followed: Option<Key>,
 }
 
 impl Engine {
@@ -63,8 +68,14 @@ impl Engine {
 
     pub(crate) async fn resolve(self: &Arc<Self>, ask: &Arc<Ask>) -> Resolved {
         let horizon = self.redis.purges().horizon();
-        let mut lookup =
-            Lookup { engine: self, ask, horizon, slot: ask.slot(Vary::default()), struck: false };
+        let mut lookup = Lookup {
+            engine: self,
+            ask,
+            horizon,
+            slot: ask.slot(Vary::default()),
+            struck: false,
+            followed: None,
+        };
         for _ in 0..MOST_ROUNDS {
             if let Some(resolved) = lookup.round().await {
                 return resolved;
@@ -86,7 +97,8 @@ impl Engine {
 impl Lookup<'_> {
     async fn round(&mut self) -> Option<Resolved> {
         let now = Moment::now();
-        match self.plan(self.recall(now), now) {
+        let may_be_outdated = |record: &Record| matches!(record, Record::Note(note) if matches!(note.says, Says::Pass(_)) && now.since(note.label.stored) > PASS_TRUSTED);
+        match self.plan(self.recall(now).filter(|(record, _)| !may_be_outdated(record)), now) {
             Plan::Serve(entry, tier) => Some(self.slot.served(entry, Outcome::Hit(tier))),
             Plan::Narrow(vary) => self.narrow(vary),
             Plan::Alone(reason, stale) => Some(self.alone(reason, stale).await),
@@ -109,7 +121,7 @@ impl Lookup<'_> {
     }
 
     fn plan(&mut self, found: Option<(Record, Tier)>, now: Moment) -> Plan {
-        let forced = self.ask.intent == Intent::Force;
+        let forced = self.ask.intent.replaces();
         match found {
             None => Plan::Fill(None),
             Some((Record::Note(note), _)) => match &note.says {
@@ -148,7 +160,12 @@ impl Lookup<'_> {
         match self.plan(found, now) {
             Plan::Serve(entry, tier) => {
                 let outcome = Outcome::Hit(tier);
-                leader.land(News::Entry { entry: entry.clone(), slot: self.slot.clone(), outcome });
+                leader.land(News::Entry {
+                    entry: entry.clone(),
+                    slot: self.slot.clone(),
+                    outcome,
+                    forced: false,
+                });
                 Some(self.slot.served(entry, outcome))
             }
             Plan::Narrow(vary) => {
@@ -203,12 +220,19 @@ impl Lookup<'_> {
             }
         };
         drop(waiting);
+        let has_followed =
+            self.followed.replace(self.slot.key.clone()).is_some_and(|key| key == self.slot.key);
         match news {
             News::Varies(vary) => self.narrow(vary),
-            // This flight began before it did.
-            _ if self.ask.intent == Intent::Force => None,
+            // Any flight but its first began after it came.
+            News::Entry { entry, slot, outcome, forced: true }
+                if has_followed && self.ask.intent == Intent::Force =>
+            {
+                self.take(entry, &slot, outcome).await
+            }
+            _ if self.ask.intent.replaces() => None,
             News::Refreshing(stale) => Some(self.slot.served_stale(stale)),
-            News::Entry { entry, slot, outcome } => self.take(entry, &slot, outcome).await,
+            News::Entry { entry, slot, outcome, .. } => self.take(entry, &slot, outcome).await,
             News::Struck => {
                 self.struck = true;
                 None

@@ -73,7 +73,7 @@ impl Answer {
             }
         };
         headers.append(header::AGE, entry.age(now).as_secs().into());
-        headers.append(X_CACHE_TTL, ttl_header(outcome.ttl(entry.time_left(rules, now))));
+        headers.append(X_CACHE_TTL, outcome.ttl(entry.time_left(rules, now)).header());
         let cache_status = match outcome {
             Outcome::Stale(_) => stale_status(outcome, now.since(entry.fresh_until(rules))),
             _ => outcome.cache_status(),
@@ -88,7 +88,7 @@ impl Answer {
     pub(crate) fn relayed(mut response: Response<Body>, outcome: Outcome) -> Self {
         let headers = response.headers_mut();
         expose_to_scripts(headers);
-        headers.insert(X_CACHE_TTL, ttl_header(Ttl::None));
+        headers.insert(X_CACHE_TTL, Ttl::None.header());
         headers.append(header::CACHE_STATUS, outcome.cache_status());
         Self { response, outcome, cost: Duration::ZERO }
     }
@@ -120,15 +120,6 @@ impl Answer {
             }
         }
         self
-    }
-}
-
-fn ttl_header(ttl: Ttl) -> HeaderValue {
-    match ttl {
-        Ttl::None => const { HeaderValue::from_static("None") },
-        Ttl::Void => const { HeaderValue::from_static("Void") },
-        Ttl::Never => const { HeaderValue::from_static("-1") },
-        Ttl::Left(left) => seconds_rounded_up(left).max(1).into(),
     }
 }
 

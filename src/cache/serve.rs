@@ -10,6 +10,7 @@ use http_body::Body as _;
 
 use super::ask::{Ask, Intent, Resolved, Served};
 use super::gather::{Gather, Stop};
+use super::landing::Widened;
 use super::respond::{Answer, Wish};
 use super::write::Write;
 use super::{Engine, Source};
@@ -101,7 +102,8 @@ impl Engine {
                 _ => source.pass(Request::from_parts(head, body), reason).await,
             }
         };
-        let (mut bytes, mut _claim) = (Bytes::new(), None);
+        let mut bytes = Bytes::new();
+        let _claim;
         if !body.is_end_stream() {
             let mut gather = Gather::new(body, rules.max_body, &self.buffers);
             gather.run().await;
@@ -139,7 +141,7 @@ impl Engine {
             // The fill asked for all of it, and the client wants only a part of something huge.
             Resolved::Relay(whole, Outcome::Uncached(reason @ Reason::TooLarge))
                 if ask.head.headers.contains_key(header::RANGE)
-                    && !whole.headers().contains_key(header::CONTENT_RANGE) =>
+                    && whole.extensions().get::<Widened>().is_some() =>
             {
                 drop(whole);
                 source

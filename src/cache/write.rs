@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{HeaderMap, Method, Request, header};
+use http::{HeaderMap, Method, Request, Response, header};
 use url::Url;
 
 use super::respond::Answer;
 use super::{Engine, Source};
 use crate::body::Body;
-use crate::origin::Patience;
+use crate::origin::{Patience, Resent};
 use crate::policy::marker::{Mark, Marker};
 use crate::policy::outcome::{Outcome, Reason};
 use crate::policy::path::{canonical, hostname, path_of};
@@ -74,15 +74,20 @@ impl Write {
     async fn run(mut self, request: Request<Body>, reason: Reason) -> Answer {
         let answered = self.source.call(request, Patience::Queue).await;
         let mut ids = Vec::new();
+        let is_refusal = |response: &Response<Body>| response.status().as_u16() >= 400;
         match (&answered, &self.target) {
-            (Ok(response), _) if response.status().as_u16() >= 400 => self.markers.clear(),
+            (Ok(response), _) if is_refusal(response) && response.extensions().get::<Resent>().is_none() => {
+                self.markers.clear();
+            }
             (Err(failure), _) if failure.reason.is_local() || failure.reason == Reason::Unreachable => {
                 self.markers.clear();
             }
-            (Ok(response), Some(target)) => {
+            (Ok(response), Some(target)) if !is_refusal(response) => {
                 let located = target.locations(response.headers());
                 self.markers.extend(located.iter().filter_map(|path| target.marker(path)));
-                ids.extend(located.iter().chain([&target.path]).filter_map(|path| target.id(path)));
+                // A redirect to a login page has made nothing here.
+                let own = Some(&target.path).filter(|_| response.status().is_success());
+                ids.extend(located.iter().chain(own).filter_map(|path| target.id(path)));
             }
             _ => {}
         }

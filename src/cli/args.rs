@@ -1,15 +1,14 @@
 //! Commands and flags, with their help.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use clap::{Args as Flags, Parser, Subcommand, ValueEnum};
 
 use super::client::Client;
-use crate::admin::header_line;
 use crate::config::{Inputs, address};
+use crate::policy::fields::header_line;
 
 #[derive(Parser)]
 #[command(name = "herdless", version, about)]
@@ -86,6 +85,11 @@ pub(super) enum Command {
         #[command(flatten)]
         instance: InstanceFlags,
     },
+    /// Have a running instance read its config file again
+    Reload {
+        #[command(flatten)]
+        instance: InstanceFlags,
+    },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -95,16 +99,16 @@ pub(super) enum Command {
 pub(super) struct Sources {
     /// A TOML file. Flags overrule it
     #[arg(long, short, env = "HERDLESS_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
+    config: Option<OsString>,
     /// Share entries through this Redis, such as `redis://127.0.0.1:6379`
     #[arg(long, env = "HERDLESS_REDIS", value_name = "URL", hide_env_values = true)]
     redis: Option<String>,
     /// Where the proxy listens [default: 127.0.0.1:8080]
-    #[arg(long, env = "HERDLESS_LISTEN", value_name = "ADDR", value_parser = address)]
-    listen: Option<SocketAddr>,
+    #[arg(long, env = "HERDLESS_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
     /// Where the dashboard and admin API listen [default: 127.0.0.1:8081]
-    #[arg(long, env = "HERDLESS_ADMIN_LISTEN", value_name = "ADDR", value_parser = address)]
-    admin_listen: Option<SocketAddr>,
+    #[arg(long, env = "HERDLESS_ADMIN_LISTEN", value_name = "ADDR")]
+    admin_listen: Option<String>,
     /// The token that the admin API asks for
     #[arg(long, env = "HERDLESS_ADMIN_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -139,7 +143,13 @@ pub(super) enum LogFormat {
 #[derive(Flags)]
 pub(super) struct InstanceFlags {
     /// The admin listener of a running instance
-    #[arg(long, env = "HERDLESS_ADMIN", value_name = "URL", default_value = "http://127.0.0.1:8081")]
+    #[arg(
+        long,
+        env = "HERDLESS_ADMIN",
+        value_name = "URL",
+        default_value = "http://127.0.0.1:8081",
+        hide_env_values = true
+    )]
     admin: String,
     /// Its admin token
     #[arg(long, env = "HERDLESS_ADMIN_TOKEN", hide_env_values = true)]
@@ -172,21 +182,25 @@ pub(super) struct Aim {
 impl Sources {
     pub(super) fn inputs(self, upstream: Option<String>) -> Result<Inputs, String> {
         Ok(Inputs {
-            file: self.config,
+            file: self.config.filter(|file| !file.is_empty()).map(PathBuf::from),
             built_in: "",
-            upstream: parsed("--upstream", upstream)?,
-            redis: parsed("--redis", self.redis)?,
-            listen: self.listen,
-            admin_listen: self.admin_listen,
+            upstream: parsed("--upstream", upstream, str::parse)?,
+            redis: parsed("--redis", self.redis, str::parse)?,
+            listen: parsed("--listen", self.listen, address)?,
+            admin_listen: parsed("--admin-listen", self.admin_listen, address)?,
             token: self.token.filter(|token| !token.is_empty()),
         })
     }
 }
 
 /// A variable that is set to nothing counts as not set.
-fn parsed<T: FromStr<Err = String>>(flag: &str, text: Option<String>) -> Result<Option<T>, String> {
+fn parsed<T>(
+    flag: &str,
+    text: Option<String>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
     let text = text.filter(|text| !text.trim().is_empty());
-    text.map(|text| text.trim().parse().map_err(|error| format!("{flag}: {error}"))).transpose()
+    text.map(|text| parse(text.trim()).map_err(|error| format!("{flag}: {error}"))).transpose()
 }
 
 impl InstanceFlags {

@@ -6,6 +6,7 @@ use crate::config::Config;
 use crate::guard::TokenPlace;
 use crate::origin::UpstreamSettings;
 use crate::policy::rules::Rules;
+use crate::redis::RedisSettings;
 use crate::route::{Route, SessionUse};
 
 /// The settings that every route shows. The rest are shown where they are not the default.
@@ -32,21 +33,37 @@ pub(super) fn report(config: &Config) -> String {
     let routes: Vec<_> =
         [heading].into_iter().chain(config.site.routes.all().iter().map(|route| row(route))).collect();
     let overview: Vec<_> = overview(config).into_iter().map(|(name, value)| vec![name, value]).collect();
-    format!("{}\n{}", columns(&overview), columns(&routes))
+    let warnings: Vec<_> = config.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
+    [columns(&overview), columns(&routes), warnings.join("\n")].join("\n")
 }
 
-fn overview(Config { server, admin, redis, memory, site, warm }: &Config) -> Vec<(String, String)> {
+fn overview(Config { server, admin, redis, memory, site, warm, .. }: &Config) -> Vec<(String, String)> {
     let with = |on: bool, text: &'static str| if on { text } else { "" };
-    let tls = with(server.tls.is_some(), ", with TLS");
+    let (tls, log) = (with(server.tls.is_some(), ", TLS"), with(site.access_log, ", access_log"));
+    let (delay, timeout) = (format_duration(server.drain_delay), format_duration(server.drain_timeout));
+    let (listen, most) = (server.listen, server.max_connections);
+    let redis = redis.as_ref().map_or(
+        "none: memory only".into(),
+        |RedisSettings { url, prefix, timeout, purge_log, .. }| {
+            format!(
+                "{url}/{}, prefix {prefix}, timeout {}, purge_log {purge_log}",
+                url.database(),
+                format_duration(*timeout)
+            )
+        },
+    );
     let mut lines = vec![
-        ("proxy".into(), format!("{}{tls}{}", server.listen, with(site.access_log, ", with an access log"))),
+        (
+            "proxy".into(),
+            format!(
+                "{listen}{tls}{log}, max_connections {most}, drain_delay {delay}, drain_timeout {timeout}"
+            ),
+        ),
         ("admin".into(), format!("{}{}", admin.listen, with(admin.token.is_some(), ", with a token"))),
         ("memory".into(), bytesize::ByteSize(*memory).to_string()),
-        (
-            "redis".into(),
-            redis.as_ref().map_or("none: memory only".into(), |r| format!("{}, prefix {}", r.url, r.prefix)),
-        ),
+        ("redis".into(), redis),
     ];
+    lines.extend(site.trusted_proxies.iter().map(|network| ("trusted proxy".into(), network.to_string())));
     lines.extend(
         site.upstreams.iter().map(|settings| (format!("upstream {}", settings.name), upstream(settings))),
     );
@@ -57,6 +74,10 @@ fn overview(Config { server, admin, redis, memory, site, warm }: &Config) -> Vec
         };
         let ((before, after), ttl) = (&session.key, format_duration(session.ttl));
         lines.push(("session".into(), format!("{place}, key {before}{{token}}{after}, ttl {ttl}")));
+        lines.extend(
+            session.forward.iter().map(|(field, name)| ("forward".into(), format!("{field} as {name}"))),
+        );
+        lines.extend(session.redis.iter().map(|own| ("session redis".into(), own.url.to_string())));
     }
     if !warm.urls.is_empty() {
         lines.push((
@@ -69,11 +90,9 @@ fn overview(Config { server, admin, redis, memory, site, warm }: &Config) -> Vec
 
 fn upstream(settings: &UpstreamSettings) -> String {
     let mut facts: Vec<_> = settings.urls.iter().map(ToString::to_string).collect();
-    facts.push(format!(
-        "timeout {}, {} at once",
-        format_duration(settings.timeout),
-        settings.max_concurrency
-    ));
+    facts.push(format!("timeout {}", format_duration(settings.timeout)));
+    facts.push(format!("max_concurrency {}, max_queue {}", settings.max_concurrency, settings.max_queue));
+    facts.push(format!("queue_timeout {}", format_duration(settings.queue_timeout)));
     facts.extend(settings.rate.map(|rate| format!("rate {rate}")));
     facts.extend(settings.preserve_host.then(|| "preserve_host".into()));
     facts.extend(settings.headers.iter().map(|(name, _)| format!("header {name}")));

@@ -57,6 +57,9 @@ impl Client {
         };
         match head.status {
             _ if head.headers.contains_key(X_CACHE_TTL) => Err(stranger()),
+            StatusCode::UNAUTHORIZED if self.authorization.is_some() => {
+                Err(format!("{url} refused the token; check --token or HERDLESS_ADMIN_TOKEN"))
+            }
             StatusCode::UNAUTHORIZED => {
                 Err(format!("{url} wants its admin token; give it with --token or HERDLESS_ADMIN_TOKEN"))
             }

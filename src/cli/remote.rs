@@ -69,6 +69,10 @@ pub(super) async fn purge(client: &Client, aim: Aim, soft: bool) -> Result<Strin
         purged: String,
     }
     let mut body = json!(aim);
+    let looks_like_a_pattern = |text: &str| text.ends_with('*') || text.contains('{');
+    if ["url", "prefix", "tag"].iter().filter_map(|by| body[by].as_str()).any(looks_like_a_pattern) {
+        eprintln!("warning: * and {{name}} match only themselves; for all below a path, use --prefix /path/");
+    }
     body["soft"] = soft.into();
     let Purged { purged } = client.call("/purge", Some(body)).await?;
     let done = if soft { "marked stale" } else { "purged" };
@@ -76,6 +80,19 @@ pub(super) async fn purge(client: &Client, aim: Aim, soft: bool) -> Result<Strin
         format!("{done} on this instance; Redis is away, so the others will hear when it returns")
     } else {
         done.into()
+    })
+}
+
+pub(super) async fn reload(client: &Client) -> Result<String, String> {
+    #[derive(Deserialize)]
+    struct Reloaded {
+        restart_needed: Vec<String>,
+    }
+    let Reloaded { restart_needed: kept } = client.call("/reload", Some(json!({}))).await?;
+    Ok(if kept.is_empty() {
+        "reloaded".into()
+    } else {
+        format!("reloaded; these need a restart: {}", kept.join(", "))
     })
 }
 
@@ -91,7 +108,7 @@ pub(super) async fn refresh(client: &Client, url: &str, headers: &Headers) -> Re
 
 /// A few URLs to a call, so that the bar moves. The instance fetches those of one call together.
 pub(super) async fn warm(client: &Client, file: &Path, headers: &Headers) -> Result<Report, String> {
-    let urls = list::urls(&list::read(file, list::LARGEST)?);
+    let urls = list::urls(file)?;
     if urls.is_empty() {
         return Err(format!("{} has no URLs; write one a line", file.display()));
     }
@@ -112,13 +129,4 @@ pub(super) async fn warm(client: &Client, file: &Path, headers: &Headers) -> Res
     let total = total.await;
     bar.finish_and_clear();
     total
-}
-
-impl std::fmt::Display for Report {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        writeln!(f, "{} warmed, {} already fresh, {} failed", self.warmed, self.fresh, self.failed.len())?;
-        self.failed
-            .iter()
-            .try_for_each(|failed| writeln!(f, "  {}: {}", failed.url.escape_debug(), failed.error))
-    }
 }

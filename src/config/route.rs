@@ -65,6 +65,8 @@ pub(super) fn read<'a>(
         let table = item.table(&[DEFAULTS, ROUTE_ONLY].concat())?;
         let path: String = table.require("path")?;
         let pattern = Pattern::parse(&path).map_err(|error| table.mistake("path", error))?;
+        let exact = "this matches that one path only; for all below it too, end it with {*rest}";
+        table.doubt("path", path == "/" || !path.ends_with('/') || path.contains('{'), exact);
         let host = table.get::<String>("host")?;
         let is_name = |host: &String| {
             host.parse::<http::uri::Authority>().is_ok_and(|parsed| parsed.host() == host)
@@ -114,6 +116,12 @@ impl<'a> Context<'a> {
         )?;
         let allow_methods: Option<Vec<_>> = setter("allow_methods").get("allow_methods")?;
 
+        setter("allow_methods").check(
+            "allow_methods",
+            allow_methods != Some(Vec::new()),
+            "this would refuse every request",
+        )?;
+
         let mut rules = rules::read(&[&self.defaults, own])?;
         if upstream.preserve_host {
             rules.key.headers.extend([header::HOST, X_FORWARDED_HOST, X_FORWARDED_PROTO]);
@@ -152,6 +160,11 @@ impl<'a> Context<'a> {
     fn upstream(&self, table: &Table<'a>) -> Result<&'a UpstreamSettings, Mistake> {
         let named: Option<String> = table.get("upstream")?;
         let name = named.as_deref().unwrap_or(UpstreamSettings::DEFAULT_NAME);
+        table.check(
+            "upstream",
+            !name.contains("://"),
+            "this takes the name of an [upstreams.NAME] table, and the URL goes there",
+        )?;
         let names: Vec<_> = self.upstreams.iter().map(|upstream| upstream.name.as_str()).collect();
         self.upstreams.iter().find(|upstream| upstream.name == name).ok_or_else(|| {
             if named.is_some() && !names.is_empty() {
@@ -180,6 +193,12 @@ fn check_param(item: Item, name: &str, pattern: Option<&Pattern>) -> Result<(), 
 fn templates(table: &Table, key: &'static str, pattern: Option<&Pattern>) -> Result<Vec<Template>, Mistake> {
     let template = |item| {
         let template = Template::read(item)?;
+        let text = template.to_string();
+        if text.ends_with('*') || text.contains(if key == "prefixes" { '?' } else { ',' }) {
+            return Err(
+                item.mistake("expected one plain tag or path prefix in each string, with no * and no query")
+            );
+        }
         template.names().try_for_each(|name| check_param(item, name, pattern))?;
         Ok(template)
     };
@@ -199,7 +218,14 @@ fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSetting
                 table.mistake("source", r#"expected a path at the origin, such as "/shop-ids""#)
             })?)
         }
-        (None, Some(file)) => IdSource::File(file),
+        (None, Some(file)) => {
+            table.doubt(
+                "file",
+                file.is_file(),
+                "there is no such file, so every id gets through until there is",
+            );
+            IdSource::File(file)
+        }
         _ => return Err(table.mistake("source", "set either this or `file`")),
     };
     let false_positives = table.get("false_positives")?.unwrap_or(0.01);

@@ -1,6 +1,6 @@
 //! The caching settings of `[defaults]` and `[[route]]`.
 
-use http::Method;
+use http::{Method, header};
 
 use super::setting::{Lifetime, Size, Word};
 use super::table::{Keys, Mistake, Table};
@@ -18,6 +18,7 @@ pub(super) fn read(layers: &[&Table]) -> Result<Rules, Mistake> {
     for table in layers {
         overlay(&mut rules, table)?;
         check(&rules, table)?;
+        doubt(&rules, table);
     }
     if !rules.follows_origin() {
         rules.credentials.get_or_insert(Credentials::Bypass);
@@ -78,7 +79,7 @@ fn error_if(table: &Table) -> Result<ErrorIf, Mistake> {
     })
 }
 
-/// Refuses what `table` itself sets that cannot work, or would do nothing.
+/// Refuses what `table` itself sets that cannot work.
 fn check(rules: &Rules, table: &Table) -> Result<(), Mistake> {
     let by_origin = rules.freshness == Freshness::Origin;
     table.check(
@@ -98,6 +99,9 @@ fn check(rules: &Rules, table: &Table) -> Result<(), Mistake> {
         "only GET and POST can be cached",
     )?;
     table.check("cache_methods", !rules.cache_methods.is_empty(), "to cache nothing, set cache = false")?;
+    let (get, head) =
+        (rules.cache_methods.contains(&Method::GET), rules.cache_methods.contains(&Method::HEAD));
+    table.check("cache_methods", get || !head, "HEAD is answered from the entry of GET, so list that")?;
     if rules.set_cookie == SetCookie::Store && !by_origin {
         return Err(table.mistake(
             "set_cookie",
@@ -105,4 +109,23 @@ fn check(rules: &Rules, table: &Table) -> Result<(), Mistake> {
         ));
     }
     Ok(())
+}
+
+fn doubt(rules: &Rules, table: &Table) {
+    // What `[defaults]` sets may be for the routes that inherit it.
+    let is_route = table.has("path");
+    for key in ["refresh", "jitter", "negative_ttl"] {
+        table.doubt(
+            key,
+            !(is_route && rules.follows_origin()),
+            r#"this does nothing with freshness = "origin""#,
+        );
+    }
+    for key in ["ttl", "refresh", "mode", "freshness", "credentials", "key", "tags"] {
+        table.doubt(key, !is_route || rules.cache, "this does nothing, since the route has cache = false");
+    }
+    let keeps_the_usual =
+        [header::AUTHORIZATION, header::COOKIE].iter().all(|name| rules.credential_headers.contains(name));
+    let shared = "this replaces the default list, so requests with `authorization` or `cookie` now share entries with everyone; list them too";
+    table.doubt("credential_headers", keeps_the_usual, shared);
 }

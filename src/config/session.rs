@@ -17,6 +17,11 @@ pub(super) fn read(top: &Table, shared: Option<&RedisSettings>) -> Result<Option
         return Ok(None);
     }
     table.check("cookie", !table.has("header"), "the token is in a `header` or a `cookie`, not both")?;
+    table.check(
+        "cookie",
+        table.get::<String>("cookie")?.is_some_and(|name| !name.is_empty()),
+        "the name is empty",
+    )?;
     let place = match table.get("cookie")? {
         Some(name) => TokenPlace::Cookie(name),
         None => TokenPlace::Header(table.get("header")?.unwrap_or(header::AUTHORIZATION)),

@@ -10,13 +10,10 @@ use toml::de::DeValue;
 
 use super::table::{Item, Mistake, suggestion};
 use crate::origin::OriginUrl;
-use crate::policy::rules::{Choice, Globs, NEVER};
+use crate::policy::rules::{Choice, Globs, LONGEST, NEVER};
 use crate::redis::RedisUrl;
 use crate::route::{Rate, Template};
 use crate::tls::{self, Certificates};
-
-/// Ten years, which keeps every sum of times far from overflowing.
-const LONGEST: Duration = Duration::from_hours(24 * 3653);
 
 pub(super) trait Setting: Sized {
     fn read(item: Item) -> Result<Self, Mistake>;
@@ -41,6 +38,11 @@ impl Item<'_> {
             DeValue::Float(number) => return Ok(number.as_str().into()),
             _ => return Err(self.expected("a string or a number")),
         };
+        let is_variable =
+            |name: &str| name.len() > 1 && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+        if rest.trim().strip_prefix('$').is_some_and(is_variable) {
+            return Err(self.mistake("to read the environment, put the name in braces: ${NAME}"));
+        }
         let mut text = String::new();
         while let Some((before, after)) = rest.split_once("${") {
             let (name, after) = after.split_once('}').ok_or_else(|| self.mistake("a ${ has no closing }"))?;
@@ -88,8 +90,8 @@ settings! {
     IpNet: |item| item.parsed(r#"an address or a network such as "10.0.0.0/8""#, |text| {
         text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
     });
-    HeaderName: |item| item.parsed("the name of a header", |text| text.parse().ok());
-    Method: |item| item.parsed(r#"a method such as "GET""#, |text| text.to_ascii_uppercase().parse().ok());
+    HeaderName: |item| item.parsed("the whole name of one header", |text| text.parse().ok().filter(|_| !text.contains('*') && !text.ends_with('.')));
+    Method: |item| item.parsed(r#"a method such as "GET""#, |text| text.to_ascii_uppercase().parse().ok().filter(|_| text != "*"));
     StatusCode: |item| item.parsed("a status such as 403", |text| text.parse().ok());
     Template: |item| Template::parse(&item.text()?).map_err(|error| item.mistake(error));
     OriginUrl: |item| item.text()?.parse().map_err(|error: String| item.mistake(error));

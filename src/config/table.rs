@@ -1,5 +1,6 @@
 //! Walks a parsed file, knowing where each value stands and which keys each table may have.
 
+use std::cell::RefCell;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
@@ -10,6 +11,7 @@ use super::setting::Setting;
 
 pub(super) type Keys = &'static [&'static str];
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Mistake {
     /// An offset in the file.
     pub(super) at: Option<usize>,
@@ -19,6 +21,8 @@ pub(super) struct Mistake {
 pub(super) struct File<'a> {
     /// What relative paths start from.
     pub(super) folder: &'a Path,
+    /// What can work, but is probably not what was meant.
+    pub(super) doubts: RefCell<Vec<Mistake>>,
 }
 
 /// A value, with the key that it stands under.
@@ -140,6 +144,13 @@ impl<'a> Table<'a> {
     /// If the key is there, `holds` must.
     pub(super) fn check(&self, key: &'a str, holds: bool, otherwise: &str) -> Result<(), Mistake> {
         if holds || !self.has(key) { Ok(()) } else { Err(self.mistake(key, otherwise)) }
+    }
+
+    /// If the key is there and `holds` does not, that is worth a warning.
+    pub(super) fn doubt(&self, key: &'a str, holds: bool, otherwise: &str) {
+        if let Some(item) = self.item(key).filter(|_| !holds) {
+            item.file.doubts.borrow_mut().push(item.mistake(otherwise));
+        }
     }
 
     /// At the key, or at the table if the key is not in it.

@@ -25,7 +25,8 @@ fn every_example_file_loads() {
         files.iter().filter(|file| file.extension().is_some_and(|ending| ending == "toml")).collect();
     assert!(examples.len() >= 3);
     for file in examples {
-        assert_eq!(Inputs { file: Some(file.clone()), ..Inputs::default() }.load().err(), None);
+        let loaded = Inputs { file: Some(file.clone()), ..Inputs::default() }.load();
+        assert_eq!(loaded.map(|config| config.warnings), Ok(Vec::new()));
     }
 }
 

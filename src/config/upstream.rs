@@ -1,5 +1,7 @@
 //! `[upstream]` and `[upstreams.NAME]`.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use http::{HeaderName, HeaderValue};
 
 use super::Inputs;
@@ -22,7 +24,11 @@ pub(super) const UPSTREAM: Keys = &[
 ];
 
 /// `[upstream]` comes first, if there is one.
-pub(super) fn read(top: &Table, inputs: &Inputs) -> Result<Vec<UpstreamSettings>, Mistake> {
+pub(super) fn read(
+    top: &Table,
+    inputs: &Inputs,
+    listen: SocketAddr,
+) -> Result<Vec<UpstreamSettings>, Mistake> {
     let mut upstreams = Vec::new();
     let table = top.table("upstream", UPSTREAM)?;
     if table.is_present() || inputs.upstream.is_some() {
@@ -33,6 +39,16 @@ pub(super) fn read(top: &Table, inputs: &Inputs) -> Result<Vec<UpstreamSettings>
             return Err(named.mistake("this is the name of [upstream]; choose another"));
         }
         upstreams.push(upstream(named.key, &named.table(UPSTREAM)?, None)?);
+    }
+    let is_us = |url: &OriginUrl| {
+        url.is_loopback_port(listen.port())
+            && (listen.ip().is_unspecified() || listen.ip() == Ipv4Addr::LOCALHOST)
+    };
+    if upstreams.iter().flat_map(|upstream| &upstream.urls).any(is_us) {
+        let fix = format!(
+            "an upstream is {listen}, where the proxy itself listens; move the proxy with --listen, or `listen` in [server]"
+        );
+        return Err(Mistake { at: None, message: fix });
     }
     Ok(upstreams)
 }

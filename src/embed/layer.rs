@@ -16,7 +16,7 @@ use tower::{BoxError, Layer, Service, ServiceExt};
 use super::policy::as_origin;
 use super::{Cache, Policy};
 use crate::body::Body;
-use crate::cache::Source;
+use crate::cache::{Answer, Source};
 use crate::clock::Moment;
 use crate::origin::{Answered, Origin, Patience};
 use crate::policy::outcome::Reason;
@@ -39,6 +39,10 @@ pub struct CacheService {
     source: Arc<Source>,
 }
 
+/// On a request that has been through a layer. A second one, waiting for the same key, would wait for ever.
+#[derive(Clone)]
+struct Layered;
+
 /// The URL as the service expects it, which under `Router::nest` is shorter than the one that is keyed.
 #[derive(Clone)]
 struct InnerUri(Uri);
@@ -46,8 +50,10 @@ struct InnerUri(Uri);
 impl Cache {
     /// A layer that does for an axum service what the proxy does for an origin, with its default rules.
     ///
-    /// GET and HEAD are cached by host, path, query and `Vary`. A request with `Authorization`,
-    /// `Cookie` or `X-Api-Key` is never cached, nor is an answer that is `private` or sets a cookie.
+    /// GET and HEAD are cached by host, path, query and `Vary`. Unless the policy says otherwise, a
+    /// request with `Authorization`, `Cookie` or `X-Api-Key` is not cached. Nor is an answer that is
+    /// `private` or sets a cookie. Of two layers on one request, only the outer one caches.
+    ///
     /// If you tell users apart by anything else, say so in `Vary`. A successful write purges its path.
     ///
     /// ```
@@ -122,6 +128,10 @@ impl CacheService {
     async fn answer(self, request: Request<Body>) -> Response<Body> {
         let (began, engine) = (Moment::now(), self.layer.cache.engine());
         let (mut head, body) = request.into_parts();
+        if head.extensions.insert(Layered).is_some() {
+            let answered = self.source.call(Request::from_parts(head, body), Patience::Queue).await;
+            return answered.unwrap_or_else(|failure| Answer::failed(&failure).response);
+        }
         if let Some(OriginalUri(whole)) = head.extensions.get().cloned() {
             let inner = std::mem::replace(&mut head.uri, whole);
             head.extensions.insert(InnerUri(inner));
@@ -140,6 +150,12 @@ impl CacheService {
             engine.answer(&self.source, &self.layer.routes, head, body).await
         };
         self.source.conclude(answer, &method, began)
+    }
+}
+
+impl std::fmt::Debug for CacheService {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("CacheService").field("layer", &self.layer).finish_non_exhaustive()
     }
 }
 

@@ -10,11 +10,8 @@ use tower::BoxError;
 use crate::body::Body;
 use crate::origin::Answered;
 use crate::policy::outcome::{Failure, Reason};
-use crate::policy::rules::{Mode, NEVER, Rules};
+use crate::policy::rules::{Credentials, LONGEST, Mode, NEVER, Rules};
 use crate::route::{Route, Template};
-
-/// Anything longer is as good as for ever, and would overflow sums of times.
-const LONGEST: Duration = Duration::from_hours(24 * 3653);
 
 /// How long entries live, and who waits for their refresh.
 ///
@@ -71,6 +68,12 @@ impl Policy {
     pub fn jitter(mut self, share: f64) -> Self {
         assert!((0.0..1.0).contains(&share), "jitter is a share from 0 to below 1");
         self.rules.jitter = share;
+        self
+    }
+
+    /// For a layer, what becomes of requests with credentials: [`Credentials::Bypass`] unless set.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.rules.credentials = Some(credentials);
         self
     }
 

@@ -138,6 +138,10 @@ impl Cache {
 
     /// Stores `value` in place of any other, on every instance. Use it to warm a key.
     ///
+    /// Replacing a value is a purge, and takes a place in the [purge log](crate::Builder::purge_log).
+    /// If Redis has no value there is no purge, so a copy that it has evicted may last out its
+    /// `refresh` in another instance's memory.
+    ///
     /// After a change to the data, [`invalidate`](Self::invalidate) is safer: of two writers, the
     /// one that calls `set` last may not be the one that wrote last.
     ///
@@ -169,7 +173,7 @@ impl Cache {
         if json.len() > policy.rules.max_body {
             return Err(Error::TooLarge);
         }
-        match self.resolve(key, policy, Intent::Force, Box::pin(async { Ok(Some(json)) })).await?.outcome {
+        match self.resolve(key, policy, Intent::Set, Box::pin(async { Ok(Some(json)) })).await?.outcome {
             Outcome::Uncached(Reason::BuffersFull) => Err(Error::TooLarge),
             _ => Ok(()),
         }

@@ -41,6 +41,10 @@ impl Bloom {
         Self { filter, redis, _loader: AbortOnDropHandle::new(loader) }
     }
 
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.filter.load().is_some()
+    }
+
     /// Ids learned since the list was made are in the fleet's log, which no reload empties.
     pub(crate) fn may_have(&self, id: Mark) -> bool {
         self.filter.load().as_ref().is_none_or(|filter| filter.contains(&id))

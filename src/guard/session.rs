@@ -1,13 +1,16 @@
 //! Looks a request's token up among the logins that the application keeps in Redis.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::policy::credentials::cookies;
+use crate::policy::key::LoggedIn;
 use crate::policy::outcome::Reason;
-use crate::redis::{Redis, RedisSettings, SessionStore};
+use crate::redis::{Redis, RedisError, RedisSettings, SessionStore};
 
 const LONGEST_TOKEN: usize = 4096;
 
@@ -31,11 +34,12 @@ pub(crate) enum TokenPlace {
 pub(crate) struct Sessions {
     pub(crate) settings: SessionSettings,
     store: SessionStore,
+    denied: AtomicBool,
 }
 
 impl Sessions {
     pub(crate) fn new(settings: SessionSettings, shared: &Arc<Redis>) -> Self {
-        Self { store: SessionStore::new(shared, settings.redis.clone()), settings }
+        Self { store: SessionStore::new(shared, settings.redis.clone()), settings, denied: false.into() }
     }
 
     pub(crate) async fn tried(&self) {
@@ -62,17 +66,24 @@ impl Sessions {
     }
 
     /// Slides the session's expiry, and tells the origin whose it is.
-    pub(crate) async fn identify(&self, request: &mut HeaderMap) -> Result<(), Reason> {
+    pub(crate) async fn identify(&self, request: &mut Parts) -> Result<(), Reason> {
         let SessionSettings { key: (before, after), ttl, forward, .. } = &self.settings;
-        let key = [before, self.token(request).ok_or(Reason::NoSession)?, after].concat();
+        let key = [before, self.token(&request.headers).ok_or(Reason::NoSession)?, after].concat();
         let touched = self.store.touch(&key, *ttl, forward.iter().map(|(field, _)| field.as_str())).await;
+        if let Err(RedisError::Denied(_)) = touched
+            && !self.denied.swap(true, Ordering::Relaxed)
+        {
+            // Redis's own words may quote the key, and so the token.
+            tracing::warn!("Redis refuses to look sessions up; let its ACL user reach {before}*");
+        }
         let values = touched.map_err(|_| Reason::SessionUnavailable)?.ok_or(Reason::NoSession)?;
         for ((_, name), value) in forward.iter().zip(values) {
             // A value with a line break in it is left out.
             if let Some(value) = value.and_then(|value| HeaderValue::from_bytes(&value).ok()) {
-                request.insert(name, value);
+                request.headers.insert(name, value);
             }
         }
+        request.extensions.insert(LoggedIn);
         Ok(())
     }
 }

@@ -51,7 +51,7 @@ impl UpstreamSettings {
         request.version = http::Version::HTTP_11;
         if !url.base.is_empty() || !self.query.is_empty() || request.uri.authority().is_some() {
             let path = [&url.base, request.uri.path()].concat();
-            request.uri = self.target(&path, request.uri.query(), &self.query).parse()?;
+            request.uri = self.target(&path, request.uri.query()).parse()?;
         }
         if !self.preserve_host || !request.headers.contains_key(header::HOST) {
             request.headers.insert(header::HOST, url.authority.clone());
@@ -66,13 +66,13 @@ impl UpstreamSettings {
         Ok(())
     }
 
-    /// `path` and `query`, less any parameter that shares a name with one of ours, and then `added`.
-    fn target(&self, path: &str, query: Option<&str>, added: &[(String, String)]) -> String {
+    /// `path` and `query`, less any parameter that shares a name with one of ours, and then ours.
+    fn target(&self, path: &str, query: Option<&str>) -> String {
         let is_ours = |pair: &str| {
             let name = url::form_urlencoded::parse(pair.as_bytes()).next();
             name.is_some_and(|(name, _)| self.query.iter().any(|(ours, _)| *ours == name))
         };
-        let added = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(added).finish();
+        let added = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
         let kept = query.into_iter().flat_map(|query| query.split('&')).filter(|pair| !is_ours(pair));
         let pairs: Vec<_> = kept.chain(Some(added.as_str()).filter(|added| !added.is_empty())).collect();
         [path, if pairs.is_empty() { "" } else { "?" }, &pairs.join("&")].concat()
@@ -80,20 +80,37 @@ impl UpstreamSettings {
 
     /// Turns locations inside the upstream into the paths that clients reach them by.
     pub(super) fn relocate(&self, response: &mut HeaderMap, url: &OriginUrl) {
-        for name in [header::LOCATION, header::CONTENT_LOCATION] {
-            let Some(location) = response.get(&name).and_then(|value| value.to_str().ok()) else { continue };
-            let path = location.strip_prefix(&url.root).unwrap_or(location).strip_prefix(&url.base);
-            let Some(path) = path.filter(|path| path.starts_with('/') && !path[1..].starts_with(['/', '\\']))
-            else {
+        for (name, value) in response {
+            let is_location = matches!(*name, header::LOCATION | header::CONTENT_LOCATION);
+            if !is_location && (self.query.is_empty() || name != header::LINK) {
                 continue;
+            }
+            let Ok(text) = str::from_utf8(value.as_bytes()) else { continue };
+            let rewritten: String = if is_location {
+                let path = text.strip_prefix(&url.root).unwrap_or(text).strip_prefix(&url.base);
+                self.scrub(
+                    path.filter(|path| path.starts_with('/') && !path[1..].starts_with(['/', '\\']))
+                        .unwrap_or(text),
+                )
+            } else {
+                text.split_inclusive('>').map(|link| self.scrub(link)).collect()
             };
-            // A redirect often repeats the query, and `query` is secret.
-            let (path, query) =
-                path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
-            if let Ok(value) = self.target(path, query, &[]).try_into() {
-                response.insert(name, value);
+            if let Ok(rewritten) = rewritten.try_into() {
+                *value = rewritten;
             }
         }
+    }
+
+    /// Redirects and links to the next page often repeat the query, and ours is secret.
+    fn scrub(&self, url: &str) -> String {
+        let Some((path, rest)) = url.split_once('?') else { return url.into() };
+        let (query, tail) = rest.split_at(rest.find(['#', '>']).unwrap_or(rest.len()));
+        let is_ours = |pair: &str| {
+            let mut decoded = url::form_urlencoded::parse(pair.as_bytes());
+            decoded.any(|(name, value)| self.query.iter().any(|ours| ours.0 == name && ours.1 == value))
+        };
+        let kept: Vec<_> = query.split('&').filter(|pair| !is_ours(pair)).collect();
+        [path, if kept.is_empty() && !path.is_empty() { "" } else { "?" }, &kept.join("&"), tail].concat()
     }
 }
 
@@ -108,6 +125,12 @@ pub(crate) struct OriginUrl {
     root: String,
     /// Empty, or a path with no closing slash.
     pub(crate) base: String,
+}
+
+impl OriginUrl {
+    pub(crate) fn is_loopback_port(&self, port: u16) -> bool {
+        self.port == port && matches!(&*self.host, "localhost" | "127.0.0.1")
+    }
 }
 
 impl std::str::FromStr for OriginUrl {

@@ -7,21 +7,22 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response, StatusCode, Uri};
 use http_body::Body as _;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::breaker::{Breaker, Call, PAUSE, Prospect};
+use super::breaker::{Breaker, Call, Kind, PAUSE, Prospect};
 use super::exchange::{Reply, exchange};
 use super::gate::Gate;
 use super::pool::Pool;
-use super::{Answered, Origin, Patience, UpstreamSettings};
+use super::{Answered, Origin, Patience, Resent, UpstreamSettings};
 use crate::body::{Body, Paced, Progress, Witnessed};
 use crate::clock::Moment;
 use crate::policy::fields::{is_event_stream, strip_hop_by_hop};
 use crate::policy::outcome::{Class, Failure, Reason};
+use crate::policy::path::canonical;
 use crate::redis::Redis;
 
 pub(crate) struct Upstream {
@@ -29,12 +30,20 @@ pub(crate) struct Upstream {
     replicas: Vec<Arc<Replica>>,
     turn: AtomicUsize,
     gate: Gate,
-    paths: RandomState,
+    urls: RandomState,
 }
 
 struct Replica {
     pool: Pool,
     breaker: Mutex<Breaker>,
+}
+
+/// A request on its way, through as many connections as it takes.
+struct Errand {
+    unsent: Option<(Parts, Body)>,
+    writes: bool,
+    /// How a write that may have reached the origin went unanswered. No later failure hides that.
+    lost: Option<Failure>,
 }
 
 #[derive(Serialize)]
@@ -60,7 +69,7 @@ impl Upstream {
             replicas: replicas.collect::<Result<_, rustls::Error>>()?,
             turn: AtomicUsize::new(0),
             gate: Gate::new(&settings, redis),
-            paths: RandomState::new(),
+            urls: RandomState::new(),
             settings,
         })
     }
@@ -80,11 +89,11 @@ impl Upstream {
     }
 
     /// The healthiest replica that has not been `tried`, by turns among equals.
-    fn best(&self, turn: usize, tried: &[usize], now: Moment) -> Option<usize> {
+    fn best(&self, turn: usize, tried: &[usize], kind: Kind, now: Moment) -> Option<usize> {
         let count = self.replicas.len();
         let untried =
             (0..count).map(|step| (turn % count + step) % count).filter(|index| !tried.contains(index));
-        let prospects = untried.map(|index| (index, self.replicas[index].breaker.lock().prospect(now)));
+        let prospects = untried.map(|index| (index, self.replicas[index].breaker.lock().prospect(kind, now)));
         prospects
             .filter(|(_, prospect)| *prospect != Prospect::Shut)
             .min_by_key(|(_, prospect)| *prospect)
@@ -93,10 +102,11 @@ impl Upstream {
 
     async fn call(&self, request: Request<Body>, patience: Patience) -> Answered {
         let mut failure = Failure::retry_after(Reason::BreakerOpen, PAUSE);
+        let kind = Kind::of(request.uri().path());
         // Before the queue, which is slow to move when the origin has stopped answering.
         let is_shut = |replica: &Arc<Replica>| {
             let breaker = replica.breaker.lock();
-            breaker.is_open() && breaker.prospect(Moment::now()) == Prospect::Shut
+            breaker.is_open() && breaker.prospect(kind, Moment::now()) == Prospect::Shut
         };
         if self.replicas.iter().all(is_shut) {
             return Err(failure);
@@ -104,22 +114,24 @@ impl Upstream {
         let permit = self.gate.enter(&self.settings, patience).await?;
         let (turn, mut tried) = (self.turn.fetch_add(1, Ordering::Relaxed), Vec::new());
         let (head, body) = request.into_parts();
-        let mut unsent = Some((head, body));
+        let mut errand = Errand { writes: !head.method.is_safe(), unsent: Some((head, body)), lost: None };
         loop {
             let now = Moment::now();
-            let (Some(index), Some((head, _))) = (self.best(turn, &tried, now), &unsent) else {
-                return Err(failure);
+            let (Some(index), Some((head, _))) = (self.best(turn, &tried, kind, now), &errand.unsent) else {
+                return Err(errand.lost.unwrap_or(failure));
             };
             let (replica, uri) = (&self.replicas[index], head.uri.clone());
-            if replica.breaker.lock().admit(now) {
-                let answer = self.try_replica(replica, &mut unsent, now).await;
-                replica.record(
-                    answer.as_ref().map(|reply| reply.response.status()),
-                    || self.paths.hash_one(uri.path()),
-                    now,
-                );
+            if replica.breaker.lock().admit(kind, now) {
+                let answer = self.try_replica(replica, &mut errand, now).await;
+                self.record(index, answer.as_ref().map(|reply| reply.response.status()), &uri, kind, now);
                 match answer {
-                    Ok(reply) => return Ok(self.adopt(reply, replica, permit, now)),
+                    Ok(reply) => {
+                        let mut response = self.adopt(reply, replica, permit, now);
+                        if errand.lost.is_some() {
+                            response.extensions_mut().insert(Resent);
+                        }
+                        return Ok(response);
+                    }
                     Err(failed) => failure = failed,
                 }
             }
@@ -127,11 +139,11 @@ impl Upstream {
         }
     }
 
-    /// Leaves the request in `unsent` if it is safe to send again.
+    /// Leaves the request in the errand if it is safe to send again.
     async fn try_replica(
         &self,
         replica: &Replica,
-        unsent: &mut Option<(Parts, Body)>,
+        Errand { unsent, writes, lost }: &mut Errand,
         now: Moment,
     ) -> Result<Reply, Failure> {
         let mut reused = replica.pool.reuse(now).await;
@@ -151,16 +163,55 @@ impl Upstream {
             self.settings
                 .aim(&mut head, &replica.pool.url)
                 .map_err(|error| Failure::caused(Reason::BadRequest, error))?;
-            match exchange(sender, head, body, self.settings.timeout).await {
+            let failure = match exchange(sender, head, body, self.settings.timeout).await {
                 Ok(reply) => return Ok(reply),
-                // The origin closed an idle connection just as we took it up.
-                Err(failure) if failure.reason == Reason::CutOff && !is_fresh && unsent.is_some() => {}
-                Err(failure) => {
-                    unsent.take_if(|_| failure.reason != Reason::CutOff);
-                    return Err(failure);
-                }
+                Err(failure) => failure,
+            };
+            unsent.take_if(|_| failure.reason != Reason::CutOff);
+            *lost = writes.then(|| failure.clone());
+            // Otherwise the origin closed an idle connection just as we took it up.
+            if is_fresh || unsent.is_none() {
+                return Err(failure);
             }
         }
+    }
+
+    fn record(
+        &self,
+        index: usize,
+        result: Result<StatusCode, &Failure>,
+        uri: &Uri,
+        kind: Kind,
+        began: Moment,
+    ) {
+        let call = match result {
+            Ok(status) if !matches!(status.as_u16(), 502..=504) => Call::Succeeded,
+            Err(failure) if failure.reason.class() == Class::Refused => return,
+            Err(failure) if failure.reason == Reason::Unreachable => Call::NotConnected,
+            // If another replica can do it, the URL is not to blame.
+            _ if self.works_elsewhere(index, kind, began) => Call::Failed(None),
+            // An origin that answers is alive, and gets the benefit of the doubt about queries.
+            _ => Call::Failed(Some(
+                self.urls.hash_one((canonical(uri.path()), uri.query().filter(|_| result.is_err()))),
+            )),
+        };
+        let Replica { pool, breaker } = &*self.replicas[index];
+        let mut breaker = breaker.lock();
+        let was_open = breaker.is_open();
+        breaker.record(call, kind, if call == Call::Succeeded { began } else { Moment::now() });
+        match (was_open, breaker.is_open(), result) {
+            (false, true, Ok(status)) => tracing::warn!(origin = %pool.url, "breaker opened: {status}"),
+            (false, true, Err(failure)) => tracing::warn!(origin = %pool.url, "breaker opened: {failure}"),
+            (true, false, _) => tracing::info!(origin = %pool.url, "breaker closed"),
+            _ => {}
+        }
+    }
+
+    fn works_elsewhere(&self, index: usize, kind: Kind, now: Moment) -> bool {
+        self.replicas.iter().enumerate().filter(|(other, _)| *other != index).any(|(_, replica)| {
+            let breaker = replica.breaker.lock();
+            !breaker.is_open() && breaker.works_for(kind, now)
+        })
     }
 
     /// The permit travels in the body, and the connection goes back to the pool when that ends.
@@ -209,29 +260,6 @@ impl Origin for Upstream {
 
     fn queue_timeout(&self) -> Duration {
         self.settings.queue_timeout
-    }
-}
-
-impl Replica {
-    fn record(&self, result: Result<StatusCode, &Failure>, path: impl FnOnce() -> u64, began: Moment) {
-        let call = match result {
-            Ok(status) if !matches!(status.as_u16(), 502..=504) => Call::Succeeded,
-            Err(failure) if failure.reason.class() == Class::Refused => return,
-            Err(failure) if failure.reason == Reason::Unreachable => Call::NotConnected,
-            _ => Call::Failed(path()),
-        };
-        let now = if call == Call::Succeeded { began } else { Moment::now() };
-        let mut breaker = self.breaker.lock();
-        let was_open = breaker.is_open();
-        breaker.record(call, now);
-        match (was_open, breaker.is_open(), result) {
-            (false, true, Ok(status)) => tracing::warn!(origin = %self.pool.url, "breaker opened: {status}"),
-            (false, true, Err(failure)) => {
-                tracing::warn!(origin = %self.pool.url, "breaker opened: {failure}");
-            }
-            (true, false, _) => tracing::info!(origin = %self.pool.url, "breaker closed"),
-            _ => {}
-        }
     }
 }
 

@@ -9,6 +9,9 @@ use super::fields::{cut, list, media_type};
 /// Below this, compression saves less than its own headers cost.
 const SMALLEST_COMPRESSED: usize = 256;
 
+/// Fields that vouch for a body's exact bytes.
+pub(crate) const DIGESTS: [&str; 4] = ["content-digest", "repr-digest", "digest", "content-md5"];
+
 /// From least to most preferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coding {
@@ -102,9 +105,12 @@ fn weight(parameter: &[u8]) -> Option<f32> {
     str::from_utf8(cut(parameter, b'=').1?).ok()?.parse().ok()
 }
 
-/// Whether a body of this length and type is likely to shrink.
+/// Whether a body of this length and type is likely to shrink, and no digest ties it to its bytes.
 pub(crate) fn is_compressible(response: &HeaderMap, length: usize) -> bool {
     if length < SMALLEST_COMPRESSED || response.contains_key(header::CONTENT_ENCODING) {
+        return false;
+    }
+    if DIGESTS.iter().any(|&name| response.contains_key(name)) {
         return false;
     }
     let media = String::from_utf8_lossy(media_type(response)).to_ascii_lowercase();

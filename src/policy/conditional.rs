@@ -5,11 +5,14 @@ use std::ops::RangeInclusive;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 
+use super::coding::Coding;
 use super::entry::Entry;
 use super::fields::{date, list};
 
 /// More than this many ranges get the whole body, which is cheaper for everyone.
 const MOST_RANGES: usize = 16;
+/// So do several ranges that come to more than this, since those are copied for each request.
+const LARGEST_MULTIPART: usize = 64 << 10;
 
 /// What a client may send to get less than the whole answer, or to steer a cache. No fill carries them.
 pub(crate) const CLIENT_ONLY: [HeaderName; 8] = [
@@ -63,9 +66,12 @@ fn is_unchanged(request: &HeaderMap, entry: &Entry) -> bool {
 fn ranges(request: &HeaderMap, entry: &Entry) -> Option<Portion> {
     let asked = request.get(header::RANGE).filter(|_| entry.status == StatusCode::OK)?;
     // RFC 9110 §13.1.5: only a strong validator can vouch for the bytes that the client already has.
+    // A date does not say whether those were compressed.
+    let may_be_packed = entry.packed.is_some() && Coding::wanted(request).is_some();
     let vouches = |theirs: &HeaderValue| {
         !theirs.as_bytes().starts_with(b"W/")
-            && [header::ETAG, header::LAST_MODIFIED].iter().any(|name| entry.header(name) == Some(theirs))
+            && (entry.header(&header::ETAG) == Some(theirs)
+                || (!may_be_packed && entry.header(&header::LAST_MODIFIED) == Some(theirs)))
     };
     if !request.get(header::IF_RANGE).is_none_or(vouches) {
         return None;
@@ -76,7 +82,10 @@ fn ranges(request: &HeaderMap, entry: &Entry) -> Option<Portion> {
         Ok(ranges) => {
             let index = |offset: &u64| usize::try_from(*offset).ok();
             let ranges = ranges.iter().map(|range| Some(index(range.start())?..=index(range.end())?));
-            ranges.collect::<Option<Vec<_>>>().filter(|ranges| !ranges.is_empty()).map(Portion::Ranges)
+            let ranges: Vec<_> = ranges.collect::<Option<_>>()?;
+            let length: usize = ranges.iter().map(|range| range.end() + 1 - range.start()).sum();
+            (ranges.len() == 1 || (1..=LARGEST_MULTIPART).contains(&length))
+                .then_some(Portion::Ranges(ranges))
         }
         Err(RangeUnsatisfiableError::Invalid(_) | RangeUnsatisfiableError::Rejected(_)) => None,
         Err(_) => Some(Portion::Unsatisfiable),

@@ -131,6 +131,18 @@ pub(crate) fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: Hea
     }
 }
 
+/// The error does not quote the header, which may be a credential.
+pub(crate) fn header_pair(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let parsed = name.trim().parse().ok().zip(value.trim().parse().ok());
+    parsed.ok_or_else(|| "a header has a name with no spaces, and a value with no line breaks".into())
+}
+
+/// A header as curl takes it.
+pub(crate) fn header_line(line: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let (name, value) = line.split_once(':').ok_or("write a header as `Name: value`")?;
+    header_pair(name, value)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

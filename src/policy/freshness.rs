@@ -87,7 +87,8 @@ impl Life {
             while_refreshing: window(directives.stale_while_revalidate),
             if_error: window(directives.stale_if_error),
             // §4.2.4: a disconnected cache may serve stale, unless the origin has said how far.
-            if_unreachable: window(directives.stale_if_error.or(Some(NEVER))),
+            // An answer that was never fresh may be one user's own.
+            if_unreachable: window(directives.stale_if_error.or((!lifetime.is_zero()).then_some(NEVER))),
         }
     }
 }

@@ -90,6 +90,10 @@ impl Fingerprint {
     }
 }
 
+/// On a request whose session is live, so that a token which has been logged out does not find its old pages.
+#[derive(Clone)]
+pub(crate) struct LoggedIn;
+
 /// The key of a request, before any `Vary`. `body` is empty for a GET.
 pub(crate) fn of_request(fingerprint: Fingerprint, rules: &Rules, request: &Parts, body: &[u8]) -> KeyParts {
     let headers = &request.headers;
@@ -106,6 +110,7 @@ pub(crate) fn of_request(fingerprint: Fingerprint, rules: &Rules, request: &Part
     }
     if rules.credentials == Some(Credentials::Partition) {
         key.push_list(rules.credentials_in(headers).flat_map(<[&[u8]; 2]>::from));
+        key.push([u8::from(request.extensions.get::<LoggedIn>().is_some())]);
     }
     if !is_get {
         key.push_field(headers, &header::CONTENT_TYPE);

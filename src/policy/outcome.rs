@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::{HeaderValue, StatusCode};
 
 use super::rules::NEVER;
+use crate::clock::seconds_rounded_up;
 
 macro_rules! status {
     ($($text:literal),*) => {
@@ -110,6 +111,24 @@ pub enum Ttl {
     Never,
 }
 
+/// As in the header: `None`, `Void`, the seconds left, or `-1`.
+impl std::fmt::Display for Ttl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.header().to_str().unwrap_or_default())
+    }
+}
+
+impl Ttl {
+    pub(crate) fn header(self) -> HeaderValue {
+        match self {
+            Self::None => const { HeaderValue::from_static("None") },
+            Self::Void => const { HeaderValue::from_static("Void") },
+            Self::Never => const { HeaderValue::from_static("-1") },
+            Self::Left(left) => seconds_rounded_up(left).max(1).into(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
     /// The request ruled the cache out.
@@ -162,9 +181,9 @@ reasons! {
     }
     Unstorable "fwd=miss; " {
         Status "status" "this status is not stored; 404 and 410 need negative_ttl above 0, and others need freshness = \"origin\""
-        NoStore "no-store" "the origin said Cache-Control: no-store; freshness = \"force\" overrides it"
-        Private "private" "the origin said Cache-Control: private; freshness = \"force\" overrides it"
-        NoCache "no-cache" "the origin said Cache-Control: no-cache; freshness = \"force\" overrides it"
+        NoStore "no-store" "the origin said Cache-Control: no-store; if the answer is the same for everyone, freshness = \"force\" overrides it"
+        Private "private" "the origin said Cache-Control: private; if the answer is the same for everyone, freshness = \"force\" overrides it"
+        NoCache "no-cache" "the origin said Cache-Control: no-cache; if the answer is the same for everyone, freshness = \"force\" overrides it"
         VaryStar "vary-star" "the origin said Vary: *, which no setting overrides"
         SetCookie "set-cookie" "the answer sets a cookie; set_cookie = \"strip\" stores it without"
         Authorization "authorization" "the answer to a request with credentials is not marked public; set credentials = \"partition\" to cache per user"
@@ -178,13 +197,13 @@ reasons! {
         ErrorIf "error-if" "the answer matched error_if, or was a GraphQL answer with errors"
         Unreachable "unreachable" "no connection to the origin could be made; check the upstream's url and ca"
         Timeout "timeout" "the origin took longer than the upstream's timeout"
-        CutOff "cut-off" "the origin closed the connection before its answer was whole"
+        CutOff "cut-off" "the origin's answer broke off, was not HTTP, or had over 100 headers"
         Backoff "backoff" "a fetch of this key has just failed, so it is left alone for error_backoff"
         Overloaded "overloaded" "the upstream's max_concurrency or rate was reached, and so was max_queue or queue_timeout"
         BreakerOpen "breaker-open" "the origin is failing, so calls are held back until a probe succeeds"
     }
     Refused "" {
-        BadRequest "bad-request" "the request was malformed, or its path had a dot segment"
+        BadRequest "bad-request" "the request was malformed, had a dot segment or an ambiguous path, or did not name one Host"
         UriTooLong "uri-too-long" "the URL is over 16 KiB"
         SlowRequest "slow-request" "the client stopped sending its body"
         MethodNotAllowed "method-not-allowed" "the method is not in allow_methods"

@@ -9,6 +9,8 @@ use super::outcome::Reason;
 
 /// As a `ttl`: the entry does not expire.
 pub(crate) const NEVER: Duration = Duration::MAX;
+/// Any other time is at most ten years, which keeps every sum of them far from overflowing.
+pub(crate) const LONGEST: Duration = Duration::from_hours(24 * 3653);
 
 /// Who waits for the refresh of a stale entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +31,15 @@ pub(crate) enum Freshness {
     Origin,
 }
 
+/// What becomes of a request that has credentials, such as a cookie or `Authorization`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Credentials {
+#[non_exhaustive]
+pub enum Credentials {
+    /// It is not cached.
     Bypass,
+    /// Each credential has entries of its own.
     Partition,
+    /// It shares everyone's entries. Only for answers that are the same for all.
     Ignore,
 }
 

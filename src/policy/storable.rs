@@ -112,11 +112,13 @@ impl Exchange<'_> {
         let pragma = !targeted
             && !self.response.contains_key(header::CACHE_CONTROL)
             && lists(self.response, header::PRAGMA, "no-cache");
+        // A page made for a cookie is shared on the origin's word, never on a guess.
+        let personal = rules.credentials.is_none() && !shared && self.request.contains_key(header::COOKIE);
         let lifetime = match stated_lifetime(directives, targeted, self.response, self.arrival) {
             None if !guessable && !directives.public => return Err(Reason::NoLifetime),
             _ if directives.no_cache => Duration::ZERO,
             Some(stated) => stated,
-            None if pragma => Duration::ZERO,
+            None if pragma || personal => Duration::ZERO,
             None => guessed_lifetime(self.response, self.arrival),
         };
         let life = Life::by_origin(rules, lifetime, directives, self.response, self.arrival);

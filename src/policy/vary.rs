@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::fields::{list, members};
+use super::fields::{X_FORWARDED_PROTO, list, members};
 use super::key::KeyParts;
 use super::outcome::Reason;
 
@@ -23,6 +23,10 @@ impl Vary {
         } else if response.contains_key(header::CONTENT_ENCODING) {
             // Origins often compress and forget to say that it depends on who asked.
             names.push(header::ACCEPT_ENCODING);
+        }
+        // A redirect to https, served to those who came by https, would never end.
+        if response.get(header::LOCATION).is_some_and(|location| location.as_bytes().starts_with(b"http")) {
+            names.push(X_FORWARDED_PROTO);
         }
         names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         names.dedup();

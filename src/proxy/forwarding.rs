@@ -66,9 +66,21 @@ impl Site {
     }
 }
 
+/// RFC 9112 §3.2. Otherwise we might route by one host and the origin by another.
+pub(super) fn names_one_host(head: &Parts) -> bool {
+    let is_plain =
+        |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b':' | b'[' | b']');
+    let mut hosts = head.headers.get_all(header::HOST).into_iter();
+    match (hosts.next(), hosts.next()) {
+        (Some(host), None) => host.as_bytes().iter().all(is_plain),
+        (host, _) => host.is_none() && head.version == Version::HTTP_10,
+    }
+}
+
 fn is_forwarding(name: &str) -> bool {
     let after_x = name.strip_prefix('x').filter(|rest| rest.starts_with(['-', '_'])).map(|rest| &rest[1..]);
-    name == "forwarded" || after_x.is_some_and(|rest| rest.starts_with("forwarded") || rest == "real-ip")
+    name == "forwarded"
+        || after_x.is_some_and(|rest| rest.starts_with("forwarded") || matches!(rest, "real-ip" | "real_ip"))
 }
 
 fn address(hop: &[u8]) -> Option<IpAddr> {

@@ -80,6 +80,13 @@ impl Site {
             sessions,
         })
     }
+
+    /// The name of each route that has a Bloom filter, and whether that has loaded.
+    pub(crate) fn blooms(&self) -> impl Iterator<Item = (String, bool)> {
+        self.lanes
+            .iter()
+            .filter_map(|lane| Some((lane.source.route.name.clone(), lane.bloom.as_ref()?.is_loaded())))
+    }
 }
 
 impl Lane {

@@ -54,7 +54,7 @@ impl Site {
         (head.uri, head.headers) = (uri, headers);
         if let Some(sessions) = self.sessions_for(lane, &head) {
             // An operator needs no login, but one that is named belongs in the key.
-            let _ = sessions.identify(&mut head.headers).await;
+            let _ = sessions.identify(&mut head).await;
         }
         let bypass = lane.source.route.rules.bypass(&mut head, false);
         Ok((Arc::new(Ask::of_request(lane.source.clone(), intent, head, Bytes::new())), bypass))

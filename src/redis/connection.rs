@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
@@ -22,11 +22,16 @@ use crate::clock::Moment;
 
 /// What fred says of `MOVED` and `ASK` when it may follow neither. After `MOVED` it has the new map.
 const REDIRECTED: &str = "Too many redirections.";
+/// How many more timeouts a command gets while the replies to others keep coming.
+const MOST_REPRIEVES: u8 = 3;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum RedisError {
     #[error("{0}")]
     Away(std::borrow::Cow<'static, str>),
+    /// The ACL forbids this one call.
+    #[error("{0}")]
+    Denied(String),
     #[error("out of memory")]
     Full,
     /// The key holds another type.
@@ -38,9 +43,9 @@ pub(crate) enum RedisError {
 }
 
 impl RedisError {
-    /// Forgives a fault that says nothing about the connection.
+    /// Forgives a fault that will pass by itself.
     pub(super) fn unless_passing(self) -> Result<(), Self> {
-        if matches!(self, Self::Away(_)) { Err(self) } else { Ok(()) }
+        if matches!(self, Self::Away(_) | Self::Denied(_)) { Err(self) } else { Ok(()) }
     }
 }
 
@@ -50,6 +55,7 @@ impl From<Error> for RedisError {
         match details.split(' ').next() {
             Some("OOM") => Self::Full,
             Some("WRONGTYPE") => Self::Junk,
+            Some("NOPERM") => Self::Denied(details.into()),
             Some("TRYAGAIN") => Self::Moving,
             _ if details == REDIRECTED => Self::Moving,
             Some(code @ ("NOAUTH" | "WRONGPASS")) => Self::Away(
@@ -75,6 +81,7 @@ pub(super) struct Connection {
     timeout: Duration,
     /// Redis's clock less ours, in microseconds.
     offset: AtomicI64,
+    replies: AtomicU64,
     fault: OnceLock<RedisError>,
     ended: CancellationToken,
     router: AbortOnDropHandle<()>,
@@ -110,6 +117,7 @@ impl Connection {
             client,
             timeout: patience,
             offset: AtomicI64::new(0),
+            replies: AtomicU64::new(0),
             fault: OnceLock::new(),
             ended,
             router,
@@ -140,14 +148,28 @@ impl Connection {
         self.watch(Box::pin(command))
     }
 
-    async fn watch<T>(&self, command: impl Future<Output = FredResult<T>>) -> Result<T, RedisError> {
+    async fn watch<T>(
+        &self,
+        mut command: impl Future<Output = FredResult<T>> + Unpin,
+    ) -> Result<T, RedisError> {
         if let Some(fault) = self.fault.get() {
             return Err(fault.clone());
         }
-        let error = match timeout(self.timeout, command).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => error.into(),
-            Err(_) => RedisError::Away("no answer within redis.timeout".into()),
+        // A reply may be queued behind large ones. On a cluster, those would say nothing of its own node.
+        let mut reprieves = if self.client.is_clustered() { 0 } else { MOST_REPRIEVES };
+        let error = loop {
+            let replies = self.replies.load(Ordering::Relaxed);
+            match timeout(self.timeout, &mut command).await {
+                Ok(Ok(value)) => {
+                    self.replies.fetch_add(1, Ordering::Relaxed);
+                    return Ok(value);
+                }
+                Ok(Err(error)) => break error.into(),
+                Err(_) if reprieves > 0 && self.replies.load(Ordering::Relaxed) > replies + 1 => {
+                    reprieves -= 1;
+                }
+                Err(_) => break RedisError::Away("no answer within redis.timeout".into()),
+            }
         };
         if let RedisError::Away(_) = error {
             self.close(error.clone());

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use super::RedisSettings;
 use super::connection::{Connection, RedisError};
+use super::{RedisSettings, sentinel};
 use crate::clock::Moment;
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -101,6 +101,7 @@ impl Link {
                     let error = tokio::select! {
                         Err(error) = attend(connection.clone()) => error,
                         error = connection.closed() => error,
+                        error = sentinel::deposed(&connection, settings.timeout) => error,
                     };
                     connection.close(error.clone());
                     error

@@ -18,14 +18,14 @@ pub(crate) struct RedisSettings {
 
 impl RedisSettings {
     pub(crate) const PREFIX: &str = "herdless";
+    pub(crate) const TIMEOUT: Duration = Duration::from_millis(250);
     pub(crate) const PURGE_LOG: usize = 100_000;
 
     pub(crate) fn new(url: RedisUrl) -> Self {
-        let timeout = Duration::from_millis(250);
         Self {
             url,
             prefix: Self::PREFIX.into(),
-            timeout,
+            timeout: Self::TIMEOUT,
             purge_log: Self::PURGE_LOG,
             ca: Certificates::default(),
         }
@@ -57,7 +57,7 @@ pub(crate) struct RedisUrl {
 }
 
 impl RedisUrl {
-    pub(super) fn database(&self) -> u8 {
+    pub(crate) fn database(&self) -> u8 {
         self.config.database.unwrap_or(0)
     }
 }
@@ -71,6 +71,15 @@ impl std::str::FromStr for RedisUrl {
         let (family, layout) = url.scheme().split_once('-').unwrap_or((url.scheme(), ""));
         if !matches!((family, layout), ("redis" | "rediss", "" | "sentinel" | "cluster")) {
             return Err(format!("{expected}; rediss, redis-sentinel and redis-cluster work too"));
+        }
+        let is_misplaced = (!url.username().is_empty() && url.password().is_none())
+            || url.fragment().is_some()
+            || url.query_pairs().any(|(name, _)| name == "password");
+        if is_misplaced {
+            return Err(
+                "a password goes as in redis://:PASSWORD@HOST, with any special characters percent-encoded"
+                    .into(),
+            );
         }
         // For `rediss`, fred would set up TLS its own way, which knows nothing of `ca`.
         let plain = url.as_str().replacen(family, "redis", 1);

@@ -60,7 +60,14 @@ impl Route {
             ("jitter", rules.jitter.to_string()),
             ("negative_ttl", duration(rules.negative_ttl)),
             ("error_backoff", duration(rules.error_backoff)),
-            ("credential_headers", list(&rules.credential_headers)),
+            (
+                "credential_headers",
+                if rules.credential_headers.is_empty() {
+                    "[]".into()
+                } else {
+                    list(&rules.credential_headers)
+                },
+            ),
             ("ignore_cookies", list(&rules.ignore_cookies.0)),
             ("set_cookie", rules.set_cookie.word().into()),
             ("cache_methods", list(&rules.cache_methods)),

@@ -32,7 +32,7 @@ pub(crate) struct Pattern(pub(super) Vec<Segment>);
 
 impl Pattern {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let path = canonical(text).filter(|_| !text.contains('?'));
+        let path = canonical(text).filter(|_| !text.contains(['?', '#']));
         let path = path.ok_or("a path starts with / and has no query and no . or .. segment")?;
         let pattern = Self(path[1..].split('/').map(segment).collect::<Result<_, _>>()?);
         if pattern.0.iter().rev().skip(1).any(|segment| matches!(segment, Segment::Rest(_))) {
@@ -66,8 +66,11 @@ impl Pattern {
 fn segment(text: &str) -> Result<Segment, String> {
     let Template(pieces) = Template::parse(text)?;
     match &pieces[..] {
-        [literal] if literal.starts_with(':') || literal.contains('*') => {
+        [literal] if literal.starts_with([':', '<']) || literal.contains('*') => {
             Err(format!("write `{{name}}` for one segment, or `{{*rest}}` for all the rest, not `{literal}`"))
+        }
+        [_, name, _] if name.contains(':') => {
+            Err(format!("a parameter has a name and no type or pattern, unlike `{{{name}}}`"))
         }
         [literal] => Ok(Segment::Literal(literal.clone())),
         [before, name, after] => match name.strip_prefix('*') {
@@ -132,7 +135,9 @@ mod tests {
 
     #[test]
     fn other_routers_spellings_are_refused_rather_than_matched_literally() {
-        for text in ["shop", "/shop/:id", "/shop/*", "/{*a}/b", "/{a}/{a}", "/{a", "/{}", "/a?b"] {
+        for text in
+            ["shop", "/shop/:id", "/shop/*", "/{*a}/b", "/{a}/{a}", "/{a", "/{}", "/a?b", "/<a>", "/{a:int}"]
+        {
             assert!(Pattern::parse(text).is_err(), "{text}");
         }
     }

@@ -28,6 +28,8 @@ pub(super) struct Activity {
     in_head: AtomicBool,
     /// Answers that are waiting for us, and not for the client.
     waiting: AtomicU32,
+    /// The connection is to end in a reset, not a clean close.
+    pub(super) must_reset: AtomicBool,
     order: AtomicU8,
     waker: AtomicWaker,
     _place: OwnedSemaphorePermit,
@@ -42,6 +44,7 @@ impl Activity {
             quiet: 0.into(),
             in_head: true.into(),
             waiting: 0.into(),
+            must_reset: false.into(),
             order: 0.into(),
             waker: AtomicWaker::new(),
             _place: place,
@@ -51,6 +54,13 @@ impl Activity {
     pub(super) fn progressed(&self) {
         self.quiet.store(0, Relaxed);
         self.in_head.store(false, Relaxed);
+    }
+
+    /// Writing that may be only the protocol's own, and so does not stand for a first request.
+    pub(super) fn sent(&self) {
+        if !self.in_head.load(Relaxed) {
+            self.quiet.store(0, Relaxed);
+        }
     }
 
     /// Only the first bytes of a head count as progress, or one byte at a time would last for ever.

@@ -4,22 +4,22 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use http::{Request, Response};
+use http::{Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ServerConfig;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use super::activity::{Activity, Order, Waiting};
-use super::watched::Watched;
+use super::watched::{Stream, Watched};
 use crate::body::{Body, Progress, Witnessed};
 use crate::proxy::{Handled, Peer, Proxy};
 
@@ -84,16 +84,20 @@ async fn opened<T>(opening: impl Future<Output = std::io::Result<T>>, activity: 
     }
 }
 
-async fn speak<S>(stream: S, is_http2: bool, peer: Peer, handler: Arc<impl Handler>, activity: Arc<Activity>)
-where
-    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-{
-    let stream = TokioIo::new(Watched { stream, activity: activity.clone(), reads_are_heads: !is_http2 });
-    let service = service_fn(|request| {
+async fn speak(
+    stream: impl Stream,
+    is_http2: bool,
+    peer: Peer,
+    handler: Arc<impl Handler>,
+    activity: Arc<Activity>,
+) {
+    let stream = TokioIo::new(Watched { stream, activity: activity.clone(), is_http2 });
+    let service = service_fn(|request: Request<Incoming>| {
+        let version = request.version();
         activity.progressed();
         let handled = handler.handle(request, &peer);
         let waiting = matches!(handled, Handled::Later(_)).then(|| activity.wait());
-        respond(handled, waiting)
+        respond(handled, waiting, version)
     });
     if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -119,6 +123,7 @@ async fn drive<C: Future>(connection: C, finish: fn(Pin<&mut C>), activity: &Act
 async fn respond(
     handled: Handled,
     waiting: Option<Waiting>,
+    version: Version,
 ) -> Result<Response<Witnessed<Body, impl FnMut(Progress) + Send + Unpin + 'static>>, Infallible> {
     let response = match handled {
         Handled::Now(response) => response,
@@ -128,10 +133,12 @@ async fn respond(
     let activity = waiting.filter(|_| is_stream).map(|waiting| waiting.activity().clone());
     let mut waiting = None;
     let witness = move |progress| {
-        drop(std::mem::replace(
-            &mut waiting,
-            activity.as_ref().filter(|_| progress == Progress::Waiting).map(Activity::wait),
-        ));
+        let Some(activity) = &activity else { return };
+        drop(std::mem::replace(&mut waiting, (progress == Progress::Waiting).then(|| activity.wait())));
+        // HTTP/1.0 has no chunks, so a clean close would say that the body is whole.
+        if version == Version::HTTP_10 && matches!(progress, Progress::Stalled | Progress::CutOff) {
+            activity.must_reset.store(true, Ordering::Relaxed);
+        }
     };
     Ok(response.map(|body| Witnessed { body, witness }))
 }

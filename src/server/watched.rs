@@ -4,9 +4,14 @@ use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
 
 use super::activity::Activity;
 
@@ -14,37 +19,63 @@ use super::activity::Activity;
 const LARGEST_JOINED: usize = 8 << 10;
 
 /// A stream that reports to its [`Activity`], and keeps that alive inside a tunnel.
-pub(super) struct Watched<S> {
+pub(super) struct Watched<S: Stream> {
     pub(super) stream: S,
     pub(super) activity: Arc<Activity>,
-    /// False for HTTP/2, where not all that comes is part of a request.
-    pub(super) reads_are_heads: bool,
+    /// Then not all that comes is part of a request, nor all that goes part of an answer.
+    pub(super) is_http2: bool,
 }
 
-impl<S> Watched<S> {
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {
+    fn socket(&self) -> &TcpStream;
+}
+
+impl Stream for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Stream for TlsStream<TcpStream> {
+    fn socket(&self) -> &TcpStream {
+        self.get_ref().0
+    }
+}
+
+impl<S: Stream> Drop for Watched<S> {
+    fn drop(&mut self) {
+        if self.activity.must_reset.load(Ordering::Relaxed) {
+            let _ = SockRef::from(self.stream.socket()).set_linger(Some(Duration::ZERO));
+        }
+    }
+}
+
+impl<S: Stream> Watched<S> {
     fn wrote(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        if written.is_ready() {
-            self.activity.progressed();
+        match written {
+            Poll::Pending => {}
+            Poll::Ready(_) if self.is_http2 => self.activity.sent(),
+            Poll::Ready(_) => self.activity.progressed(),
         }
         written
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl<S: Stream> AsyncRead for Watched<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
-        if read.is_ready() && self.reads_are_heads {
+        if read.is_ready() && !self.is_http2 {
             self.activity.received();
         }
         read
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl<S: Stream> AsyncWrite for Watched<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.wrote(written)

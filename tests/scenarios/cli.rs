@@ -106,6 +106,10 @@ async fn check_names_the_line_of_a_mistake_and_the_fix() {
         ("[defaults]", "jitter = 1.5", "jitter"),
         ("[defaults]", "set_cookie = \"store\"", "freshness"),
         ("[defaults]", "ttl = = 5", ""),
+        ("[defaults]", "allow_methods = []", "every request"),
+        ("[defaults]", "invalidates.prefixes = ['/search*']", "no *"),
+        ("[admin]", "token = '$HERDLESS_ADMIN_TOKEN'", "braces"),
+        ("[redis]", "url = 'redis://password@localhost'", "PASSWORD"),
         ("[[route]]", "path = \"shop\"", "/"),
         ("[admin]", "listen = \"0.0.0.0:8081\"", "token"),
         ("[admin]", "token = \"${HERDLESS_NOT_SET}\"", "HERDLESS_NOT_SET"),
@@ -199,4 +203,29 @@ async fn commands_say_when_the_token_or_the_instance_is_missing() {
 async fn it_prints_its_version_and_shell_completions() {
     assert!(run(&["--version"]).await.1.contains(env!("CARGO_PKG_VERSION")));
     assert!(run(&["completions", "bash"]).await.1.contains("--upstream"));
+}
+
+#[tokio::test]
+async fn check_warns_of_settings_that_do_nothing_or_share_more_than_they_seem_to() {
+    for (setting, warning) in [
+        ("credential_headers = ['x-token']", "share entries"),
+        ("ttl = '1m'\ncache = false", "cache = false"),
+        ("jitter = 0.1\nfreshness = 'origin'", "does nothing"),
+    ] {
+        let (passed, said) = check(&format!("{UPSTREAM}[[route]]\npath = '/a'\n{setting}\n")).await;
+
+        assert!(passed && said.contains("shop.toml:5") && said.contains(warning), "{setting}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn reload_says_what_is_wrong_with_the_file_and_a_metric_remembers_it() {
+    let rig = Rig::start().await;
+    assert_eq!(ask(&rig, &["reload"]).await, (true, "reloaded".to_owned()));
+    rig.rewrite_config("defaults.tll = '1m'");
+
+    let (done, said) = ask(&rig, &["reload"]).await;
+
+    assert!(!done && said.contains("tll"), "{said}");
+    assert!(rig.admin_get("/metrics").await.text().contains("herdless_reload_failed 1"));
 }

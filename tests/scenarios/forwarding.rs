@@ -147,3 +147,29 @@ async fn one_connection_carries_a_miss_a_head_and_a_hit_in_order() {
     let transcript = client.read_to_end().await;
     assert_eq!((transcript.matches(" 200 OK").count(), transcript.matches("lentil soup").count()), (3, 2));
 }
+
+#[tokio::test]
+async fn the_upstreams_secret_query_is_kept_out_of_links_and_locations() {
+    let rig = Rig::with("upstream.query = { apikey = 'hunter2' }").await;
+    let links = "<https://api.test/a?apikey=hunter2&page=2>; rel=next, </a?apikey=hunter2>; rel=first";
+    rig.origin
+        .set("/a", Reply::status(302).header("link", links).header("location", "?p=1&apikey=hunter2#top"));
+
+    let answer = rig.get("/a").await;
+
+    assert_eq!(answer.header("link"), Some("<https://api.test/a?page=2>; rel=next, </a>; rel=first"));
+    assert_eq!(answer.header("location"), Some("?p=1#top"));
+}
+
+#[tokio::test]
+async fn a_redirect_to_https_is_not_served_to_those_who_came_by_https() {
+    let rig = Rig::with("server.trusted_proxies = ['127.0.0.1']").await;
+    rig.origin.on("/menu", |seen| match seen.header("x-forwarded-proto") {
+        Some("https") => Reply::ok("soup"),
+        _ => Reply::status(301).header("location", "https://shop.test/menu"),
+    });
+
+    for (scheme, status) in [("http", 301), ("https", 200)] {
+        assert_eq!(rig.get("/menu").header("x-forwarded-proto", scheme).await.status, status);
+    }
+}

@@ -8,13 +8,13 @@ use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
 use futures_util::future::{BoxFuture, join_all};
-use herdless::{Cache, Error, Policy, Reach, Ttl};
+use herdless::{Cache, Credentials, Error, Policy, Reach, Ttl};
 use http::Request;
 use http_body_util::BodyExt;
 use tokio::sync::Semaphore;
 use tower::ServiceExt;
 
-use crate::harness::{Redis, free_port, until};
+use crate::harness::{PATIENCE, Redis, free_port, patiently, until};
 
 /// A database whose every query answers with its own number, once it is let through.
 #[derive(Clone)]
@@ -61,7 +61,7 @@ fn hour() -> Policy {
 }
 
 async fn pair(redis: &Redis) -> [Cache; 2] {
-    let connect = || Cache::builder().redis(redis.url()).connect();
+    let connect = || Cache::builder().redis(redis.url()).redis_timeout(PATIENCE).connect();
     [connect().await.unwrap(), connect().await.unwrap()]
 }
 
@@ -202,4 +202,28 @@ async fn nested_routers_and_other_hosts_have_entries_of_their_own() {
     }
 
     assert_eq!(bodies, ["1", "2", "3", "1"]);
+}
+
+#[tokio::test]
+async fn warming_more_keys_than_the_purge_log_holds_loses_none() {
+    let redis = Redis::start().await;
+    let cache =
+        Cache::builder().redis(redis.url()).redis_timeout(PATIENCE).purge_log(4).connect().await.unwrap();
+
+    for id in 0..20 {
+        cache.set(&id.to_string(), &hour(), &id).await.unwrap();
+    }
+
+    assert_eq!(cache.get_or_refresh("0", &hour(), broken).await.unwrap().value, Some(0));
+}
+
+#[tokio::test]
+async fn two_layers_on_one_request_do_not_wait_for_each_other() {
+    let (cache, database) = (Cache::builder().connect().await.unwrap(), Database::open());
+    let app = menu(&database, &cache).layer(cache.layer(&hour().credentials(Credentials::Ignore)));
+    let same = menu(&database, &cache).layer(cache.layer(&hour()));
+
+    assert_eq!(send(&app, Request::get("/menu").header("cookie", "a=1")).await.0, "1");
+    assert_eq!(send(&app, Request::get("/menu").header("cookie", "a=2")).await.0, "1");
+    assert_eq!(patiently("an answer", send(&same, Request::get("/menu"))).await.0, "2");
 }

@@ -163,3 +163,30 @@ async fn set_cookie_store_replays_the_cookie() {
 
     assert_eq!((hit.detail(), hit.header("set-cookie")), ("memory", Some("a=1")));
 }
+
+#[tokio::test]
+async fn a_page_made_for_a_cookie_is_not_shared_on_a_guess_or_in_an_outage() {
+    let rig = Rig::with(BY_ORIGIN).await;
+    for (path, name, value) in
+        [("/tagged", "etag", "\"ann\""), ("/dated", "last-modified", "Tue, 02 Jan 2024 10:00:00 GMT")]
+    {
+        rig.origin.set(path, Reply::ok("for ann").header(name, value));
+        rig.get(path).header("cookie", "sid=ann").await;
+        rig.origin.set(path, Reply::raw(""));
+
+        assert_eq!(rig.get(path).header("cookie", "sid=bob").await.status, 504, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn one_users_unshared_answer_leaves_the_public_entry_in_place() {
+    let rig = Rig::with(BY_ORIGIN).await;
+    rig.origin.set("/menu", overdue("stale-if-error=600"));
+    rig.get("/menu").await;
+    rig.origin.set("/menu", Reply::ok("for ann").header("cache-control", "max-age=60"));
+    assert_eq!(rig.get("/menu").header("authorization", "ann").await.text(), "for ann");
+
+    rig.origin.set("/menu", Reply::status(500));
+
+    assert_eq!(rig.get("/menu").await.text(), "old");
+}

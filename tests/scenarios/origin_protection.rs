@@ -198,3 +198,27 @@ async fn an_applications_own_500s_do_not_trip_the_breaker() {
 
     assert_eq!(browse(&rig, "/shop").await, [500; 20]);
 }
+
+#[tokio::test]
+async fn a_replica_that_fails_what_another_can_do_is_left_out_even_for_one_path() {
+    let (good, bad) = (Origin::start().await, Origin::start().await);
+    bad.set("*", Reply::status(503));
+    let proxy = proxy_for_replicas(&bad.url(), &good.url()).await;
+
+    for page in 0..24 {
+        proxy.get(&format!("/search?page={page}")).await;
+    }
+
+    assert_eq!(proxy.stats().await.pointer(BREAKER).unwrap(), "open");
+}
+
+#[tokio::test]
+async fn a_broken_route_does_not_take_a_working_one_out() {
+    let rig = Rig::start().await;
+    rig.origin.on("*", |seen| Reply::status(if seen.path().starts_with("/report") { 503 } else { 200 }));
+    rig.get("/shop/100").await;
+
+    browse(&rig, "/report").await;
+
+    assert_eq!(browse(&rig, "/shop").await, [200; 20]);
+}

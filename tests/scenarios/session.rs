@@ -139,3 +139,37 @@ async fn logins_can_live_in_a_redis_of_their_own_and_without_it_only_protected_r
     assert_eq!((protected.status, protected.detail()), (503, "session-unavailable"));
     assert_eq!(rig.get("/public").header("authorization", "ann").await.status, 200);
 }
+
+#[tokio::test]
+async fn no_reading_of_a_path_that_an_origin_may_take_escapes_a_required_session() {
+    let routes = "route = [{ path = '/account/{id}', session = 'required' }, { path = '/files/{name}' }]";
+    let rig = Rig::with(&format!("session.key = 'login:{{token}}'\n{routes}")).await;
+
+    for path in ["/account%2F1", "/account/a%2Fb", "/account;v=1/1", "/account%5C1"] {
+        assert_eq!(rig.get(path).await.status, 401, "{path}");
+    }
+    assert_eq!(rig.get("/files/a%2Fb;v=1").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_token_that_is_logged_out_does_not_find_its_old_pages() {
+    let rig = Rig::with("session.key = 'login:{token}'\ndefaults.credentials = 'partition'").await;
+    log_in(&rig.redis, "ann", "1").await;
+    let read = async || rig.get("/me").header("authorization", "ann").await.text().to_owned();
+    assert_eq!([read().await, read().await], ["v1"; 2]);
+
+    rig.redis.run(&["DEL", "login:ann"]).await;
+
+    assert_eq!(read().await, "v2");
+}
+
+#[tokio::test]
+async fn an_acl_that_forbids_sessions_does_not_take_redis_away() {
+    let rig = Rig::with(SETTINGS).await;
+    rig.redis.run(&["ACL", "SETUSER", "default", "resetkeys", "~herdless:*"]).await;
+
+    assert_eq!(rig.get("/members").header("authorization", "ann").await.status, 503);
+
+    rig.process.until_log("ACL").await;
+    assert_eq!(rig.stat("/redis/outages").await, 0);
+}

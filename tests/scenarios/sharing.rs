@@ -264,3 +264,18 @@ async fn a_stricter_config_never_serves_what_a_looser_one_stored() {
 
     assert_eq!(rig[1].get("/me").await.text(), "nobody");
 }
+
+#[tokio::test]
+async fn a_key_that_was_unstorable_here_is_served_from_what_another_instance_has_stored_since() {
+    let rig = Rig::fleet(2, "").await;
+    rig.origin.set("/menu", Reply::status(302));
+    rig[0].get("/menu").await;
+    rig[1].get("/menu").await;
+    // The time for which an instance trusts its own note.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+
+    rig.origin.set("/menu", "soup");
+    rig[0].get("/menu").await;
+
+    assert_eq!(rig[1].get("/menu").await.detail(), "redis");
+}

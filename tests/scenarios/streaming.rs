@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use http_body_util::BodyExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_tungstenite::tungstenite::Message;
 
@@ -216,4 +217,39 @@ async fn an_upgrade_that_the_origin_refuses_is_relayed() {
     let answer = rig.get("/chat").header("connection", "upgrade").header("upgrade", "websocket").await;
 
     assert_eq!((answer.status, answer.text(), answer.detail()), (403, "members only", "upgrade"));
+}
+
+#[tokio::test]
+async fn a_cut_off_body_does_not_end_cleanly_for_an_http10_client() {
+    let rig = Rig::start().await;
+    let mut held = rig.origin.hold("/menu");
+    let mut client = TcpStream::connect(rig.address).await.unwrap();
+    client.write_all(b"GET /menu HTTP/1.0\r\n\r\n").await.unwrap();
+    let feed = held.next().await.stream(Reply::status(200));
+    feed.send("sou").await;
+    patiently("the head", client.read_u8()).await.unwrap();
+
+    drop(feed);
+
+    assert!(patiently("the end", client.read_to_end(&mut Vec::new())).await.is_err());
+}
+
+#[tokio::test]
+async fn readers_that_stall_after_their_fills_have_ended_hold_no_buffers() {
+    let rig = Rig::with("redis.timeout = '20s'").await;
+    let (body, mut stalled) = (Bytes::from(vec![0; 8_000_000]), Vec::new());
+    for id in 0..20 {
+        let path = format!("/large/{id}");
+        let mut held = rig.origin.hold(&path);
+        let mut client = Wire::open(rig.address).await;
+        client.send(format!("GET {path} HTTP/1.1\r\nhost: shop\r\n\r\n")).await;
+        let feed = held.next().await.stream(Reply::status(200));
+        client.read_until("\r\n\r\n").await;
+        feed.send(body.clone()).await;
+        feed.finish().await;
+        rig.until_stat("/fills", 0).await;
+        stalled.push(client);
+    }
+
+    assert_eq!(rig.explain("/large/19").await["entry"]["state"], "fresh");
 }

@@ -220,3 +220,41 @@ async fn resharding_under_load_is_no_outage() {
         assert_eq!(instance.process.logs("Redis is away"), [""; 0]);
     }
 }
+
+#[tokio::test]
+async fn instances_follow_a_planned_failover_while_the_old_primary_still_takes_writes() {
+    let sentinel = Sentinel::start(Access::Open).await;
+    let rig = Rig::with(&sentinel.settings()).await;
+
+    sentinel.order_failover().await;
+
+    assert!(rig.process.until_log("Redis is away").await.contains("new primary"));
+    until_all_use(&rig, &sentinel.replica).await;
+}
+
+#[tokio::test]
+async fn the_acl_in_the_manual_is_enough() {
+    let manual =
+        include_str!("../../docs/fleet.md").split("ACL SETUSER").nth(1).unwrap().split("```").next().unwrap();
+    let redis = Redis::start().await;
+    redis.run(&["ACL", "SETUSER"].into_iter().chain(manual.split_whitespace()).collect::<Vec<_>>()).await;
+    redis.run(&["HSET", "login:token:ann", "id", "1"]).await;
+    let rig = Rig::fleet(
+        2,
+        &format!(
+            "redis.url = 'redis://herdless:PASSWORD@127.0.0.1:{}'
+        upstream.rate = '1000/s'
+        session = {{ key = 'login:token:{{token}}', forward = {{ id = 'x-user-id' }} }}
+        route = [{{ path = '/me', session = 'required', rate_limit.rate = '1/h' }}]",
+            redis.port
+        ),
+    )
+    .await;
+
+    assert_eq!(rig.read_everywhere("/menu").await, "v1");
+    assert_eq!(rig[0].get("/me").header("authorization", "ann").await.status, 200);
+    assert_eq!(rig[1].get("/me").await.status, 429);
+    rig.purge(json!({ "all": true })).await;
+    until("it is swept", async || redis.keys("herdless:{*").await.is_empty()).await;
+    assert_eq!(rig.stat("/redis/outages").await, 0);
+}

@@ -177,3 +177,15 @@ async fn requests_that_are_not_cached_keep_their_conditions_and_ranges() {
     }
     assert_ne!(rig.get("/private").await.detail(), "memory", "a part must not be stored");
 }
+
+#[tokio::test]
+async fn ranges_that_would_be_costly_to_copy_or_wrong_to_resume_get_the_whole_body() {
+    let rig = Rig::start().await;
+    rig.origin.set("/long", Reply::json(&"1".repeat(100_000)).header("last-modified", MODIFIED));
+    rig.get("/long").await;
+    let resume = || rig.get("/long").header("range", "bytes=5-").header("if-range", MODIFIED);
+
+    assert_eq!(rig.get("/long").header("range", "bytes=0-0,2-").await.status, 200);
+    assert_eq!(resume().header("accept-encoding", "gzip").await.status, 200);
+    assert_eq!(resume().await.status, 206);
+}

@@ -92,3 +92,16 @@ async fn warming_is_parallel_but_does_not_flood_the_origin() {
     assert_eq!(warming.await.unwrap().json()["warmed"], 200);
     assert!(in_flight <= 64 && rig.origin.peak() <= 64, "{in_flight}, {}", rig.origin.peak());
 }
+
+#[tokio::test]
+async fn a_slow_url_does_not_keep_the_others_from_being_kept_fresh() {
+    let rig =
+        Rig::with("defaults.refresh = '100ms'\nwarm = { urls = ['/slow', '/quick'], keep_fresh = true }")
+            .await;
+    let mut held = rig.origin.hold("/slow");
+    let _stuck = held.next().await;
+
+    let before = rig.origin.calls("/quick");
+
+    until("the other goes on", async || rig.origin.calls("/quick") > before + 2).await;
+}

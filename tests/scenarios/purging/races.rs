@@ -183,3 +183,42 @@ async fn a_forced_refresh_does_not_settle_for_a_fill_that_began_before_it() {
     assert_eq!(rig.get("/menu").await.text(), "new");
     slow.await.unwrap();
 }
+
+#[tokio::test]
+async fn forced_refreshes_share_a_fetch_that_began_after_they_came() {
+    let rig = Rig::start().await;
+    let mut held = rig.origin.hold("/menu");
+    let refreshes: Vec<_> =
+        (0..20).map(|_| rig.admin_post("/refresh", json!({ "url": "/menu" })).spawn()).collect();
+    let first = held.next().await;
+    rig.until_waiters(19).await;
+
+    first.reply("soup");
+    let second = held.next().await;
+    rig.until_waiters(18).await;
+    second.reply("stew");
+
+    for refresh in refreshes {
+        assert_eq!(refresh.await.unwrap().status, 200);
+    }
+    assert_eq!((rig.get("/menu").await.text(), rig.origin.calls("/menu")), ("stew", 2));
+}
+
+#[tokio::test]
+async fn without_a_lock_a_slow_forced_refresh_does_not_undo_a_later_one() {
+    let rig = Rig::fleet(2, "").await;
+    rig.redis.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    let mut held = rig.origin.hold("/menu");
+    let refresh = |index: usize| rig[index].admin_post("/refresh", json!({ "url": "/menu" })).spawn();
+    let (slow, slow_fetch) = (refresh(0), held.next().await);
+
+    let (quick, quick_fetch) = (refresh(1), held.next().await);
+    quick_fetch.reply("new");
+    quick.await.unwrap();
+    rig[0].until_stat("/purge_log/markers", 1).await;
+    slow_fetch.reply("old");
+    slow.await.unwrap();
+    drop(held);
+
+    assert_ne!(rig[0].get("/menu").await.text(), "old");
+}

@@ -208,3 +208,17 @@ async fn a_write_that_never_reached_the_origin_purges_nothing() {
 
     assert_eq!(instances[0].get("/shop/1").await.text(), "kept");
 }
+
+#[tokio::test]
+async fn a_delete_that_is_sent_again_purges_whatever_the_second_answer() {
+    let rig = Rig::start().await;
+    rig.get("/shop/1").await;
+    let mut held = rig.origin.hold("/shop/1");
+    let delete = rig.call("DELETE", "/shop/1").spawn();
+
+    held.next().await.reply(Reply::raw(""));
+    held.next().await.reply(Reply::status(404));
+
+    assert_eq!(delete.await.unwrap().status, 404);
+    assert_eq!(rig.explain("/shop/1").await["entry"]["state"], "purged");
+}
