@@ -16,6 +16,7 @@ pub(crate) mod outcome;
 pub(crate) mod path;
 pub(crate) mod rules;
 pub(crate) mod storable;
+pub(crate) mod stored_headers;
 pub(crate) mod vary;
 
 /// The same few hundred cases on every run.

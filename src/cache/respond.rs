@@ -50,8 +50,8 @@ impl Answer {
         now: Moment,
         mut headers: HeaderMap,
     ) -> Self {
-        for (name, value) in &entry.headers {
-            headers.append(name, value.clone());
+        for (name, value) in entry.headers.to_send() {
+            headers.append(name, value);
         }
         let mut body = &entry.body;
         if let Some(coding) = wish.coding

@@ -1,5 +1,6 @@
 //! Knows which ids exist, so that requests for the others cost nothing.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -82,27 +83,35 @@ async fn keep_loaded(
 
 async fn load(source: &Source, settings: &BloomSettings) -> Result<(BloomFilter, usize), String> {
     let (route, share) = (source.route.clone(), settings.false_positives * MARGIN);
-    let built = match settings.source.clone() {
-        IdSource::File(file) => {
-            tokio::task::spawn_blocking(move || build(&list::read(&file, list::LARGEST)?, &route, share))
-        }
+    let read: Box<dyn FnOnce() -> Result<String, String> + Send> = match settings.source.clone() {
+        IdSource::File(file) => Box::new(move || list::read(&file, list::LARGEST)),
         IdSource::Origin(uri) => {
             let bytes = fetch(source, uri).await?;
-            tokio::task::spawn_blocking(move || build(&list::text(&bytes)?, &route, share))
+            Box::new(move || list::text(&bytes).map(Cow::into_owned))
         }
     };
+    let built = tokio::task::spawn_blocking(move || {
+        let built = read().and_then(|text| build(&text, &route, share));
+        // The list is many times the size of its filter, and an idle allocator would keep that room.
+        mimalloc::collect(true);
+        built
+    });
     built.await.map_err(|error| error.to_string())?
 }
 
-async fn fetch(source: &Source, uri: http::Uri) -> Result<bytes::Bytes, String> {
+async fn fetch(source: &Source, uri: http::Uri) -> Result<Vec<u8>, String> {
     let request = Request::get(uri).header(header::ACCEPT_ENCODING, "identity").body(Body::empty());
     let request = request.map_err(|error| error.to_string())?;
     let response = source.call(request, Patience::Queue).await.map_err(|failure| failure.to_string())?;
     if response.status() != http::StatusCode::OK {
         return Err(format!("the source answered {}", response.status()));
     }
-    let body = Limited::new(response.into_body(), list::LARGEST as usize).collect().await;
-    Ok(body.map_err(|error| format!("cannot read the source: {error}"))?.to_bytes())
+    let (mut body, mut bytes) = (Limited::new(response.into_body(), list::LARGEST as usize), Vec::new());
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| format!("cannot read the source: {error}"))?;
+        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+    }
+    Ok(bytes)
 }
 
 /// Reads the list twice, to count and to insert, so that its ids are never all held at once.

@@ -55,11 +55,13 @@ pub(crate) fn portion(request: &HeaderMap, entry: &Entry) -> Portion {
 
 fn is_unchanged(request: &HeaderMap, entry: &Entry) -> bool {
     if request.contains_key(header::IF_NONE_MATCH) {
-        let ours = entry.header(&header::ETAG).map(|tag| opaque(tag.as_bytes()));
+        let tag = entry.headers.get(&header::ETAG);
+        let ours = tag.as_ref().map(|tag| opaque(tag.as_bytes()));
         return list(request, header::IF_NONE_MATCH).any(|tag| tag == b"*" || Some(opaque(tag)) == ours);
     }
     let since = request.get(header::IF_MODIFIED_SINCE).and_then(date);
-    let modified = || entry.header(&header::LAST_MODIFIED).or(entry.header(&header::DATE)).and_then(date);
+    let modified =
+        || date(&entry.headers.get(&header::LAST_MODIFIED).or_else(|| entry.headers.get(&header::DATE))?);
     since.is_some_and(|since| modified().is_some_and(|modified| modified <= since))
 }
 
@@ -70,8 +72,8 @@ fn ranges(request: &HeaderMap, entry: &Entry) -> Option<Portion> {
     let may_be_packed = entry.packed.is_some() && Coding::wanted(request).is_some();
     let vouches = |theirs: &HeaderValue| {
         !theirs.as_bytes().starts_with(b"W/")
-            && (entry.header(&header::ETAG) == Some(theirs)
-                || (!may_be_packed && entry.header(&header::LAST_MODIFIED) == Some(theirs)))
+            && (entry.headers.get(&header::ETAG).as_ref() == Some(theirs)
+                || (!may_be_packed && entry.headers.get(&header::LAST_MODIFIED).as_ref() == Some(theirs)))
     };
     if !request.get(header::IF_RANGE).is_none_or(vouches) {
         return None;
@@ -107,15 +109,15 @@ pub(crate) fn add_validators(request: &mut HeaderMap, stale: &Entry) {
     for (validator, condition) in
         [(header::ETAG, header::IF_NONE_MATCH), (header::LAST_MODIFIED, header::IF_MODIFIED_SINCE)]
     {
-        if let Some(value) = stale.header(&validator).filter(|_| stale.status.is_success()) {
-            request.insert(condition, value.clone());
+        if let Some(value) = stale.headers.get(&validator).filter(|_| stale.status.is_success()) {
+            request.insert(condition, value);
         }
     }
 }
 
 /// RFC 9111 §3.2 and §4.3.4: the entry's fields, updated by a 304. `None` if that is about other content.
 pub(crate) fn revalidated(stale: &Entry, mut update: HeaderMap) -> Option<HeaderMap> {
-    if let (Some(ours), Some(theirs)) = (stale.header(&header::ETAG), update.get(header::ETAG))
+    if let (Some(ours), Some(theirs)) = (stale.headers.get(&header::ETAG), update.get(header::ETAG))
         && opaque(ours.as_bytes()) != opaque(theirs.as_bytes())
     {
         return None;
@@ -126,8 +128,9 @@ pub(crate) fn revalidated(stale: &Entry, mut update: HeaderMap) -> Option<Header
     {
         update.remove(name);
     }
-    let kept = stale.headers.iter().filter(|(name, _)| name != header::DATE && !update.contains_key(name));
-    let mut merged: HeaderMap = kept.cloned().collect();
+    let kept =
+        stale.headers.to_send().filter(|&(name, _)| name != header::DATE && !update.contains_key(name));
+    let mut merged: HeaderMap = kept.map(|(name, value)| (name.clone(), value)).collect();
     merged.extend(update);
     Some(merged)
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::coding::{Coding, is_compressible};
 use super::conditional::weakened;
@@ -16,6 +16,7 @@ use super::mirror::{Memo, Mirror, Stamp, Standing};
 use super::outcome::Reason;
 use super::rules::{Mode, NEVER, Rules};
 use super::storable::Terms;
+use super::stored_headers::StoredHeaders;
 use super::vary::Vary;
 use crate::clock::Moment;
 
@@ -59,8 +60,7 @@ pub(crate) struct Entry {
     pub(crate) label: Label,
     pub(crate) life: Life,
     pub(crate) status: StatusCode,
-    /// Ready to send.
-    pub(crate) headers: Box<[(HeaderName, HeaderValue)]>,
+    pub(crate) headers: StoredHeaders,
     pub(crate) body: Bytes,
     /// How long the origin took, which is what each hit saves.
     pub(crate) cost: Duration,
@@ -131,12 +131,10 @@ impl Record {
         let subject = &self.label().subject;
         let own = match self {
             Self::Entry(entry) => {
-                let field = |(name, value): &(HeaderName, HeaderValue)| name.as_str().len() + value.len();
                 let forms = entry.packed.iter().filter_map(OnceLock::get).flat_map(|packed| &packed.forms);
                 let forms =
                     forms.map(|form| 96 + form.body.get().and_then(Option::as_ref).map_or(0, Bytes::len));
-                let fields = size_of_val(&*entry.headers) + entry.headers.iter().map(field).sum::<usize>();
-                size_of::<Entry>() + entry.body.len() + fields + forms.sum::<usize>()
+                size_of::<Entry>() + entry.body.len() + entry.headers.weight() + forms.sum::<usize>()
             }
             Self::Note(_) => size_of::<Note>(),
         };
@@ -188,7 +186,7 @@ impl Draft {
             label,
             life: self.terms.life,
             status: self.status,
-            headers: compacted(headers),
+            headers: headers.iter().map(|(name, value)| (name.clone(), value.as_bytes())).collect(),
             body: self.body,
             cost: self.cost,
             packed: compressible.then(OnceLock::new),
@@ -203,23 +201,7 @@ pub(crate) fn vary_by_encoding(headers: &mut HeaderMap) {
     }
 }
 
-/// Moves the values into one allocation of their own. As parsed, they pin the whole read buffer.
-fn compacted(headers: &HeaderMap) -> Box<[(HeaderName, HeaderValue)]> {
-    let mut values = Bytes::from(headers.values().map(HeaderValue::as_bytes).collect::<Vec<_>>().concat());
-    let moved = |(name, value): (&HeaderName, &HeaderValue)| {
-        let moved = HeaderValue::from_maybe_shared(values.split_to(value.len()));
-        (name.clone(), moved.unwrap_or_else(|_| value.clone()))
-    };
-    let mut fields = Vec::with_capacity(headers.len());
-    fields.extend(headers.iter().map(moved));
-    fields.into()
-}
-
 impl Entry {
-    pub(crate) fn header(&self, wanted: &HeaderName) -> Option<&HeaderValue> {
-        self.headers.iter().find(|(name, _)| name == wanted).map(|(_, value)| value)
-    }
-
     pub(crate) fn age(&self, now: Moment) -> Duration {
         self.life.initial_age.saturating_add(now.since(self.label.stored))
     }
@@ -266,7 +248,10 @@ impl Entry {
 
     /// `None` if the entry is not one to compress.
     fn packed(&self) -> Option<&Packed> {
-        let fresh = || Packed { etag: self.header(&header::ETAG).and_then(weakened), ..Packed::default() };
+        let fresh = || Packed {
+            etag: self.headers.get(&header::ETAG).as_ref().and_then(weakened),
+            ..Packed::default()
+        };
         Some(self.packed.as_ref()?.get_or_init(|| Box::new(fresh())))
     }
 

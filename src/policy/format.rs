@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes as Raw;
 
@@ -67,11 +67,7 @@ pub(crate) fn encode(record: &Record, digest: &blake3::Hash, id: [u8; 16], offse
             Content::Entry {
                 times: [ttl, refresh, initial_age, while_refreshing, if_error, if_unreachable, entry.cost],
                 status: entry.status.as_u16(),
-                headers: entry
-                    .headers
-                    .iter()
-                    .map(|(name, value)| (name.as_str(), Raw::new(value.as_bytes())))
-                    .collect(),
+                headers: entry.headers.iter().map(|(name, value)| (name.as_str(), Raw::new(value))).collect(),
                 body: Raw::new(&entry.body),
                 forms: entry
                     .packed
@@ -112,16 +108,14 @@ pub(crate) fn decode(value: &Bytes, digest: &blake3::Hash, offset: i64, now: Mom
     let (ttl, says) = match content {
         Content::Entry { times, status, headers, body, forms } => {
             let [ttl, refresh, initial_age, while_refreshing, if_error, if_unreachable, cost] = times;
-            let mut fields = Vec::with_capacity(headers.len());
-            for (name, line) in headers {
-                fields
-                    .push((name.parse().ok()?, HeaderValue::from_maybe_shared(value.slice_ref(line)).ok()?));
-            }
             let entry = Entry {
                 label,
                 life: Life { ttl, refresh, initial_age, while_refreshing, if_error, if_unreachable },
                 status: StatusCode::from_u16(status).ok()?,
-                headers: fields.into(),
+                headers: headers
+                    .iter()
+                    .map(|&(name, line)| Some((name.parse().ok()?, &**line)))
+                    .collect::<Option<_>>()?,
                 body: value.slice_ref(body),
                 cost,
                 packed: forms.map(|_| OnceLock::new()),

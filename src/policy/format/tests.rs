@@ -42,7 +42,7 @@ fn entry(status: u16, line: &[u8], body: Vec<u8>) -> Record {
             if_unreachable: seconds(5),
         },
         status: StatusCode::from_u16(status).unwrap(),
-        headers: [(header::ETAG, HeaderValue::from_bytes(line).unwrap())].into(),
+        headers: [(header::ETAG, line)].into_iter().collect(),
         body: body.into(),
         cost: Duration::from_millis(800),
         packed: Some(OnceLock::new()),
