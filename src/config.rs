@@ -120,7 +120,7 @@ impl Inputs {
         settings.timeout = table.get("timeout")?.map_or(settings.timeout, |Span(span)| span);
         table.doubt(
             "timeout",
-            settings.timeout.as_secs() < 30,
+            settings.timeout.as_secs() < 2 || table.item("timeout").is_some_and(|item| item.value.is_str()),
             r#"a bare number is seconds; for milliseconds write "250ms""#,
         );
         settings.purge_log = table.count("purge_log", 1..=10_000_000)?.unwrap_or(settings.purge_log);

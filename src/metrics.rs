@@ -19,7 +19,7 @@ pub(crate) const LATENCY_BUCKETS: [u32; 17] = [
 ];
 const STRIPES: usize = 16;
 /// A dead origin must not flood the log.
-const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
+pub(crate) const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Metrics {

@@ -92,6 +92,13 @@ impl Redis {
         self.append(&self.purges, markers).await
     }
 
+    /// Reads the purges that have been made but not yet heard of, if Redis can tell them.
+    pub(crate) async fn catch_up(&self) {
+        if let Ok(connection) = self.link.connection() {
+            let _ = self.purges.sync(&connection).await;
+        }
+    }
+
     pub(crate) async fn learn_ids(&self, markers: &[Marker]) -> Reach {
         self.append(&self.ids, markers).await
     }

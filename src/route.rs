@@ -11,6 +11,7 @@ use std::time::Duration;
 use http::{HeaderName, Method};
 
 pub(crate) use self::pattern::{Pattern, Template};
+pub(crate) use self::spelling::Reading;
 pub(crate) use self::table::Routes;
 use crate::policy::key::{Fingerprint, keyed_query};
 use crate::policy::marker::{Mark, Marker, Subject};

@@ -138,6 +138,10 @@ impl Fill {
         let engine = self.engine.clone();
         let _filling = engine.metrics.fills.enter();
         let work = async {
+            if self.ask.intent.replaces() {
+                // Or the purge that the lock's last holder made would seem later than this fetch.
+                engine.redis.catch_up().await;
+            }
             // Before the origin is asked, so that any purge that it might have missed is later.
             let stamp = engine.redis.purges().stamp();
             let fetched = self.fetch().await;

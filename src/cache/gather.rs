@@ -19,8 +19,13 @@ const SMALL: usize = 64 << 10;
 /// The most that is set aside on the word of a `Content-Length`.
 const TRUSTED_LENGTH: usize = 1 << 20;
 
-#[derive(Default)]
-pub(super) struct Budget(Arc<AtomicUsize>);
+#[derive(Clone, Default)]
+pub(super) struct Budget {
+    gathering: Arc<AtomicUsize>,
+    /// The starts of bodies that proved too large, until their readers have had them. Stalled
+    /// readers can spend this, so it stops only other bodies that might come to the same.
+    handed_over: Arc<AtomicUsize>,
+}
 
 /// A share of the budget, given back when dropped.
 pub(super) struct Claim {
@@ -43,6 +48,8 @@ pub(super) enum Stop {
 pub(super) struct Gather {
     body: Body,
     limit: usize,
+    budget: Budget,
+    has_length: bool,
     claim: Claim,
     stop: Option<Stop>,
     writer: Writer,
@@ -103,7 +110,9 @@ impl Gather {
         let stop = (announced > limit).then_some(Stop::TooLarge);
         let growing = Vec::with_capacity(if stop.is_some() { 0 } else { announced.min(TRUSTED_LENGTH) });
         let writer = Writer(Arc::new(Mutex::new(Spool { growing, ..Spool::default() })));
-        Self { body, limit, claim: Claim { spent: budget.0.clone(), bytes: 0 }, stop, writer }
+        let (has_length, claim) =
+            (body.size_hint().exact().is_some(), Claim { spent: budget.gathering.clone(), bytes: 0 });
+        Self { body, limit, budget: budget.clone(), has_length, claim, stop, writer }
     }
 
     /// Reads on. It may be cancelled and called again, and [`Self::outcome`] tells how it ended.
@@ -126,9 +135,10 @@ impl Gather {
         self.writer.change(|spool| spool.growing.extend_from_slice(data));
         self.claim.bytes += data.len();
         let spent = self.claim.spent.fetch_add(data.len(), Ordering::Relaxed) + data.len();
+        let unread = if self.has_length { 0 } else { self.budget.handed_over.load(Ordering::Relaxed) };
         if self.claim.bytes > self.limit {
             self.stop = Some(Stop::TooLarge);
-        } else if self.claim.bytes > SMALL && spent > BUDGET.max(self.limit.saturating_mul(2)) {
+        } else if self.claim.bytes > SMALL && spent.max(unread) > BUDGET.max(self.limit.saturating_mul(2)) {
             self.stop = Some(Stop::BuffersFull);
         }
     }
@@ -152,7 +162,9 @@ impl Gather {
             return Some(self.body);
         }
         let body = (!self.writer.has_reader()).then(|| self.tap());
-        let end = End { gathered: self.writer.take(), rest: Some(self.body), claim: Some(self.claim) };
+        self.budget.handed_over.fetch_add(self.claim.bytes, Ordering::Relaxed);
+        let claim = Claim { spent: self.budget.handed_over, bytes: self.claim.bytes };
+        let end = End { gathered: self.writer.take(), rest: Some(self.body), claim: Some(claim) };
         self.writer.change(|spool| spool.end = Some(end));
         body
     }

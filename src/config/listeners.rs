@@ -8,6 +8,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::Inputs;
+use super::setting::{UNBRACED, lacks_braces};
 use super::table::{Keys, Mistake, Table};
 use crate::tls;
 
@@ -66,6 +67,12 @@ pub(super) fn admin(top: &Table, inputs: &Inputs, server: &ServerSettings) -> Re
     {
         return Err(table.mistake("token", "the admin token must be ASCII, not empty, and without spaces"));
     }
+    let written = table.item("token").and_then(|item| item.value.as_str());
+    table.check(
+        "token",
+        !written.is_some_and(|text| text.trim().starts_with('$') && lacks_braces(text)),
+        UNBRACED,
+    )?;
     if token.is_none() && !listen.ip().is_loopback() {
         let fix =
             "an admin listener that is not on loopback needs a token; set `token` or HERDLESS_ADMIN_TOKEN";

@@ -194,10 +194,10 @@ fn templates(table: &Table, key: &'static str, pattern: Option<&Pattern>) -> Res
     let template = |item| {
         let template = Template::read(item)?;
         let text = template.to_string();
-        if text.ends_with('*') || text.contains(if key == "prefixes" { '?' } else { ',' }) {
-            return Err(
-                item.mistake("expected one plain tag or path prefix in each string, with no * and no query")
-            );
+        if text.ends_with('*') || (key == "prefixes" && text.contains('?')) {
+            return Err(item.mistake("expected a plain tag or path prefix, with no * and no query"));
+        } else if text.contains(", ") {
+            item.doubt("this is one value with a comma in it; for several, write a list");
         }
         template.names().try_for_each(|name| check_param(item, name, pattern))?;
         Ok(template)

@@ -1,6 +1,6 @@
 //! The caching settings of `[defaults]` and `[[route]]`.
 
-use http::{Method, header};
+use http::Method;
 
 use super::setting::{Lifetime, Size, Word};
 use super::table::{Keys, Mistake, Table};
@@ -121,11 +121,21 @@ fn doubt(rules: &Rules, table: &Table) {
             r#"this does nothing with freshness = "origin""#,
         );
     }
-    for key in ["ttl", "refresh", "mode", "freshness", "credentials", "key", "tags"] {
+    let caching =
+        ["ttl", "refresh", "mode", "jitter", "negative_ttl", "error_backoff", "freshness", "credentials"];
+    for key in
+        caching.into_iter().chain(["ignore_cookies", "set_cookie", "compress", "error_if", "key", "tags"])
+    {
         table.doubt(key, !is_route || rules.cache, "this does nothing, since the route has cache = false");
     }
-    let keeps_the_usual =
-        [header::AUTHORIZATION, header::COOKIE].iter().all(|name| rules.credential_headers.contains(name));
-    let shared = "this replaces the default list, so requests with `authorization` or `cookie` now share entries with everyone; list them too";
-    table.doubt("credential_headers", keeps_the_usual, shared);
+    let mut missing = Rules::default().credential_headers;
+    missing.retain(|name| !rules.credential_headers.contains(name));
+    let shared = format!(
+        "this replaces the default list, so requests with {missing:?} now share entries; list them too"
+    );
+    table.doubt(
+        "credential_headers",
+        missing.is_empty() || rules.credentials == Some(Credentials::Ignore),
+        &shared,
+    );
 }

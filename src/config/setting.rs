@@ -38,10 +38,8 @@ impl Item<'_> {
             DeValue::Float(number) => return Ok(number.as_str().into()),
             _ => return Err(self.expected("a string or a number")),
         };
-        let is_variable =
-            |name: &str| name.len() > 1 && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
-        if rest.trim().strip_prefix('$').is_some_and(is_variable) {
-            return Err(self.mistake("to read the environment, put the name in braces: ${NAME}"));
+        if lacks_braces(rest) {
+            self.doubt(UNBRACED);
         }
         let mut text = String::new();
         while let Some((before, after)) = rest.split_once("${") {
@@ -125,6 +123,13 @@ impl<T: Choice> Setting for Word<T> {
             .map(|(_, value)| Self(*value))
             .ok_or_else(|| item.mistake(format!("unknown value {text:?}; {}", suggestion(&text, &words))))
     }
+}
+
+pub(super) const UNBRACED: &str =
+    "a $NAME is plain text; to read the environment, put the name in braces: ${NAME}";
+
+pub(super) fn lacks_braces(text: &str) -> bool {
+    text.split('$').skip(1).any(|after| after.starts_with(|c: char| c.is_ascii_uppercase()))
 }
 
 /// Units take any letter case, so `5M` is minutes and never months.

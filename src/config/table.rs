@@ -52,6 +52,10 @@ impl<'a> Item<'a> {
         Mistake { at: Some(self.at), message: format!("`{}`: {message}", self.key) }
     }
 
+    pub(super) fn doubt(self, warning: &str) {
+        self.file.doubts.borrow_mut().push(self.mistake(warning));
+    }
+
     pub(super) fn expected(self, what: &str) -> Mistake {
         self.mistake(format!("expected {what}, and found a TOML {}", self.value.type_str()))
     }
@@ -149,7 +153,7 @@ impl<'a> Table<'a> {
     /// If the key is there and `holds` does not, that is worth a warning.
     pub(super) fn doubt(&self, key: &'a str, holds: bool, otherwise: &str) {
         if let Some(item) = self.item(key).filter(|_| !holds) {
-            item.file.doubts.borrow_mut().push(item.mistake(otherwise));
+            item.doubt(otherwise);
         }
     }
 

@@ -17,17 +17,21 @@ pub(super) const PAUSE: Duration = Duration::from_secs(1);
 const MEMORY: Duration = Duration::from_secs(30);
 const KINDS: usize = 64;
 
-/// A hash of a path less the segments that have a digit, so that `/report/1` and `/report/2` are one kind.
+/// A hash of a path less its ids: the segments that have a digit, or if none has, the last of several.
+/// So `/report/1` and `/report/2` are one kind, and so are `/shop/tea` and `/shop/soup`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Kind(u64);
 
 impl Kind {
     pub(super) fn of(path: &str) -> Self {
+        let has_digit = |text: &str| text.bytes().any(|byte| byte.is_ascii_digit());
+        let folder = path
+            .rsplit_once('/')
+            .map(|(folder, _)| folder)
+            .filter(|folder| !folder.is_empty() && !has_digit(path));
         let mut hasher = FnvHasher::default();
-        for segment in path.as_bytes().split(|&byte| byte == b'/') {
-            if !segment.iter().any(u8::is_ascii_digit) {
-                hasher.write(segment);
-            }
+        for segment in folder.unwrap_or(path).split('/').filter(|segment| !has_digit(segment)) {
+            hasher.write(segment.as_bytes());
         }
         Self(hasher.finish())
     }
@@ -173,7 +177,7 @@ mod tests {
     fn a_broken_route_holds_back_neither_a_working_one_nor_the_probes_of_others() {
         let mut breaker = after((0..8).map(failed));
         let mut admits = |paths: [&str; 3], now| paths.map(|path| breaker.admit(Kind::of(path), now));
-        assert_eq!(admits(["/report/9", "/menu", "/shop/2"], Moment(0)), [false, false, true]);
+        assert_eq!(admits(["/report/9", "/menu", "/shop/tea"], Moment(0)), [false, false, true]);
         assert_eq!(admits(["/report/9", "/report/9", "/menu"], Moment(0) + PAUSE), [true, false, true]);
     }
 }

@@ -20,6 +20,7 @@ use super::pool::Pool;
 use super::{Answered, Origin, Patience, Resent, UpstreamSettings};
 use crate::body::{Body, Paced, Progress, Witnessed};
 use crate::clock::Moment;
+use crate::metrics::BETWEEN_WARNINGS;
 use crate::policy::fields::{is_event_stream, strip_hop_by_hop};
 use crate::policy::outcome::{Class, Failure, Reason};
 use crate::policy::path::canonical;
@@ -36,6 +37,14 @@ pub(crate) struct Upstream {
 struct Replica {
     pool: Pool,
     breaker: Mutex<Breaker>,
+    logged: Mutex<Logged>,
+}
+
+/// What the log last said of a breaker, and when it last said that it opened.
+#[derive(Default)]
+struct Logged {
+    open: bool,
+    at: Option<Moment>,
 }
 
 /// A request on its way, through as many connections as it takes.
@@ -64,7 +73,9 @@ pub(crate) struct ReplicaState {
 impl Upstream {
     pub(crate) fn new(settings: UpstreamSettings, redis: Arc<Redis>) -> Result<Self, rustls::Error> {
         let pools = settings.urls.iter().map(|url| Pool::new(url.clone(), &settings.ca));
-        let replicas = pools.map(|pool| Ok(Arc::new(Replica { pool: pool?, breaker: Mutex::default() })));
+        let replicas = pools.map(|pool| {
+            Ok(Arc::new(Replica { pool: pool?, breaker: Mutex::default(), logged: Mutex::default() }))
+        });
         Ok(Self {
             replicas: replicas.collect::<Result<_, rustls::Error>>()?,
             turn: AtomicUsize::new(0),
@@ -195,15 +206,20 @@ impl Upstream {
                 self.urls.hash_one((canonical(uri.path()), uri.query().filter(|_| result.is_err()))),
             )),
         };
-        let Replica { pool, breaker } = &*self.replicas[index];
+        let Replica { pool, breaker, logged } = &*self.replicas[index];
         let mut breaker = breaker.lock();
         let was_open = breaker.is_open();
         breaker.record(call, kind, if call == Call::Succeeded { began } else { Moment::now() });
-        match (was_open, breaker.is_open(), result) {
-            (false, true, Ok(status)) => tracing::warn!(origin = %pool.url, "breaker opened: {status}"),
-            (false, true, Err(failure)) => tracing::warn!(origin = %pool.url, "breaker opened: {failure}"),
-            (true, false, _) => tracing::info!(origin = %pool.url, "breaker closed"),
-            _ => {}
+        if breaker.is_open() == was_open {
+            return;
+        }
+        let mut logged = logged.lock();
+        if breaker.is_open() && logged.at.is_none_or(|at| at.elapsed() > BETWEEN_WARNINGS) {
+            *logged = Logged { open: true, at: Some(Moment::now()) };
+            let why = result.map_or_else(ToString::to_string, |status| status.to_string());
+            tracing::warn!(origin = %pool.url, "breaker opened: {why}");
+        } else if !breaker.is_open() && std::mem::take(&mut logged.open) {
+            tracing::info!(origin = %pool.url, "breaker closed");
         }
     }
 

@@ -79,6 +79,10 @@ impl Choice for SetCookie {
         &[("bypass", Self::Bypass), ("strip", Self::Strip), ("store", Self::Store)];
 }
 
+/// On a request whose path may belong to another route, with other rules, as the origin reads it.
+#[derive(Clone)]
+pub(crate) struct Ambiguous;
+
 /// Names, each either exact or a prefix followed by `*`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Globs(pub(crate) Vec<String>);
@@ -174,6 +178,9 @@ impl Rules {
         }
         if !self.caches(&request.method) || (has_body && request.method.is_safe()) {
             return Some(Reason::Method);
+        }
+        if request.extensions.get::<Ambiguous>().is_some() {
+            return Some(Reason::AmbiguousPath);
         }
         self.drop_ignored_cookies(&mut request.headers);
         let bypasses =

@@ -68,11 +68,21 @@ impl Site {
 
 /// RFC 9112 §3.2. Otherwise we might route by one host and the origin by another.
 pub(super) fn names_one_host(head: &Parts) -> bool {
-    let is_plain =
-        |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b':' | b'[' | b']');
+    let is_host = |text: &[u8]| {
+        let (name, port) = match text.strip_prefix(b"[") {
+            Some(rest) => rest
+                .iter()
+                .position(|&byte| byte == b']')
+                .map_or((text, &[][..]), |end| (&rest[..end], &rest[end + 1..])),
+            None => text.split_at(text.iter().position(|&byte| byte == b':').unwrap_or(text.len())),
+        };
+        name.iter().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b':'))
+            && (port.is_empty()
+                || port.strip_prefix(b":").is_some_and(|digits| digits.iter().all(u8::is_ascii_digit)))
+    };
     let mut hosts = head.headers.get_all(header::HOST).into_iter();
     match (hosts.next(), hosts.next()) {
-        (Some(host), None) => host.as_bytes().iter().all(is_plain),
+        (Some(host), None) => is_host(host.as_bytes()),
         (host, _) => host.is_none() && head.version == Version::HTTP_10,
     }
 }

@@ -43,7 +43,8 @@ impl Site {
         if let Some(host) = uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
             headers.entry(header::HOST).or_insert(host);
         }
-        let lane = &self.lanes[self.routes.index_of(&headers, &path)];
+        let index = self.routes.index_of(&headers, &path);
+        let lane = &self.lanes[index];
         if lane.preserve_host {
             if !headers.contains_key(header::HOST) {
                 return Err("with preserve_host the host is part of the key, so give a whole URL".into());
@@ -52,6 +53,7 @@ impl Site {
         }
         let (mut head, ()) = Request::new(()).into_parts();
         (head.uri, head.headers) = (uri, headers);
+        self.way(index, &mut head);
         if let Some(sessions) = self.sessions_for(lane, &head) {
             // An operator needs no login, but one that is named belongs in the key.
             let _ = sessions.identify(&mut head).await;
@@ -62,12 +64,9 @@ impl Site {
 
     /// Why a client that asked this would be turned away, its rate aside.
     pub(crate) async fn refusal(&self, ask: &Ask) -> Option<Reason> {
-        let (lane, mut head) =
-            (&self.lanes[self.routes.index_of(&ask.head.headers, &ask.path)], ask.head.clone());
-        if !lane.source.route.allows(&head.method) {
-            return Some(Reason::MethodNotAllowed);
-        }
-        self.recognise(lane, &mut head).await.err()
+        let mut head = ask.head.clone();
+        let way = self.way(self.routes.index_of(&head.headers, &ask.path), &mut head);
+        self.check_method(&way, &head.method).err().or(self.recognise(&way, &mut head).await.err())
     }
 
     /// What purges a URL under any host: its path, or with a `?`, that query as each route keys it.

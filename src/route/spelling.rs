@@ -1,42 +1,44 @@
-//! Paths that origins read in more than one way, and the route that no such reading escapes.
+//! Paths that origins read in more than one way.
 
 use http::HeaderMap;
 
-use super::{Route, Routes, SessionUse};
+use super::Routes;
 use crate::policy::path::canonical;
 
-impl Routes {
-    /// The route for the path that was `sent`, which has the canonical form `path`.
-    ///
-    /// Some origins keep `%2F` inside its segment, drop `;parameters`, or take `\` for `/`. The route
-    /// of such a reading wins if it has more guards. `None` if no one route has them all.
-    pub(crate) fn guarded_index_of(&self, request: &HeaderMap, sent: &str, path: &str) -> Option<usize> {
-        let plain = self.index_of(request, path);
-        if !sent.bytes().any(|byte| matches!(byte, b'%' | b';' | b'\\')) {
-            return Some(plain);
-        }
-        let whole_segments = sent.replace("%2F", "%252F").replace("%2f", "%252F");
-        let bare: Vec<_> = sent.split('/').filter_map(|segment| segment.split(';').next()).collect();
-        let readings =
-            [whole_segments, bare.join("/"), sent.replace('\\', "/").replace("%5C", "/").replace("%5c", "/")];
-        let others = readings.iter().filter_map(|reading| Some(self.index_of(request, &canonical(reading)?)));
-        let candidates: Vec<_> = [plain].into_iter().chain(others.filter(|&index| index != 0)).collect();
-        let guards = |index: usize| self.all()[index].guards();
-        let covers = |ours: usize, theirs: usize| {
-            guards(ours).into_iter().zip(guards(theirs)).all(|(ours, theirs)| ours || !theirs)
-        };
-        candidates.iter().copied().find(|&ours| candidates.iter().all(|&theirs| covers(ours, theirs)))
-    }
+/// A route that a path would have if it were read another way, and the canonical path of that reading.
+#[derive(Clone)]
+pub(crate) struct Reading {
+    pub(crate) index: usize,
+    pub(crate) path: String,
 }
 
-impl Route {
-    fn guards(&self) -> [bool; 5] {
-        [
-            self.session == SessionUse::Required,
-            self.bloom.is_some(),
-            self.rate_limit.is_some(),
-            self.allow_methods.is_some(),
-            !self.rules.cache,
-        ]
+impl Routes {
+    /// The routes, besides its `own`, of the path that was `sent`.
+    ///
+    /// Some origins keep `%2F` inside its segment, drop `;parameters`, or take `\` for `/`.
+    pub(crate) fn other_readings(&self, request: &HeaderMap, sent: &str, own: usize) -> Vec<Reading> {
+        if !sent.bytes().any(|byte| matches!(byte, b'%' | b';' | b'\\')) {
+            return Vec::new();
+        }
+        let habits: [fn(&str) -> String; 3] = [
+            |path| path.replace("%2F", "%252F").replace("%2f", "%252F"),
+            |path| path.replace('\\', "/").replace("%5C", "/").replace("%5c", "/"),
+            |path| {
+                path.split('/').filter_map(|segment| segment.split(';').next()).collect::<Vec<_>>().join("/")
+            },
+        ];
+        let mut spellings = vec![sent.to_owned()];
+        for habit in habits {
+            let changed = spellings.iter().filter_map(|path| Some(habit(path)).filter(|new| new != path));
+            spellings.extend(changed.collect::<Vec<_>>());
+        }
+        let mut readings: Vec<Reading> = Vec::new();
+        for path in spellings[1..].iter().filter_map(|spelling| canonical(spelling)) {
+            let index = self.index_of(request, &path);
+            if index != own && readings.iter().all(|known| known.index != index) {
+                readings.push(Reading { index, path: path.into() });
+            }
+        }
+        readings
     }
 }

@@ -47,6 +47,7 @@ async fn malformed_requests_get_400_and_never_reach_the_origin() {
         "GET / HTTP/1.1\r\n\r\n",
         "GET / HTTP/1.1\r\nhost: a\r\nhost: b\r\n\r\n",
         "GET / HTTP/1.1\r\nhost: a/b\r\n\r\n",
+        "GET / HTTP/1.1\r\nhost: a:80:80\r\n\r\n",
         "GET / HTTP/1.1\r\nhost: shop\r\nbad name: 1\r\n\r\n",
         "POST / HTTP/1.1\r\nhost: shop\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\nab",
     ] {

@@ -11,6 +11,7 @@
  *   purges: number, memory: {entries: number, bytes: number, capacity: number},
  *   redis: {state: keyof typeof REDIS, outages: number},
  *   purge_log: {markers: number, queued: number, cut_short: number},
+ *   reload_failed: boolean, blooms: Record<string, boolean>,
  *   upstreams: Upstream[], latency_buckets: number[], routes: Route[]}} Stats
  * @typedef {{state: keyof typeof ENTRY, tier: string | null, status: number | null, age_seconds: number | null,
  *   ttl_seconds: number | null, bytes: number | null, vary: string[]}} Entry
@@ -427,11 +428,15 @@ function drawHealth({ redis, memory, purge_log: log, purges, upstreams, connecti
 }
 
 /** Trouble goes at the top, because the health card may be out of sight. @param {Stats} stats */
-function troubles({ redis, upstreams }) {
+function troubles({ redis, upstreams, blooms, reload_failed: reloadFailed }) {
   const [tone, meaning] = REDIS[redis.state];
   const open = upstreams.flatMap(({ replicas }) => replicas).filter(({ breaker }) => breaker === "open");
   const found = open.map(({ url }) => notice("bad", "A breaker is open.", h("code", url), " is failing."));
   if (["full", "away"].includes(redis.state)) found.push(notice(tone, `Redis is ${redis.state}.`, `${meaning}.`));
+  if (reloadFailed) found.push(notice("warn", "The last reload failed.", "The log says what is wrong with the file."));
+  for (const [route] of Object.entries(blooms).filter(([, loaded]) => !loaded)) {
+    found.push(notice("warn", "A Bloom filter has not loaded.", "Every id gets through on ", h("code", route), "."));
+  }
   if (now() - state.restartedAt < RESTART_NOTICE_SECONDS) {
     found.push(notice("warn", "The instance restarted.", `Totals count from ${clock(state.restartedAt)}.`));
   }

@@ -1,12 +1,12 @@
 //! Child processes that keep their output and end with the test, and ports for them to listen on.
 
 use std::io::{BufRead, BufReader, Read};
-use std::net::TcpListener;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
+use tokio::net::TcpSocket;
 
 use super::until_some;
 
@@ -18,7 +18,10 @@ pub(crate) fn free_port() -> u16 {
     loop {
         let offset = std::process::id().wrapping_mul(997).wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed));
         let port = 11_000 + u16::try_from(offset % 10_000).unwrap();
-        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+        // It does not listen: a child that another test is forking just now would keep a listener open.
+        let probe = TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).unwrap();
+        if probe.bind(([127, 0, 0, 1], port).into()).is_ok() {
             return port;
         }
     }

@@ -222,3 +222,16 @@ async fn without_a_lock_a_slow_forced_refresh_does_not_undo_a_later_one() {
 
     assert_ne!(rig[0].get("/menu").await.text(), "old");
 }
+
+#[tokio::test]
+async fn forced_refreshes_on_two_instances_at_once_leave_an_entry() {
+    let rig = Rig::fleet(2, "").await;
+
+    for round in 0..30 {
+        let path = format!("/shop/{round}");
+        let refresh = |index: usize| rig[index].admin_post("/refresh", json!({ "url": path })).into_future();
+        tokio::join!(refresh(0), refresh(1));
+
+        rig[0].until_entry(&path, "fresh").await;
+    }
+}
