@@ -2,6 +2,7 @@
 
 mod access;
 mod actions;
+mod dashboard;
 mod explain;
 mod exposition;
 mod reply;
@@ -12,9 +13,9 @@ use std::sync::atomic::AtomicBool;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::response::IntoResponse;
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{get, post};
 use axum::{Router, middleware};
-use http::{StatusCode, header};
+use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -23,8 +24,6 @@ use crate::clock::Moment;
 use crate::proxy::{Proxy, Site};
 
 const LARGEST_REQUEST: usize = 16 << 20;
-const CONTENT_POLICY: &str =
-    "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'";
 
 /// Where a reload's result goes: the settings that need a restart, or what is wrong with the file.
 pub(crate) type Reloaded = oneshot::Sender<Result<Vec<&'static str>, String>>;
@@ -92,15 +91,7 @@ pub(crate) fn router(instance: Arc<Instance>) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(exposition::metrics))
-        .route("/", asset("text/html; charset=utf-8", include_str!("admin/dashboard/index.html")))
-        .route(
-            "/dashboard.css",
-            asset("text/css; charset=utf-8", include_str!("admin/dashboard/dashboard.css")),
-        )
-        .route(
-            "/dashboard.js",
-            asset("text/javascript; charset=utf-8", include_str!("admin/dashboard/dashboard.js")),
-        )
+        .merge(dashboard::router())
         .fallback(async || {
             Refusal::new(StatusCode::NOT_FOUND, "this is the admin listener, and it has no such route")
         })
@@ -117,14 +108,4 @@ async fn ready(State(instance): State<Arc<Instance>>) -> impl IntoResponse {
         Readiness::Ready => (StatusCode::OK, "ready\n"),
         Readiness::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
     }
-}
-
-fn asset(media_type: &'static str, text: &'static str) -> MethodRouter<Arc<Instance>> {
-    let headers = [
-        (header::CONTENT_TYPE, media_type),
-        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-cache"),
-    ];
-    get(async move || (headers, text))
 }

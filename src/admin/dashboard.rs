@@ -1,0 +1,37 @@
+//! The dashboard's files, embedded in the binary.
+
+use axum::Router;
+use axum::routing::get;
+use http::header;
+
+const CONTENT_POLICY: &str =
+    "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'";
+
+const HTML: &str = "text/html; charset=utf-8";
+const CSS: &str = "text/css; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+const FILES: [(&str, &str, &str); 10] = [
+    ("/", HTML, include_str!("dashboard/index.html")),
+    ("/dashboard.css", CSS, include_str!("dashboard/dashboard.css")),
+    ("/dashboard.js", SCRIPT, include_str!("dashboard/dashboard.js")),
+    ("/dom.js", SCRIPT, include_str!("dashboard/dom.js")),
+    ("/format.js", SCRIPT, include_str!("dashboard/format.js")),
+    ("/forms.js", SCRIPT, include_str!("dashboard/forms.js")),
+    ("/link.js", SCRIPT, include_str!("dashboard/link.js")),
+    ("/panels.js", SCRIPT, include_str!("dashboard/panels.js")),
+    ("/plots.js", SCRIPT, include_str!("dashboard/plots.js")),
+    ("/samples.js", SCRIPT, include_str!("dashboard/samples.js")),
+];
+
+pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    FILES.into_iter().fold(Router::new(), |router, (path, media_type, text)| {
+        let headers = [
+            (header::CONTENT_TYPE, media_type),
+            (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (header::CACHE_CONTROL, "no-cache"),
+        ];
+        router.route(path, get(async move || (headers, text)))
+    })
+}

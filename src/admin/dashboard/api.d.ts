@@ -1,0 +1,57 @@
+// What /stats and /explain answer, as far as the page reads it. For the type checker only.
+
+export interface Stats {
+  version: string;
+  uptime_seconds: number;
+  connections: number;
+  waiters: number;
+  fills: number;
+  purges: number;
+  memory: { entries: number; bytes: number; capacity: number };
+  redis: { state: "off" | "up" | "full" | "away"; outages: number };
+  purge_log: { markers: number; queued: number; cut_short: number };
+  reload_failed: boolean;
+  blooms: Record<string, boolean>;
+  upstreams: Upstream[];
+  latency_buckets: number[];
+  routes: Route[];
+}
+
+export interface Upstream {
+  name: string;
+  in_flight: number;
+  queued: number;
+  max_concurrency: number;
+  replicas: { url: string; breaker: "closed" | "open" }[];
+}
+
+export interface Route {
+  route: string;
+  outcomes: Record<string, number>;
+  reasons: { reason: string; count: number; advice: string | null }[];
+  origin_calls: number;
+  origin_seconds: number;
+  saved_seconds: number;
+  latency: { counts: number[] };
+}
+
+export interface Explanation {
+  url: string;
+  route: string;
+  upstream: string;
+  key: string | null;
+  reason: string | null;
+  advice: string | null;
+  settings: Record<string, string>;
+  entry: Entry;
+}
+
+export interface Entry {
+  state: "fresh" | "stale" | "missing" | "purged" | "unstorable";
+  tier: string | null;
+  status: number | null;
+  age_seconds: number | null;
+  ttl_seconds: number | null;
+  bytes: number | null;
+  vary: string[];
+}

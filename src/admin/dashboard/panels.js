@@ -1,0 +1,147 @@
+// The latest /stats as figures, routes, reasons, health and warnings.
+
+import { $, bar, empty, h, notice, pill, prose, show } from "./dom.js";
+import { clock, count, duration, percent, plural, size } from "./format.js";
+import { now, quantile, restartedAt, total } from "./samples.js";
+
+/** @import {Stats} from "./api" */
+/** @import {Child} from "./dom.js" */
+
+const RESTART_NOTICE_SECONDS = 60;
+const OUTCOMES = {
+  memory: "Served from this instance's memory",
+  redis: "Served from Redis",
+  stale: "Served a stale copy",
+  waited: "Waited for another request's fill",
+  miss: "Fetched an entry that was missing",
+  refresh: "Fetched a new copy of a stale entry",
+  pass: "Relayed without caching",
+  failed: "Got an error, with no copy to fall back on",
+  refused: "Turned away by a guard or a limit",
+};
+const REDIS = {
+  off: ["", "Not configured: memory only"],
+  up: ["good", "Sharing entries with the fleet"],
+  full: ["warn", "Out of memory: each instance fills for itself"],
+  away: ["bad", "Serving from memory and the origin"],
+};
+
+/** @param {Stats} stats */
+export function drawPanels(stats) {
+  for (const draw of [drawFigures, drawRoutes, drawReasons, drawHealth]) draw(stats);
+}
+
+export function drawKey() {
+  const items = Object.entries(OUTCOMES).map(([name, title]) => Object.assign(h(`li.${name}`, name), { title }));
+  show($("outcomes"), ...items);
+}
+
+/** @param {Stats} stats */
+function drawFigures({ routes }) {
+  const { requests, cached, refused, origin, originSeconds, saved } = total(routes);
+  // Background refreshes and warming call the origin too, so not every hit is a call avoided.
+  const avoided = Math.max(0, Math.min(cached, requests - refused - origin));
+  const figures = [
+    ["Hit ratio", percent(cached / requests), requests ? `${count(cached)} from cache` : "No requests yet"],
+    ["Origin calls avoided", count(avoided), `${plural(origin, "call")} made`],
+    ["Time saved", duration(saved), origin ? `${duration(originSeconds / origin)} per origin call` : "Nothing yet"],
+    ["Requests", count(requests), "Since start"],
+  ];
+  const tiles = figures.map(([name, value, note]) => h("div", h("h2", name), h("b", value), h("p.hint", note)));
+  show($("figures"), ...tiles);
+}
+
+/** @param {Stats} stats */
+function drawRoutes({ routes, latency_buckets: bounds }) {
+  if (!routes.length) return show($("routes"), empty("No requests yet", "Routes appear here as traffic arrives."));
+  // The server's order is kept: sorting by traffic would make rows jump about.
+  const rows = routes.map((route) => {
+    const { requests, cached, origin, saved, latency } = total([route]);
+    /** @type {[string, number][]} */
+    const parts = Object.keys(OUTCOMES).map((outcome) => [outcome, route.outcomes[outcome]]);
+    const label = parts.flatMap(([outcome, n]) => (n ? `${count(n)} ${outcome}` : [])).join(", ");
+    const cells = [
+      bar(parts, requests, label || "No requests yet"),
+      h("b", percent(cached / requests)),
+      count(requests),
+      count(origin),
+      ...[quantile(0.5, latency, bounds), quantile(0.99, latency, bounds), saved].map(duration),
+    ];
+    return h("tr", h("th", h("code", route.route)), ...cells.map((cell) => h("td", cell)));
+  });
+  const columns = ["Route", "Outcomes", "Hit ratio", "Requests", "Origin calls", "p50", "p99", "Time saved"];
+  show($("routes"), h("table", h("thead", h("tr", ...columns.map((name) => h("th", name)))), h("tbody", ...rows)));
+}
+
+/** @param {Stats} stats */
+function drawReasons({ routes }) {
+  const items = routes
+    .flatMap(({ route, reasons }) => reasons.map((reason) => ({ route, ...reason })))
+    .sort((a, b) => b.count - a.count)
+    .map(({ route, reason, count: n, advice }) =>
+      h("li", pill("warn", reason), h("code", route), h("b", count(n)), h("p.hint", ...prose(advice))),
+    );
+  const nothing = empty("Nothing to report", "An answer that is not cached appears here, with the setting to change.");
+  show($("reasons"), items.length ? h("ul", ...items) : nothing);
+}
+
+/** @param {Stats} stats */
+function drawHealth({ redis, memory, purge_log: log, purges, upstreams, connections, fills, waiters }) {
+  /** @param {string} name @param {Child[]} cells */
+  const row = (name, ...cells) => h("div", h("dt", name), h("dd", ...cells));
+  /** @param {(string | 0)[]} parts */
+  const line = (...parts) =>
+    h("span", ...parts.filter((part) => part !== 0).flatMap((part) => [" · ", h("span", part)]).slice(1));
+  /** @param {number} used @param {number} limit */
+  const gauge = (used, limit) => bar([["memory", used]], limit, `${percent(used / limit)} used`);
+  const [tone, meaning] = REDIS[redis.state];
+
+  show($("activity"), line(plural(connections, "connection"), plural(fills, "fill"), plural(waiters, "waiter")));
+  show(
+    $("health"),
+    row("Redis", line(meaning, redis.outages && plural(redis.outages, "outage")), pill(tone, redis.state)),
+    memory.capacity
+      ? row(
+          "Memory",
+          line(plural(memory.entries, "entry", "entries"), `${size(memory.bytes)} of ${size(memory.capacity)}`),
+          gauge(memory.bytes, memory.capacity),
+        )
+      : row("Memory", line("The tier is turned off"), pill("", "off")),
+    row(
+      "Purge log",
+      line(
+        plural(purges, "purge"),
+        plural(log.markers, "marker"),
+        log.cut_short && `${plural(log.cut_short, "lifetime")} cut short: raise purge_log`,
+      ),
+      log.queued ? pill("warn", `${count(log.queued)} queued`) : pill("good", "none queued"),
+    ),
+    ...upstreams.map(({ name, in_flight: busy, max_concurrency: limit, queued, replicas }) =>
+      row(
+        "Upstream",
+        line(name, `${count(busy)} of ${count(limit)} in flight`, queued && `${count(queued)} queued`),
+        gauge(busy, limit),
+        ...replicas.flatMap(({ url, breaker }) => [
+          h("code", url),
+          pill(breaker === "open" ? "bad" : "good", `breaker ${breaker}`),
+        ]),
+      ),
+    ),
+  );
+}
+
+/** Trouble goes at the top, because the health card may be out of sight. @param {Stats} stats */
+export function troubles({ redis, upstreams, blooms, reload_failed: reloadFailed }) {
+  const [tone, meaning] = REDIS[redis.state];
+  const open = upstreams.flatMap(({ replicas }) => replicas).filter(({ breaker }) => breaker === "open");
+  const found = open.map(({ url }) => notice("bad", "A breaker is open.", h("code", url), " is failing."));
+  if (["full", "away"].includes(redis.state)) found.push(notice(tone, `Redis is ${redis.state}.`, `${meaning}.`));
+  if (reloadFailed) found.push(notice("warn", "The last reload failed.", "The log says what is wrong with the file."));
+  for (const [route] of Object.entries(blooms).filter(([, loaded]) => !loaded)) {
+    found.push(notice("warn", "A Bloom filter has not loaded.", "Every id gets through on ", h("code", route), "."));
+  }
+  if (now() - restartedAt < RESTART_NOTICE_SECONDS) {
+    found.push(notice("warn", "The instance restarted.", `Totals count from ${clock(restartedAt)}.`));
+  }
+  return found;
+}
