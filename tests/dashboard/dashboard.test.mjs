@@ -84,6 +84,12 @@ test("a purge by URL, prefix or tag drops the entry, and a soft one leaves it st
   await sees("#explain-result", /^stale/);
 });
 
+test("a purge that looks like a pattern gets a warning", async (t) => {
+  const { sees, submit } = await startRig(t, browser);
+  await submit("What to purge", "/shop/*");
+  await sees("#purge-result", "no wildcards");
+});
+
 test("purging everything needs a confirmation", async (t) => {
   const { page, sees, isHit } = await startRig(t, browser);
   const press = (name) => page.getByRole("button", { name, exact: true }).click();

@@ -15,6 +15,7 @@ const ENTRY = {
   purged: ["", "The next request goes to the origin."],
   unstorable: ["warn", "The origin's last answer could not be stored."],
 };
+const WILDCARD_ADVICE = "`*` and `{name}` match only themselves. For all below a path, purge the prefix `/path/`.";
 
 /** A list of the values that are set. @param {Record<string, string | number | null>} values */
 function facts(values) {
@@ -31,7 +32,7 @@ async function explain(field) {
   const [tone, meaning] = key ? ENTRY[entry.state] : ["warn", "This request does not use the cache."];
   const { age_seconds: age, ttl_seconds: ttl, bytes } = entry;
   return [
-    h("p.verdict", pill(tone, key ? entry.state : "not cached"), h("span", meaning)),
+    h("p.verdict", pill(tone, key ? entry.state : "not cached"), h("span", key && reason ? "" : meaning)),
     reason ? notice("warn", reason, ...prose(advice)) : "",
     facts({
       URL: url,
@@ -64,9 +65,12 @@ async function purge(field) {
   const { status } = await call("purge", { [by]: by === "all" || what, soft });
   const subject = by === "all" ? ["Every entry"] : [by === "url" ? "" : `Everything with the ${by} `, h("code", what)];
   const result = [...subject, soft ? " is marked stale" : " is gone"];
-  return status === 202
-    ? [notice("warn", "Queued.", ...result, " on this instance. The others follow when Redis is back.")]
-    : [notice("good", "Purged.", ...result, ".")];
+  return [
+    status === 202
+      ? notice("warn", "Queued.", ...result, " on this instance. The others follow when Redis is back.")
+      : notice("good", "Purged.", ...result, "."),
+    /\*$|\{/.test(what) ? notice("warn", "There are no wildcards.", ...prose(WILDCARD_ADVICE)) : "",
+  ];
 }
 
 /** Runs one submission at a time, and shows its result or error under the form.
