@@ -101,7 +101,8 @@ impl Inputs {
         let session = session::read(&top, redis.as_ref())?;
         let upstreams = upstream::read(&top, self, server.listen)?;
         let routes = route::read(&top, &upstreams, session.as_ref())?;
-        let site = SiteSettings { routes, upstreams, session, trusted_proxies, access_log };
+        let secure = server.tls.is_some();
+        let site = SiteSettings { routes, upstreams, session, trusted_proxies, access_log, secure };
         let (memory, warm) = (memory(&top.table("memory", MEMORY)?)?, warm(&top.table("warm", WARM)?)?);
         // Those of `[defaults]` come up once for each route.
         let doubts: BTreeSet<_> = file.doubts.take().into_iter().collect();

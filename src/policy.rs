@@ -21,7 +21,7 @@ pub(crate) mod vary;
 
 /// The same few hundred cases on every run.
 #[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
+pub(crate) fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {
         rng_seed: proptest::test_runner::RngSeed::Fixed(9111),
         failure_persistence: None,

@@ -13,12 +13,11 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, header};
+use http::{Method, Request, Response};
 use http_body::Body as _;
 use hyper::body::Incoming;
 
 use self::access_log::Line;
-use self::admission::Way;
 pub(crate) use self::forwarding::Peer;
 use self::site::Lane;
 pub(crate) use self::site::{Site, SiteSettings};
@@ -26,7 +25,6 @@ pub(crate) use self::target::parse_url;
 use crate::body::Body;
 use crate::cache::Answer;
 use crate::clock::Moment;
-use crate::policy::outcome::Reason;
 
 const LONGEST_URL: usize = 16 << 10;
 
@@ -59,29 +57,29 @@ impl Proxy {
         let line = site.access_log.then(|| Line::begin(&mut head, client));
         let mut visit = Visit { head, peer: peer.clone(), client, began, upgrades, line };
 
-        let (way, admitted) = site.admit(&mut visit.head, peer.secure);
-        let lane = &site.lanes[way.index];
+        let (own, admitted) = site.admit(&mut visit.head, peer.secure);
+        let lane = &site.lanes[own];
         let answer = match admitted {
-            Err(reason) => Some(lane.refuse(reason)),
-            Ok(()) if site.must_ask_redis(&way, &visit.head) => None,
-            Ok(()) => match site.check_id(&way, &visit.head) {
-                Err(reason) => Some(lane.refuse(reason)),
+            Err(reason) => Some(site.refuse(own, &visit.head, reason)),
+            Ok(()) if site.must_ask_redis(own, &visit.head) => None,
+            Ok(()) => match site.check_id(own, &visit.head) {
+                Err(reason) => Some(site.refuse(own, &visit.head, reason)),
                 Ok(()) if upgrades || !body.is_end_stream() => None,
                 Ok(()) => site.engine.hit(&lane.source, &mut visit.head, began),
             },
         };
         match answer {
             Some(answer) => Handled::Now(lane.conclude(answer, &visit.head.method, began, visit.line)),
-            None => Handled::Later(Box::pin(Arc::clone(&site).carry_on(way, visit, body))),
+            None => Handled::Later(Box::pin(Arc::clone(&site).carry_on(own, visit, body))),
         }
     }
 }
 
 impl Site {
-    async fn carry_on(self: Arc<Self>, way: Way, mut visit: Visit, body: Incoming) -> Response<Body> {
-        let (lane, method) = (&self.lanes[way.index], visit.head.method.clone());
-        let guarded = if self.must_ask_redis(&way, &visit.head) {
-            Box::pin(self.guard(&way, &mut visit.head, visit.client)).await
+    async fn carry_on(self: Arc<Self>, own: usize, mut visit: Visit, body: Incoming) -> Response<Body> {
+        let (lane, method) = (&self.lanes[own], visit.head.method.clone());
+        let guarded = if self.must_ask_redis(own, &visit.head) {
+            Box::pin(self.guard(own, &mut visit.head, visit.client)).await
         } else {
             Ok(())
         };
@@ -96,20 +94,6 @@ impl Site {
 }
 
 impl Lane {
-    fn refuse(&self, reason: Reason) -> Answer {
-        let mut answer = Answer::failed(&reason.into());
-        if let Some(allowed) =
-            self.source.route.allow_methods.as_ref().filter(|_| reason == Reason::MethodNotAllowed)
-        {
-            let allowed = allowed.iter().map(Method::as_str).collect::<Vec<_>>().join(", ");
-            answer
-                .response
-                .headers_mut()
-                .extend(HeaderValue::try_from(allowed).ok().map(|list| (header::ALLOW, list)));
-        }
-        answer
-    }
-
     fn conclude(
         &self,
         answer: Answer,

@@ -5,12 +5,14 @@ mod pattern;
 mod spelling;
 mod table;
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use http::{HeaderName, Method};
 
 pub(crate) use self::pattern::{Pattern, Template};
+use self::spelling::KEPT_SLASH;
 pub(crate) use self::spelling::Reading;
 pub(crate) use self::table::Routes;
 use crate::policy::key::{Fingerprint, keyed_query};
@@ -115,8 +117,9 @@ impl Route {
         self.allow_methods.as_ref().is_none_or(listed)
     }
 
-    fn param<'a>(&self, path: &'a str, name: &str) -> &'a str {
-        self.pattern.as_ref().and_then(|pattern| pattern.param(path, name)).unwrap_or_default()
+    fn param<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {
+        let value = self.pattern.as_ref().and_then(|pattern| pattern.param(path, name)).unwrap_or_default();
+        if value.contains(KEPT_SLASH) { value.replace(KEPT_SLASH, "/").into() } else { value.into() }
     }
 
     fn tag(&self, template: &Template, path: &str) -> Mark {
@@ -141,8 +144,8 @@ impl Route {
     }
 
     /// The id in `path`, if the route has a Bloom filter.
-    pub(crate) fn id<'a>(&self, path: &'a str) -> Option<&'a str> {
-        self.bloom.as_ref().map(|bloom| self.param(path, &bloom.param))
+    pub(crate) fn id_in(&self, path: &str) -> Option<Mark> {
+        self.bloom.as_ref().map(|bloom| self.id_mark(&self.param(path, &bloom.param)))
     }
 
     /// Ids match in any letter case, as hexadecimal ones and most databases' do.

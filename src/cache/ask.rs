@@ -11,13 +11,14 @@ use crate::body::Body;
 use crate::clock::Moment;
 use crate::policy::entry::Entry;
 use crate::policy::key::{self, Key, KeyParts};
-use crate::policy::marker::Subject;
+use crate::policy::marker::{Mark, Subject};
 use crate::policy::mirror::{Mirror, Standing};
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
 use crate::policy::path::path_of;
 use crate::policy::rules::Rules;
 use crate::policy::vary::Vary;
 use crate::redis::{Address, Redis};
+use crate::route::Reading;
 
 /// A request that the cache may answer.
 pub(crate) struct Ask {
@@ -108,8 +109,14 @@ impl Ask {
         &self.source.route.rules
     }
 
+    /// A purge of any reading of the path matches.
     pub(super) fn subject(&self) -> Subject {
-        self.source.route.subject(&self.path, self.head.uri.query())
+        let query = self.head.uri.query();
+        let marks = |Reading { route, path, .. }: &Reading| {
+            route.subject(path, query).marks.into_iter().chain([Mark::path(path)])
+        };
+        let own = self.source.route.subject(&self.path, query);
+        Reading::others_of(&self.head).iter().fold(own, |subject, other| subject.with(marks(other)))
     }
 
     pub(super) fn slot(&self, vary: Vary) -> Slot {

@@ -20,7 +20,7 @@ use crate::origin::Patience;
 use crate::policy::graphql::{self, Operation};
 use crate::policy::key;
 use crate::policy::outcome::{Outcome, Reason, Tier};
-use crate::route::Routes;
+use crate::route::{Reading, Routes};
 use crate::tasks::heavy;
 
 impl Source {
@@ -73,7 +73,8 @@ impl Engine {
     ) -> Answer {
         let rules = &source.route.rules;
         let bypass = rules.bypass(&mut head, !body.is_end_stream());
-        if rules.writes(&head.method) {
+        let writes = |other: &Reading| other.route.rules.writes(&head.method);
+        if rules.writes(&head.method) || Reading::others_of(&head).iter().any(writes) {
             let write = Write::new(self, source, routes, &head);
             return write.send(Request::from_parts(head, body), bypass.unwrap_or(Reason::Method)).await;
         }

@@ -10,10 +10,11 @@ use super::respond::Answer;
 use super::{Engine, Source};
 use crate::body::Body;
 use crate::origin::{Patience, Resent};
+use crate::policy::fields::X_FORWARDED_HOST;
 use crate::policy::marker::{Mark, Marker};
 use crate::policy::outcome::{Outcome, Reason};
-use crate::policy::path::{canonical, hostname, path_of};
-use crate::route::Routes;
+use crate::policy::path::{hostname, path_of};
+use crate::route::{Reading, Routes};
 
 /// If it is dropped unanswered, it still purges.
 pub(super) struct Write {
@@ -26,10 +27,9 @@ pub(super) struct Write {
 
 struct Target {
     routes: Arc<Routes>,
-    /// Just the request's `Host`.
-    host: HeaderMap,
+    /// Just the request's `Host` and `X-Forwarded-Host`.
+    hosts: HeaderMap,
     uri: http::Uri,
-    path: String,
     creates: bool,
 }
 
@@ -40,29 +40,26 @@ impl Write {
         routes: &Arc<Routes>,
         request: &Parts,
     ) -> Self {
-        let host =
-            request.headers.get(header::HOST).map(|host| (header::HOST, host.clone())).into_iter().collect();
-        let creates = request.method != Method::DELETE;
+        let field = |name| request.headers.get(&name).map(|value| (name, value.clone()));
         let target = Target {
             routes: routes.clone(),
-            host,
+            hosts: [header::HOST, X_FORWARDED_HOST].into_iter().filter_map(field).collect(),
             uri: request.uri.clone(),
-            path: path_of(request).into(),
-            creates,
+            creates: request.method != Method::DELETE,
         };
         let mut write = Self::mutation(engine, source, request);
-        write.markers.extend(target.marker(&target.path));
+        let others = Reading::others_of(request).iter().map(|other| &*other.path);
+        write.markers.extend(others.chain([&*path_of(request)]).filter_map(|path| target.marker(path)));
         write.target = Some(target);
         write
     }
 
     pub(super) fn mutation(engine: &Arc<Engine>, source: &Arc<Source>, request: &Parts) -> Self {
-        Self {
-            engine: engine.clone(),
-            source: source.clone(),
-            markers: source.route.invalidated(&path_of(request)).collect(),
-            target: None,
-        }
+        let mut markers: Vec<_> = source.route.invalidated(&path_of(request)).collect();
+        markers.extend(
+            Reading::others_of(request).iter().flat_map(|other| other.route.invalidated(&other.path)),
+        );
+        Self { engine: engine.clone(), source: source.clone(), markers, target: None }
     }
 
     /// In a task of its own, so that a client that hangs up does not skip the purge.
@@ -83,11 +80,13 @@ impl Write {
                 self.markers.clear();
             }
             (Ok(response), Some(target)) if !is_refusal(response) => {
-                let located = target.locations(response.headers());
-                self.markers.extend(located.iter().filter_map(|path| target.marker(path)));
+                let mut written = target.locations(response.headers());
+                self.markers.extend(written.iter().filter_map(|reading| target.marker(&reading.path)));
                 // A redirect to a login page has made nothing here.
-                let own = Some(&target.path).filter(|_| response.status().is_success());
-                ids.extend(located.iter().chain(own).filter_map(|path| target.id(path)));
+                if response.status().is_success() {
+                    written.extend(target.readings(target.uri.path()));
+                }
+                ids.extend(written.iter().filter_map(|reading| target.id(reading)));
             }
             _ => {}
         }
@@ -119,26 +118,26 @@ impl Target {
         self.routes.under_any_host(path).any(|route| route.rules.cache).then(|| Mark::path(path).into())
     }
 
-    /// What a Bloom filter learns from a successful write to `path`.
-    fn id(&self, path: &str) -> Option<Marker> {
-        let route = self.routes.find(&self.host, path);
-        route.id(path).filter(|_| self.creates).map(|id| route.id_mark(id).into())
+    /// What a Bloom filter learns from a successful write.
+    fn id(&self, written: &Reading) -> Option<Marker> {
+        written.route.id_in(&written.path).filter(|_| self.creates).map(Marker::from)
     }
 
-    /// RFC 9111 §4.4: the canonical paths that the answer points to on the same host.
-    fn locations(&self, response: &HeaderMap) -> Vec<String> {
-        let host = self
-            .host
-            .get(header::HOST)
-            .and_then(|host| host.to_str().ok())
-            .map_or("unknown".into(), hostname);
+    fn readings(&self, path: &str) -> Vec<Reading> {
+        self.routes.readings(&self.hosts, path).unwrap_or_default()
+    }
+
+    /// RFC 9111 §4.4: what the answer points to on the same host.
+    fn locations(&self, response: &HeaderMap) -> Vec<Reading> {
+        // A relative location resolves to this host, whatever the request called it.
+        const HERE: &str = "here.invalid";
+        let named = self.hosts.values().filter_map(|host| host.to_str().ok());
+        let hosts: Vec<_> = named.chain([HERE]).map(hostname).collect();
         let located = |name| {
             let location = str::from_utf8(response.get(name)?.as_bytes()).ok()?;
-            let url = Url::parse(&format!("http://{host}{}", self.uri.path())).ok()?.join(location).ok()?;
-            canonical(url.path())
-                .filter(|_| url.host_str().map(hostname).as_ref() == Some(&host))
-                .map(String::from)
+            let url = Url::parse(&format!("http://{HERE}{}", self.uri.path())).ok()?.join(location).ok()?;
+            hosts.contains(&hostname(url.host_str()?)).then(|| self.readings(url.path()))
         };
-        [header::LOCATION, header::CONTENT_LOCATION].into_iter().filter_map(located).collect()
+        [header::LOCATION, header::CONTENT_LOCATION].into_iter().filter_map(located).flatten().collect()
     }
 }

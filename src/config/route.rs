@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header;
+use http::{Method, header};
 
 use super::rules;
 use super::setting::{Setting, Span, Word};
@@ -11,7 +11,7 @@ use crate::guard::{SessionSettings, TokenPlace};
 use crate::origin::UpstreamSettings;
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::policy::key::Fingerprint;
-use crate::policy::path::hostname;
+use crate::policy::path::{canonical, hostname};
 use crate::policy::rules::Choice;
 use crate::route::{
     BloomSettings, IdSource, Invalidates, Pattern, Rate, RateLimit, Route, Routes, SessionUse, Template,
@@ -102,11 +102,9 @@ impl<'a> Context<'a> {
         let tags = templates(setter("tags"), "tags")?;
         let invalidates = setter("invalidates").table("invalidates", INVALIDATES)?;
         let prefixes = templates(&invalidates, "prefixes")?;
-        invalidates.check(
-            "prefixes",
-            prefixes.iter().all(|prefix| prefix.to_string().starts_with('/')),
-            "a prefix starts with /",
-        )?;
+        let prefixes = prefixes.iter().map(decoded).collect::<Option<_>>().ok_or_else(|| {
+            invalidates.mistake("prefixes", "a prefix starts with / and has no . or .. segment")
+        })?;
         let session = setter("session").get("session")?.map_or(SessionUse::Optional, |Word(session)| session);
         let has_sessions = self.session.is_some();
         setter("session").check(
@@ -123,6 +121,11 @@ impl<'a> Context<'a> {
         )?;
 
         let mut rules = rules::read(&[&self.defaults, own])?;
+        own.doubt(
+            "invalidates",
+            rules.cache || rules.graphql || rules.writes(&Method::POST),
+            r#"a POST does not fire this, since `cache_methods` lists it as a read; set cache_methods = ["GET"] here"#,
+        );
         if upstream.preserve_host {
             rules.key.headers.extend([header::HOST, X_FORWARDED_HOST, X_FORWARDED_PROTO]);
         }
@@ -203,6 +206,11 @@ fn templates(table: &Table, key: &'static str, pattern: Option<&Pattern>) -> Res
         Ok(template)
     };
     table.item(key).map(Item::members).unwrap_or_default().into_iter().map(template).collect()
+}
+
+/// A prefix in the form that paths are matched in.
+fn decoded(prefix: &Template) -> Option<Template> {
+    Template::parse(&canonical(&prefix.to_string())?).ok()
 }
 
 fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSettings>, Mistake> {

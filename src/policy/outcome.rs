@@ -175,7 +175,7 @@ reasons! {
         CacheOff "cache-off" "the route has cache = false"
         Method "method" "the method is not in cache_methods, or a GET came with a body"
         Credentials "credentials" "the request has one of credential_headers; set credentials = \"partition\" to cache per user, or \"ignore\" to share"
-        AmbiguousPath "ambiguous-path" "origins differ over %2F, ; and \\, and this path has another route if read their way; cover both with one {*rest} route"
+        AmbiguousPath "ambiguous-path" "origins differ over %2F, ;, \\ and a leading //, and this path has another route if read their way; cover both with one {*rest} route"
         Upgrade "upgrade" "a WebSocket is tunnelled, never cached"
         NotAQuery "not-a-query" "with graphql = true only operations that parse as a query are cached"
         RequestTooLarge "request-too-large" "the request's body is over max_body"
@@ -204,7 +204,7 @@ reasons! {
         BreakerOpen "breaker-open" "the origin is failing, so calls are held back until a probe succeeds"
     }
     Refused "" {
-        BadRequest "bad-request" "the request was malformed, had a dot segment in its path, or did not name one Host"
+        BadRequest "bad-request" "the request was malformed, had a dot segment or too many readings in its path, or did not name one Host"
         UriTooLong "uri-too-long" "the URL is over 16 KiB"
         SlowRequest "slow-request" "the client stopped sending its body"
         MethodNotAllowed "method-not-allowed" "the method is not in allow_methods"

@@ -1,67 +1,74 @@
-//! Finds a request's route, and runs the guards that may turn it away.
+//! Finds a request's lane, and runs the guards that may turn it away.
+//!
+//! A request must pass the guards of each route that the origin may read its path as.
 
 use std::net::IpAddr;
 
 use http::request::Parts;
-use http::{Method, header};
+use http::{HeaderValue, Method, header};
 
 use super::site::Lane;
 use super::{LONGEST_URL, Site, forwarding};
+use crate::cache::Answer;
 use crate::guard::Sessions;
 use crate::policy::outcome::{Failure, Reason};
 use crate::policy::path::{canonical, path_of};
 use crate::policy::rules::Ambiguous;
 use crate::route::{Reading, SessionUse};
 
-/// A request's lane, and the routes that its path has if the origin reads it another way.
-/// It must pass their guards too.
-#[derive(Default)]
-pub(super) struct Way {
-    pub(super) index: usize,
-    others: Vec<Reading>,
-}
-
 impl Site {
-    /// Checks what needs nothing but the request's head.
-    pub(super) fn admit(&self, head: &mut Parts, secure: bool) -> (Way, Result<(), Reason>) {
+    /// The index of the request's lane, and the result of the checks that need nothing but its head.
+    pub(super) fn admit(&self, head: &mut Parts, secure: bool) -> (usize, Result<(), Reason>) {
         if head.uri.path_and_query().is_some_and(|target| target.as_str().len() > LONGEST_URL) {
-            return (Way::default(), Err(Reason::UriTooLong));
+            return (0, Err(Reason::UriTooLong));
         }
         let path = canonical(head.uri.path()).filter(|_| forwarding::names_one_host(head));
-        let Some(index) = path.map(|path| self.routes.index_of(&head.headers, &path)) else {
-            return (Way::default(), Err(Reason::BadRequest));
+        let Some(own) = path.map(|path| self.routes.index_of(&head.headers, &path)) else {
+            return (0, Err(Reason::BadRequest));
         };
-        if self.lanes[index].preserve_host {
+        if self.lanes[own].preserve_host {
             forwarding::keep_host(&mut head.headers, secure);
         }
-        let way = self.way(index, head);
-        let allowed = self.check_method(&way, &head.method);
-        (way, allowed)
+        (own, self.read_path(own, head).and_then(|()| self.check_method(own, head)))
     }
 
-    /// Marks the request as one not to cache if the routes of its readings would not agree on that.
-    pub(super) fn way(&self, index: usize, head: &mut Parts) -> Way {
-        let others = self.routes.other_readings(&head.headers, head.uri.path(), index);
-        let own = &self.lanes[index].source.route;
-        let disagrees = |other: &Reading| {
-            let route = &self.lanes[other.index].source.route;
-            // A reading that matches no route is most likely not the origin's.
-            let counts = other.index != 0 || route.rules.has_credentials(&head.headers);
-            counts && (!route.rules.cache || route.fingerprint != own.fingerprint)
-        };
-        if others.iter().any(disagrees) {
+    /// Notes the path's other readings, and that it is not to be cached if their routes would not agree.
+    pub(super) fn read_path(&self, own: usize, head: &mut Parts) -> Result<(), Reason> {
+        self.routes.note_readings(head).ok_or(Reason::BadRequest)?;
+        let route = &self.lanes[own].source.route;
+        let agrees = |other: &Reading| other.index == own || other.leaves_caching_to(route, &head.method);
+        if !Reading::others_of(head).iter().all(agrees) {
             head.extensions.insert(Ambiguous);
         }
-        Way { index, others }
+        Ok(())
     }
 
-    fn lanes_of<'a>(&'a self, way: &'a Way) -> impl Iterator<Item = &'a Lane> {
-        way.others.iter().map(|other| other.index).chain([way.index]).map(|index| &self.lanes[index])
+    /// Each lane once, though several readings may have it.
+    fn lanes_of<'a>(&'a self, own: usize, head: &Parts) -> impl Iterator<Item = &'a Lane> {
+        let others = Reading::others_of(head).iter().map(|other| other.index);
+        let firsts = others.clone().enumerate().filter(move |&(nth, index)| {
+            index != own && others.clone().take(nth).all(|earlier| earlier != index)
+        });
+        firsts.map(|(_, index)| index).chain([own]).map(|index| &self.lanes[index])
     }
 
-    pub(super) fn check_method(&self, way: &Way, method: &Method) -> Result<(), Reason> {
-        let allowed = self.lanes_of(way).all(|lane| lane.source.route.allows(method));
-        allowed.then_some(()).ok_or(Reason::MethodNotAllowed)
+    fn allows(&self, own: usize, head: &Parts, method: &Method) -> bool {
+        self.lanes_of(own, head).all(|lane| lane.source.route.allows(method))
+    }
+
+    pub(super) fn check_method(&self, own: usize, head: &Parts) -> Result<(), Reason> {
+        self.allows(own, head, &head.method).then_some(()).ok_or(Reason::MethodNotAllowed)
+    }
+
+    pub(super) fn refuse(&self, own: usize, head: &Parts, reason: Reason) -> Answer {
+        let mut answer = Answer::failed(&reason.into());
+        if reason == Reason::MethodNotAllowed {
+            let listed = self.lanes_of(own, head).find_map(|lane| lane.source.route.allow_methods.as_ref());
+            let allowed = listed.into_iter().flatten().filter(|method| self.allows(own, head, method));
+            let list = HeaderValue::try_from(allowed.map(Method::as_str).collect::<Vec<_>>().join(", "));
+            answer.response.headers_mut().extend(list.ok().map(|list| (header::ALLOW, list)));
+        }
+        answer
     }
 
     pub(super) fn sessions_for(&self, lane: &Lane, head: &Parts) -> Option<&Sessions> {
@@ -75,42 +82,44 @@ impl Site {
     }
 
     /// Whether [`Self::guard`] may have to wait for Redis.
-    pub(super) fn must_ask_redis(&self, way: &Way, head: &Parts) -> bool {
-        self.lanes_of(way)
+    pub(super) fn must_ask_redis(&self, own: usize, head: &Parts) -> bool {
+        self.lanes_of(own, head)
             .any(|lane| lane.source.route.rate_limit.is_some() || self.sessions_for(lane, head).is_some())
     }
 
-    pub(super) async fn guard(&self, way: &Way, head: &mut Parts, client: IpAddr) -> Result<(), Failure> {
-        for route in self.lanes_of(way).map(|lane| &lane.source.route) {
+    pub(super) async fn guard(&self, own: usize, head: &mut Parts, client: IpAddr) -> Result<(), Failure> {
+        for route in self.lanes_of(own, head).map(|lane| &lane.source.route) {
             if let Some(limit) = &route.rate_limit {
                 self.limiter.admit(&route.name, limit, &head.headers, client).await?;
             }
         }
-        Ok(self.recognise(way, head).await?)
+        Ok(self.recognise(own, head).await?)
     }
 
     /// Who is asking, and whether what they ask for exists.
-    pub(super) async fn recognise(&self, way: &Way, head: &mut Parts) -> Result<(), Reason> {
-        if let Some(sessions) = self.lanes_of(way).find_map(|lane| self.sessions_for(lane, head))
+    pub(super) async fn recognise(&self, own: usize, head: &mut Parts) -> Result<(), Reason> {
+        let sessions = self.lanes_of(own, head).find_map(|lane| self.sessions_for(lane, head));
+        if let Some(sessions) = sessions
             && let Err(reason) = sessions.identify(head).await
-            && self.lanes_of(way).any(|lane| lane.source.route.session == SessionUse::Required)
+            && self.lanes_of(own, head).any(|lane| lane.source.route.session == SessionUse::Required)
         {
             return Err(reason);
         }
-        self.check_id(way, head)
+        self.check_id(own, head)
     }
 
-    /// Only reads are filtered: a write may be what makes the id.
-    pub(super) fn check_id(&self, way: &Way, head: &Parts) -> Result<(), Reason> {
-        let lacks = |lane: &Lane, path: &str| {
+    /// A route's filter lets a read through if any reading on that route has a listed id.
+    /// A write is not filtered, since it may be what makes the id.
+    pub(super) fn check_id(&self, own: usize, head: &Parts) -> Result<(), Reason> {
+        let lacks = |lane: &Lane| {
             let (Some(bloom), route) = (&lane.bloom, &lane.source.route) else { return false };
-            // In a reading that keeps segments whole, an id's own slash is still escaped.
-            let is_listed = |id: &str| bloom.may_have(route.id_mark(&id.replace("%2F", "/")));
-            !route.rules.writes(&head.method) && route.id(path).is_some_and(|id| !is_listed(id))
+            let decoded = (route.name == self.lanes[own].source.route.name).then(|| path_of(head));
+            let others = Reading::others_of(head).iter().filter(|other| other.route.name == route.name);
+            let paths = decoded.as_deref().into_iter().chain(others.map(|other| &*other.path));
+            !route.rules.writes(&head.method)
+                && !paths.filter_map(|path| route.id_in(path)).any(|id| bloom.may_have(id))
         };
-        let own = &self.lanes[way.index];
-        let unknown = (own.bloom.is_some() && lacks(own, &path_of(head)))
-            || way.others.iter().any(|other| lacks(&self.lanes[other.index], &other.path));
+        let unknown = self.lanes_of(own, head).any(lacks);
         if unknown && !is_preflight(head) { Err(Reason::UnknownId) } else { Ok(()) }
     }
 }

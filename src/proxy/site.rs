@@ -16,6 +16,8 @@ pub(crate) struct SiteSettings {
     pub(crate) session: Option<SessionSettings>,
     pub(crate) trusted_proxies: Vec<IpNet>,
     pub(crate) access_log: bool,
+    /// Whether clients come by TLS.
+    pub(crate) secure: bool,
 }
 
 pub(crate) struct Site {
@@ -28,6 +30,7 @@ pub(crate) struct Site {
     pub(super) limiter: Arc<Limiter>,
     pub(super) trusted_proxies: Vec<IpNet>,
     pub(super) access_log: bool,
+    pub(super) secure: bool,
 }
 
 /// A route, ready for requests.
@@ -75,6 +78,7 @@ impl Site {
                 .map_or_else(|| Arc::new(Limiter::new(engine.redis.clone())), |site| site.limiter.clone()),
             trusted_proxies: settings.trusted_proxies,
             access_log: settings.access_log,
+            secure: settings.secure,
             engine: engine.clone(),
             upstreams,
             sessions,

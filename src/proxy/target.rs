@@ -1,12 +1,13 @@
 //! Turns a URL that an operator names into what a client's request for it would be.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Uri, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::{LONGEST_URL, Site, forwarding};
+use super::{LONGEST_URL, Peer, Site, forwarding};
 use crate::cache::{Ask, Intent};
 use crate::policy::marker::{Mark, Marker};
 use crate::policy::outcome::Reason;
@@ -45,15 +46,17 @@ impl Site {
         }
         let index = self.routes.index_of(&headers, &path);
         let lane = &self.lanes[index];
+        let secure = uri.scheme_str().map_or(self.secure, |scheme| scheme == "https");
         if lane.preserve_host {
             if !headers.contains_key(header::HOST) {
                 return Err("with preserve_host the host is part of the key, so give a whole URL".into());
             }
-            forwarding::keep_host(&mut headers, uri.scheme_str() == Some("https"));
+            forwarding::keep_host(&mut headers, secure);
         }
         let (mut head, ()) = Request::new(()).into_parts();
         (head.uri, head.headers) = (uri, headers);
-        self.way(index, &mut head);
+        self.read_path(index, &mut head).map_err(Reason::advice)?;
+        forwarding::introduce(&mut head, &Peer::new(Ipv4Addr::LOCALHOST.into(), secure), lane.preserve_host);
         if let Some(sessions) = self.sessions_for(lane, &head) {
             // An operator needs no login, but one that is named belongs in the key.
             let _ = sessions.identify(&mut head).await;
@@ -65,8 +68,8 @@ impl Site {
     /// Why a client that asked this would be turned away, its rate aside.
     pub(crate) async fn refusal(&self, ask: &Ask) -> Option<Reason> {
         let mut head = ask.head.clone();
-        let way = self.way(self.routes.index_of(&head.headers, &ask.path), &mut head);
-        self.check_method(&way, &head.method).err().or(self.recognise(&way, &mut head).await.err())
+        let own = self.routes.index_of(&head.headers, &ask.path);
+        self.check_method(own, &head).err().or(self.recognise(own, &mut head).await.err())
     }
 
     /// What purges a URL under any host: its path, or with a `?`, that query as each route keys it.

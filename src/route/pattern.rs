@@ -1,5 +1,7 @@
 //! Path patterns such as `/shop/{id}`, and the templates that their parameters fill in.
 
+use std::borrow::Cow;
+
 use crate::policy::path::canonical;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,9 +106,9 @@ impl Template {
         self.0.iter().skip(1).step_by(2).map(|name| name.trim_start_matches('*'))
     }
 
-    pub(super) fn fill<'a>(&'a self, value: impl Fn(&str) -> &'a str) -> String {
+    pub(super) fn fill<'a>(&'a self, value: impl Fn(&str) -> Cow<'a, str>) -> String {
         let piece = |(index, piece): (usize, &'a String)| {
-            if index % 2 == 0 { piece.as_str() } else { value(piece.trim_start_matches('*')) }
+            if index % 2 == 0 { piece.into() } else { value(piece.trim_start_matches('*')) }
         };
         self.0.iter().enumerate().map(piece).collect()
     }
@@ -129,7 +131,7 @@ mod tests {
     fn parameters_fill_templates() {
         let pattern = Pattern::parse("/shop/v{id}.json/{*rest}").unwrap();
         let template = Template::parse("{id}:{rest}").unwrap();
-        let filled = |path| template.fill(|name| pattern.param(path, name).unwrap_or_default());
+        let filled = |path| template.fill(|name| pattern.param(path, name).unwrap_or_default().into());
         assert_eq!(["/shop/v7.json/a/b", "/shop/v7.json"].map(filled), ["7:a/b", "7:"]);
     }
 

@@ -1,44 +1,141 @@
 //! Paths that origins read in more than one way.
+//!
+//! A request's route is that of its decoded path. Guards and purges go by its other readings as well.
 
-use http::HeaderMap;
+use std::sync::Arc;
 
-use super::Routes;
+use http::request::Parts;
+use http::{HeaderMap, Method};
+
+use super::{Route, Routes};
+use crate::policy::key::Fingerprint;
 use crate::policy::path::canonical;
+use crate::policy::rules::Mode;
 
-/// A route that a path would have if it were read another way, and the canonical path of that reading.
+/// Stands for a slash that is part of a segment. Unicode sets it aside for such use.
+pub(super) const KEPT_SLASH: &str = "\u{ffff}";
+/// Each habit that applies doubles the spellings, and no path in earnest has more than this.
+const MOST_SPELLINGS: usize = 16;
+
+/// What some origins do to a path, in the order that they do it.
+const HABITS: [fn(&str) -> String; 6] = [
+    |path| unescape(path, "%2F", KEPT_SLASH),
+    |path| path.replace('\\', "/"),
+    |path| unescape(path, "%5C", "/"),
+    drop_host,
+    drop_parameters,
+    |path| drop_parameters(&unescape(path, "%3B", ";")),
+];
+
+fn unescape(path: &str, escape: &str, with: &str) -> String {
+    path.replace(escape, with).replace(&escape.to_ascii_lowercase(), with)
+}
+
+/// Resolved against a base URL, `//a/b` is the path `/b` on the host `a`.
+fn drop_host(path: &str) -> String {
+    let after_host =
+        |rest: &str| format!("/{}", rest.trim_start_matches('/').split_once('/').unwrap_or_default().1);
+    path.strip_prefix("//").map_or_else(|| path.into(), after_host)
+}
+
+/// As servlet containers do with `;jsessionid=1`.
+fn drop_parameters(path: &str) -> String {
+    path.split('/').filter_map(|segment| segment.split(';').next()).collect::<Vec<_>>().join("/")
+}
+
+/// One way to read a path, and the route that it then has.
 #[derive(Clone)]
 pub(crate) struct Reading {
     pub(crate) index: usize,
+    pub(crate) route: Arc<Route>,
+    /// Canonical.
     pub(crate) path: String,
 }
 
+/// On a request: the readings of its path, besides the decoded form.
+#[derive(Clone)]
+struct Others(Vec<Reading>);
+
+impl Reading {
+    pub(crate) fn others_of(request: &Parts) -> &[Self] {
+        request.extensions.get().map_or(&[], |Others(others)| others)
+    }
+
+    /// Whether `own` may cache a request that the origin perhaps reads this way.
+    pub(crate) fn leaves_caching_to(&self, own: &Route, method: &Method) -> bool {
+        let (ours, theirs) = (&own.rules, &self.route.rules);
+        let agrees = if self.route.pattern.is_some() {
+            own.fingerprint == self.route.fingerprint
+                && ours.ttl <= theirs.ttl
+                && ours.refresh <= theirs.refresh
+                && (ours.mode == Mode::Wait || theirs.mode != Mode::Wait)
+        } else {
+            // A reading that matches no route is seldom the origin's, so it has a say in sharing alone.
+            Fingerprint::of(ours, [""]) == Fingerprint::of(theirs, [""])
+        };
+        agrees && theirs.cache && theirs.caches(method)
+    }
+}
+
 impl Routes {
-    /// The routes, besides its `own`, of the path that was `sent`.
-    ///
-    /// Some origins keep `%2F` inside its segment, drop `;parameters`, or take `\` for `/`.
-    pub(crate) fn other_readings(&self, request: &HeaderMap, sent: &str, own: usize) -> Vec<Reading> {
-        if !sent.bytes().any(|byte| matches!(byte, b'%' | b';' | b'\\')) {
-            return Vec::new();
-        }
-        let habits: [fn(&str) -> String; 3] = [
-            |path| path.replace("%2F", "%252F").replace("%2f", "%252F"),
-            |path| path.replace('\\', "/").replace("%5C", "/").replace("%5c", "/"),
-            |path| {
-                path.split('/').filter_map(|segment| segment.split(';').next()).collect::<Vec<_>>().join("/")
-            },
-        ];
+    /// The readings of the path that was `sent`, the decoded form first. `None` if there are too many.
+    pub(crate) fn readings(&self, request: &HeaderMap, sent: &str) -> Option<Vec<Reading>> {
         let mut spellings = vec![sent.to_owned()];
-        for habit in habits {
-            let changed = spellings.iter().filter_map(|path| Some(habit(path)).filter(|new| new != path));
-            spellings.extend(changed.collect::<Vec<_>>());
-        }
-        let mut readings: Vec<Reading> = Vec::new();
-        for path in spellings[1..].iter().filter_map(|spelling| canonical(spelling)) {
-            let index = self.index_of(request, &path);
-            if index != own && readings.iter().all(|known| known.index != index) {
-                readings.push(Reading { index, path: path.into() });
+        for habit in HABITS {
+            for changed in spellings.iter().map(|path| habit(path)).collect::<Vec<_>>() {
+                if !spellings.contains(&changed) {
+                    spellings.push(changed);
+                }
+            }
+            if spellings.len() > MOST_SPELLINGS {
+                return None;
             }
         }
-        readings
+        let mut readings: Vec<Reading> = Vec::new();
+        for path in spellings.iter().filter_map(|spelling| canonical(spelling)) {
+            if readings.iter().all(|known| known.path != path) {
+                let index = self.index_of(request, &path);
+                readings.push(Reading { index, route: self.all()[index].clone(), path: path.into() });
+            }
+        }
+        Some(readings)
+    }
+
+    /// Leaves a request's other readings on it, for [`Reading::others_of`]. `None` if there are too many.
+    pub(crate) fn note_readings(&self, request: &mut Parts) -> Option<()> {
+        let sent = request.uri.path();
+        if may_be_misread(sent) {
+            let others = self.readings(&request.headers, sent)?.into_iter().skip(1).collect();
+            request.extensions.insert(Others(others));
+        }
+        Some(())
+    }
+}
+
+/// Spares the usual path the work of trying each habit.
+fn may_be_misread(path: &str) -> bool {
+    let is_odd_escape = |rest: &str| {
+        rest.get(..2).is_some_and(|code| ["2F", "3B", "5C"].iter().any(|odd| code.eq_ignore_ascii_case(odd)))
+    };
+    path.starts_with("//")
+        || path.bytes().enumerate().any(|(at, byte)| match byte {
+            b'%' => is_odd_escape(&path[at + 1..]),
+            _ => matches!(byte, b';' | b'\\'),
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::policy::seeded())]
+
+        #[test]
+        fn no_habit_changes_a_path_that_is_passed_over(path in r"/(/|a|é|;|\\|%|%2f|%2F|%3b|%5C|%20){0,3}") {
+            prop_assert_eq!(may_be_misread(&path), HABITS.iter().any(|habit| habit(&path) != path));
+        }
     }
 }

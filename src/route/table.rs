@@ -58,10 +58,6 @@ impl Routes {
         for_host.and_then(|node| node.find(segments)).or_else(|| self.any_host.find(segments)).unwrap_or(0)
     }
 
-    pub(crate) fn find(&self, request: &HeaderMap, path: &str) -> &Arc<Route> {
-        &self.all[self.index_of(request, path)]
-    }
-
     /// The routes that `path` has under each host.
     pub(crate) fn under_any_host(&self, path: &str) -> impl Iterator<Item = &Arc<Route>> {
         let roots = self.by_host.values().chain([&self.any_host]);
@@ -126,7 +122,7 @@ mod tests {
                 ("/shop/stock/all", "/shop/{*rest}"),
                 ("/shops", "none"),
             ] {
-                assert_eq!(routes.find(&HeaderMap::new(), path).name, name, "{path}");
+                assert_eq!(routes.all[routes.index_of(&HeaderMap::new(), path)].name, name, "{path}");
             }
             patterns.reverse();
         }

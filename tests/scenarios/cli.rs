@@ -210,6 +210,7 @@ async fn check_warns_of_settings_that_do_nothing_or_share_more_than_they_seem_to
     for (setting, warning) in [
         ("credential_headers = ['x-token']", "share entries"),
         ("ttl = '1m'\ncache = false", "cache = false"),
+        ("invalidates.tags = ['a']\ncache = false\ncache_methods = ['POST']", "does not fire"),
         ("jitter = 0.1\nfreshness = 'origin'", "does nothing"),
     ] {
         let (passed, said) = check(&format!("{UPSTREAM}[[route]]\npath = '/a'\n{setting}\n")).await;

@@ -29,6 +29,7 @@ mod session;
 mod sharing;
 mod shop;
 mod shutdown;
+mod spellings;
 mod streaming;
 mod tls;
 mod topologies;

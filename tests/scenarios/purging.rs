@@ -22,7 +22,7 @@ fn tag_with(rig: &Rig, path: &str, header: &'static str, tags: &'static str) {
 }
 
 /// Fills `targets`, runs `purge`, and returns those that the first instance then fetches again.
-async fn purged_by<'a, T>(
+pub(crate) async fn purged_by<'a, T>(
     rig: &Rig,
     targets: &[&'a str],
     purge: impl IntoFuture<Output = T>,

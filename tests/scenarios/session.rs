@@ -141,39 +141,6 @@ async fn logins_can_live_in_a_redis_of_their_own_and_without_it_only_protected_r
 }
 
 #[tokio::test]
-async fn no_reading_of_a_path_that_an_origin_may_take_escapes_a_required_session() {
-    let routes = "route = [{ path = '/account/{id}', session = 'required' }, { path = '/files/{name}' }]";
-    let rig = Rig::with(&format!("session.key = 'login:{{token}}'\n{routes}")).await;
-
-    for path in ["/account%2F1", "/account/a%2Fb", "/account;v=1/1", "/account%5C1", "/account;v=1/a%2Fb"] {
-        assert_eq!(rig.get(path).await.status, 401, "{path}");
-    }
-    assert_eq!(rig.get("/files/a%2Fb;v=1").await.status, 200);
-}
-
-#[tokio::test]
-async fn a_path_with_two_readings_passes_the_guards_of_both_and_is_not_shared() {
-    let rig = Rig::with(
-        "session.key = 'login:{token}'
-        defaults.session = 'required'
-        route = [
-            { path = '/files/{id}/public', session = 'off' },
-            { path = '/api/{*rest}', session = 'off', rate_limit.rate = '1000/s' },
-            { path = '/api/login', session = 'off', rate_limit.rate = '1/h' },
-            { path = '/users/{name}', session = 'off', credentials = 'ignore' },
-            { path = '/users/{name}/inbox', session = 'off', credentials = 'ignore', tags = ['inbox'] },
-        ]",
-    )
-    .await;
-    rig.get("/api/login").await;
-
-    assert_eq!(rig.get("/files/7%2Fpublic").await.status, 401);
-    assert_eq!(rig.get("/api/login;x").await.status, 429);
-    assert_eq!(rig.get("/users/al%2Finbox").await.detail(), "ambiguous-path");
-    assert_eq!(rig.explain("/users/al%2Finbox").await["reason"], "ambiguous-path");
-}
-
-#[tokio::test]
 async fn a_token_that_is_logged_out_does_not_find_its_old_pages() {
     let rig = Rig::with("session.key = 'login:{token}'\ndefaults.credentials = 'partition'").await;
     log_in(&rig.redis, "ann", "1").await;

@@ -1,5 +1,7 @@
 //! TLS and HTTP/2 towards clients, and HTTPS towards the origin.
 
+use serde_json::json;
+
 use crate::harness::{Certificate, Origin, Reply, Rig, Setup, Wire};
 
 async fn rig_serving(certificate: &Certificate) -> Rig {
@@ -18,6 +20,22 @@ async fn http1_and_http2_clients_share_an_entry_over_tls() {
     let response = rig.get("/menu").tls(&certificate, "h2").open().await.unwrap();
     assert_eq!(response.version(), http::Version::HTTP_2);
     assert_eq!(rig.origin.last("/menu").header("x-forwarded-proto"), Some("https"));
+}
+
+#[tokio::test]
+async fn a_refresh_never_leaves_https_clients_with_the_redirect_to_https() {
+    let certificate = Certificate::new();
+    let rig = rig_serving(&certificate).await;
+    rig.origin.on("/menu", |seen| match seen.header("x-forwarded-proto") {
+        Some("https") => seen.version(),
+        _ => Reply::status(301).header("location", "https://shop.test/menu"),
+    });
+
+    for url in ["/menu", "https://shop.test/menu", "http://shop.test/menu"] {
+        rig.admin_post("/refresh", json!({ "url": url })).await;
+
+        assert_eq!(rig.get("/menu").tls(&certificate, "h2").await.status, 200, "{url}");
+    }
 }
 
 #[tokio::test]

@@ -83,6 +83,16 @@ async fn a_location_that_names_the_origin_is_purged_but_one_on_another_host_is_n
 }
 
 #[tokio::test]
+async fn a_location_on_the_forwarded_host_is_purged() {
+    let rig = Rig::with("server.trusted_proxies = ['127.0.0.1']\nupstream.preserve_host = true").await;
+    answer_writes(&rig, "/shop", Reply::status(201).header("location", "https://shop.test/shop/7"));
+
+    let write = rig.call("POST", "/shop").header("x-forwarded-host", "shop.test");
+
+    assert_eq!(purged_by(&rig, &["/shop/7"], write).await, ["/shop/7"]);
+}
+
+#[tokio::test]
 async fn a_write_purges_what_its_route_invalidates_even_if_the_route_is_not_cached() {
     let rig = Rig::with(
         "[[route]]
