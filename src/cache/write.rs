@@ -13,7 +13,7 @@ use crate::origin::{Patience, Resent};
 use crate::policy::fields::X_FORWARDED_HOST;
 use crate::policy::marker::{Mark, Marker};
 use crate::policy::outcome::{Outcome, Reason};
-use crate::policy::path::{hostname, path_of};
+use crate::policy::path::hostname;
 use crate::route::{Reading, Routes};
 
 /// If it is dropped unanswered, it still purges.
@@ -31,6 +31,8 @@ struct Target {
     hosts: HeaderMap,
     uri: http::Uri,
     creates: bool,
+    /// Those in its own path, on routes that have a Bloom filter.
+    ids: Vec<Mark>,
 }
 
 impl Write {
@@ -41,24 +43,27 @@ impl Write {
         request: &Parts,
     ) -> Self {
         let field = |name| request.headers.get(&name).map(|value| (name, value.clone()));
-        let target = Target {
+        let mut target = Target {
             routes: routes.clone(),
             hosts: [header::HOST, X_FORWARDED_HOST].into_iter().filter_map(field).collect(),
             uri: request.uri.clone(),
             creates: request.method != Method::DELETE,
+            ids: Vec::new(),
         };
         let mut write = Self::mutation(engine, source, request);
-        let others = Reading::others_of(request).iter().map(|other| &*other.path);
-        write.markers.extend(others.chain([&*path_of(request)]).filter_map(|path| target.marker(path)));
+        for (route, path) in Reading::all_of(&source.route, request) {
+            write.markers.extend(target.marker(&path));
+            target.ids.extend(route.id_in(&path));
+        }
         write.target = Some(target);
         write
     }
 
     pub(super) fn mutation(engine: &Arc<Engine>, source: &Arc<Source>, request: &Parts) -> Self {
-        let mut markers: Vec<_> = source.route.invalidated(&path_of(request)).collect();
-        markers.extend(
-            Reading::others_of(request).iter().flat_map(|other| other.route.invalidated(&other.path)),
-        );
+        let mut markers = Vec::new();
+        for (route, path) in Reading::all_of(&source.route, request) {
+            markers.extend(route.invalidated(&path));
+        }
         Self { engine: engine.clone(), source: source.clone(), markers, target: None }
     }
 
@@ -80,13 +85,14 @@ impl Write {
                 self.markers.clear();
             }
             (Ok(response), Some(target)) if !is_refusal(response) => {
-                let mut written = target.locations(response.headers());
-                self.markers.extend(written.iter().filter_map(|reading| target.marker(&reading.path)));
-                // A redirect to a login page has made nothing here.
-                if response.status().is_success() {
-                    written.extend(target.readings(target.uri.path()));
+                let located = target.locations(response.headers());
+                self.markers.extend(located.iter().filter_map(|reading| target.marker(&reading.path)));
+                if target.creates {
+                    // A redirect to a login page has made nothing here.
+                    let own = target.ids.iter().copied().filter(|_| response.status().is_success());
+                    let named = located.iter().filter_map(|reading| reading.route.id_in(&reading.path));
+                    ids.extend(named.chain(own).map(Marker::from));
                 }
-                ids.extend(written.iter().filter_map(|reading| target.id(reading)));
             }
             _ => {}
         }
@@ -118,15 +124,6 @@ impl Target {
         self.routes.under_any_host(path).any(|route| route.rules.cache).then(|| Mark::path(path).into())
     }
 
-    /// What a Bloom filter learns from a successful write.
-    fn id(&self, written: &Reading) -> Option<Marker> {
-        written.route.id_in(&written.path).filter(|_| self.creates).map(Marker::from)
-    }
-
-    fn readings(&self, path: &str) -> Vec<Reading> {
-        self.routes.readings(&self.hosts, path).unwrap_or_default()
-    }
-
     /// RFC 9111 §4.4: what the answer points to on the same host.
     fn locations(&self, response: &HeaderMap) -> Vec<Reading> {
         // A relative location resolves to this host, whatever the request called it.
@@ -136,7 +133,9 @@ impl Target {
         let located = |name| {
             let location = str::from_utf8(response.get(name)?.as_bytes()).ok()?;
             let url = Url::parse(&format!("http://{HERE}{}", self.uri.path())).ok()?.join(location).ok()?;
-            hosts.contains(&hostname(url.host_str()?)).then(|| self.readings(url.path()))
+            hosts
+                .contains(&hostname(url.host_str()?))
+                .then(|| self.routes.readings(&self.hosts, url.path()))?
         };
         [header::LOCATION, header::CONTENT_LOCATION].into_iter().filter_map(located).flatten().collect()
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{Method, header};
+use http::header;
 
 use super::rules;
 use super::setting::{Setting, Span, Word};
@@ -121,11 +121,6 @@ impl<'a> Context<'a> {
         )?;
 
         let mut rules = rules::read(&[&self.defaults, own])?;
-        own.doubt(
-            "invalidates",
-            rules.cache || rules.graphql || rules.writes(&Method::POST),
-            r#"a POST does not fire this, since `cache_methods` lists it as a read; set cache_methods = ["GET"] here"#,
-        );
         if upstream.preserve_host {
             rules.key.headers.extend([header::HOST, X_FORWARDED_HOST, X_FORWARDED_PROTO]);
         }

@@ -128,6 +128,11 @@ fn doubt(rules: &Rules, table: &Table) {
     {
         table.doubt(key, !is_route || rules.cache, "this does nothing, since the route has cache = false");
     }
+    table.doubt(
+        "invalidates",
+        rules.cache || rules.graphql || rules.writes(&Method::POST),
+        r#"a POST does not fire this, since `cache_methods` lists it as a read; set cache_methods = ["GET"] here"#,
+    );
     let mut missing = Rules::default().credential_headers;
     missing.retain(|name| !rules.credential_headers.contains(name));
     let shared = format!(

@@ -12,7 +12,7 @@ use super::{LONGEST_URL, Site, forwarding};
 use crate::cache::Answer;
 use crate::guard::Sessions;
 use crate::policy::outcome::{Failure, Reason};
-use crate::policy::path::{canonical, path_of};
+use crate::policy::path::canonical;
 use crate::policy::rules::Ambiguous;
 use crate::route::{Reading, SessionUse};
 
@@ -113,11 +113,10 @@ impl Site {
     pub(super) fn check_id(&self, own: usize, head: &Parts) -> Result<(), Reason> {
         let lacks = |lane: &Lane| {
             let (Some(bloom), route) = (&lane.bloom, &lane.source.route) else { return false };
-            let decoded = (route.name == self.lanes[own].source.route.name).then(|| path_of(head));
-            let others = Reading::others_of(head).iter().filter(|other| other.route.name == route.name);
-            let paths = decoded.as_deref().into_iter().chain(others.map(|other| &*other.path));
-            !route.rules.writes(&head.method)
-                && !paths.filter_map(|path| route.id_in(path)).any(|id| bloom.may_have(id))
+            let mut ids = Reading::all_of(&self.lanes[own].source.route, head)
+                .filter(|(read_as, _)| read_as.name == route.name)
+                .filter_map(|(_, path)| route.id_in(&path));
+            !route.rules.writes(&head.method) && !ids.any(|id| bloom.may_have(id))
         };
         let unknown = self.lanes_of(own, head).any(lacks);
         if unknown && !is_preflight(head) { Err(Reason::UnknownId) } else { Ok(()) }

@@ -2,6 +2,7 @@
 //!
 //! A request's route is that of its decoded path. Guards and purges go by its other readings as well.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::request::Parts;
@@ -9,7 +10,7 @@ use http::{HeaderMap, Method};
 
 use super::{Route, Routes};
 use crate::policy::key::Fingerprint;
-use crate::policy::path::canonical;
+use crate::policy::path::{canonical, path_of};
 use crate::policy::rules::Mode;
 
 /// Stands for a slash that is part of a segment. Unicode sets it aside for such use.
@@ -59,6 +60,15 @@ struct Others(Vec<Reading>);
 impl Reading {
     pub(crate) fn others_of(request: &Parts) -> &[Self] {
         request.extensions.get().map_or(&[], |Others(others)| others)
+    }
+
+    /// The route and canonical path of each reading of a request, first those of the decoded form.
+    pub(crate) fn all_of<'a>(
+        own: &'a Route,
+        request: &'a Parts,
+    ) -> impl Iterator<Item = (&'a Route, Cow<'a, str>)> {
+        let others = Self::others_of(request).iter().map(|other| (&*other.route, Cow::from(&other.path)));
+        std::iter::once((own, path_of(request))).chain(others)
     }
 
     /// Whether `own` may cache a request that the origin perhaps reads this way.
