@@ -17,6 +17,7 @@ pub(crate) use self::spelling::Reading;
 pub(crate) use self::table::Routes;
 use crate::policy::key::{Fingerprint, keyed_query};
 use crate::policy::marker::{Mark, Marker, Subject};
+use crate::policy::path::merge_slashes;
 use crate::policy::rules::{Choice, Rules};
 
 #[derive(Debug)]
@@ -139,13 +140,20 @@ impl Route {
     /// What a write to `path` purges, besides the path itself.
     pub(crate) fn invalidated(&self, path: &str) -> impl Iterator<Item = Marker> {
         let Invalidates { tags, prefixes } = &self.invalidates;
-        let prefix = |template: &Template| Marker::prefix(&template.fill(|name| self.param(path, name)));
+        let prefix = |template: &Template| {
+            Marker::prefix(&merge_slashes(template.fill(|name| self.param(path, name)).into()))
+        };
         tags.iter().map(|tag| self.tag(tag, path).into()).chain(prefixes.iter().map(prefix))
     }
 
     /// The id in `path`, if the route has a Bloom filter.
     pub(crate) fn id_in(&self, path: &str) -> Option<Mark> {
         self.bloom.as_ref().map(|bloom| self.id_mark(&self.param(path, &bloom.param)))
+    }
+
+    /// The same, unless the path has `;parameters`. Its reading without them then stands for it.
+    pub(crate) fn bare_id_in(&self, path: &str) -> Option<Mark> {
+        self.id_in(path).filter(|_| !path.contains(';'))
     }
 
     /// Ids match in any letter case, as hexadecimal ones and most databases' do.

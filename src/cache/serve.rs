@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
+use futures_util::future::Either;
 use http::request::Parts;
 use http::{HeaderMap, Method, Request, Response, header};
 use http_body::Body as _;
@@ -71,37 +72,50 @@ impl Engine {
         mut head: Parts,
         body: Body,
     ) -> Answer {
-        let rules = &source.route.rules;
-        let bypass = rules.bypass(&mut head, !body.is_end_stream());
-        let writes = |other: &Reading| other.route.rules.writes(&head.method);
-        if rules.writes(&head.method) || Reading::others_of(&head).iter().any(writes) {
-            let write = Write::new(self, source, routes, &head);
-            return write.send(Request::from_parts(head, body), bypass.unwrap_or(Reason::Method)).await;
-        }
+        let bypass = source.route.rules.bypass(&mut head, !body.is_end_stream());
         // A mutation fires `invalidates` whoever sends it.
-        let may_mutate = rules.graphql && rules.caches(&head.method) && !source.route.invalidates.is_empty();
+        let may_mutate = Reading::routes_of(&source.route, &head)
+            .any(|route| route.rules.takes_as_graphql(&head.method) && !route.invalidates.is_empty());
         match bypass {
-            Some(reason) if !may_mutate => source.pass(Request::from_parts(head, body), reason).await,
-            _ => Box::pin(self.read(source, head, body, bypass)).await,
+            Some(reason) if !may_mutate => {
+                self.relay(source, routes, head, body, reason, Operation::Other).await
+            }
+            _ => Box::pin(self.read(source, routes, head, body, bypass)).await,
+        }
+    }
+
+    /// Sends an uncached request on, as a write if it is one to the route of any of its readings.
+    fn relay<'a>(
+        self: &Arc<Self>,
+        source: &'a Arc<Source>,
+        routes: &Arc<Routes>,
+        head: Parts,
+        body: Body,
+        reason: Reason,
+        operation: Operation,
+    ) -> impl Future<Output = Answer> + use<'a> {
+        if Reading::routes_of(&source.route, &head).any(|route| route.rules.changes(&head.method, operation))
+        {
+            let write = Write::new(self, source, routes, &head, operation);
+            Either::Left(write.send(Request::from_parts(head, body), reason))
+        } else {
+            Either::Right(source.pass(Request::from_parts(head, body), reason))
         }
     }
 
     async fn read(
         self: &Arc<Self>,
         source: &Arc<Source>,
+        routes: &Arc<Routes>,
         mut head: Parts,
         body: Body,
         bypass: Option<Reason>,
     ) -> Answer {
         let rules = &source.route.rules;
-        let unkeyed = |head: Parts, body, reason, operation| async move {
-            let reason = bypass.unwrap_or(reason);
-            match operation {
-                Operation::Mutation => {
-                    Write::mutation(self, source, &head).send(Request::from_parts(head, body), reason).await
-                }
-                _ => source.pass(Request::from_parts(head, body), reason).await,
-            }
+        let is_graphql =
+            Reading::routes_of(&source.route, &head).any(|route| route.rules.takes_as_graphql(&head.method));
+        let unkeyed = |head, body, reason, operation| {
+            self.relay(source, routes, head, body, bypass.unwrap_or(reason), operation)
         };
         let mut bytes = Bytes::new();
         let _claim;
@@ -116,12 +130,12 @@ impl Engine {
                 Err(Stop::Broken(BodyError::CutOff(_))) => return Answer::failed(&Reason::BadRequest.into()),
             };
             if let Some(reason) = reason {
-                let operation = if rules.graphql { Operation::Mutation } else { Operation::Other };
+                let operation = if is_graphql { Operation::Mutation } else { Operation::Other };
                 return unkeyed(head, gather.hand_over().unwrap_or(Body::empty()), reason, operation).await;
             }
             (bytes, _claim) = gather.finish();
         }
-        if rules.graphql {
+        if is_graphql {
             // Only a query has an entry, so a hit needs no parsing.
             if bypass.is_none()
                 && let Some(answer) = self.recalled(source, &mut head, &bytes, Moment::now())

@@ -11,6 +11,7 @@ use super::{Engine, Source};
 use crate::body::Body;
 use crate::origin::{Patience, Resent};
 use crate::policy::fields::X_FORWARDED_HOST;
+use crate::policy::graphql::Operation;
 use crate::policy::marker::{Mark, Marker};
 use crate::policy::outcome::{Outcome, Reason};
 use crate::policy::path::hostname;
@@ -36,35 +37,26 @@ struct Target {
 }
 
 impl Write {
+    /// It purges for those readings of the path whose routes take it for a write or a mutation.
     pub(super) fn new(
         engine: &Arc<Engine>,
         source: &Arc<Source>,
         routes: &Arc<Routes>,
         request: &Parts,
+        operation: Operation,
     ) -> Self {
-        let field = |name| request.headers.get(&name).map(|value| (name, value.clone()));
-        let mut target = Target {
-            routes: routes.clone(),
-            hosts: [header::HOST, X_FORWARDED_HOST].into_iter().filter_map(field).collect(),
-            uri: request.uri.clone(),
-            creates: request.method != Method::DELETE,
-            ids: Vec::new(),
-        };
-        let mut write = Self::mutation(engine, source, request);
+        let (mut markers, mut target) = (Vec::new(), None);
         for (route, path) in Reading::all_of(&source.route, request) {
-            write.markers.extend(target.marker(&path));
-            target.ids.extend(route.id_in(&path));
+            if route.rules.changes(&request.method, operation) {
+                markers.extend(route.invalidated(&path));
+            }
+            if route.rules.writes(&request.method) {
+                let target = target.get_or_insert_with(|| Target::of(request, routes));
+                markers.extend(target.marker(&path));
+                target.ids.extend(route.bare_id_in(&path));
+            }
         }
-        write.target = Some(target);
-        write
-    }
-
-    pub(super) fn mutation(engine: &Arc<Engine>, source: &Arc<Source>, request: &Parts) -> Self {
-        let mut markers = Vec::new();
-        for (route, path) in Reading::all_of(&source.route, request) {
-            markers.extend(route.invalidated(&path));
-        }
-        Self { engine: engine.clone(), source: source.clone(), markers, target: None }
+        Self { engine: engine.clone(), source: source.clone(), markers, target }
     }
 
     /// In a task of its own, so that a client that hangs up does not skip the purge.
@@ -90,7 +82,7 @@ impl Write {
                 if target.creates {
                     // A redirect to a login page has made nothing here.
                     let own = target.ids.iter().copied().filter(|_| response.status().is_success());
-                    let named = located.iter().filter_map(|reading| reading.route.id_in(&reading.path));
+                    let named = located.iter().filter_map(|reading| reading.route.bare_id_in(&reading.path));
                     ids.extend(named.chain(own).map(Marker::from));
                 }
             }
@@ -119,6 +111,17 @@ impl Drop for Write {
 }
 
 impl Target {
+    fn of(request: &Parts, routes: &Arc<Routes>) -> Self {
+        let field = |name| request.headers.get(&name).map(|value| (name, value.clone()));
+        Self {
+            routes: routes.clone(),
+            hosts: [header::HOST, X_FORWARDED_HOST].into_iter().filter_map(field).collect(),
+            uri: request.uri.clone(),
+            creates: request.method != Method::DELETE,
+            ids: Vec::new(),
+        }
+    }
+
     /// A path that is never cached takes no room in the purge log.
     fn marker(&self, path: &str) -> Option<Marker> {
         self.routes.under_any_host(path).any(|route| route.rules.cache).then(|| Mark::path(path).into())

@@ -6,15 +6,19 @@ use percent_encoding::percent_decode_str;
 
 /// Decodes a path and merges its repeated slashes. `None` if it is relative or has a dot segment.
 pub(crate) fn canonical(path: &str) -> Option<Cow<'_, str>> {
-    let mut path = percent_decode_str(path).decode_utf8_lossy();
+    let path = percent_decode_str(path).decode_utf8_lossy();
     if !path.starts_with('/') || (path.contains('.') && path.split(['/', '\\']).any(is_dot_segment)) {
         return None;
     }
+    Some(merge_slashes(path))
+}
+
+pub(crate) fn merge_slashes(mut path: Cow<'_, str>) -> Cow<'_, str> {
     if path.as_bytes().windows(2).any(|pair| pair == b"//") {
         let mut previous = ' ';
         path.to_mut().retain(|next| std::mem::replace(&mut previous, next) != '/' || next != '/');
     }
-    Some(path)
+    path
 }
 
 /// The canonical path of a request, or its path as it is if it has none.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::request::Parts;
 use http::{HeaderName, Method, StatusCode, header};
 
+use super::graphql::Operation;
 use super::outcome::Reason;
 
 /// As a `ttl`: the entry does not expire.
@@ -191,6 +192,16 @@ impl Rules {
     /// Whether the method may change something at the origin.
     pub(crate) fn writes(&self, method: &Method) -> bool {
         !method.is_safe() && !self.caches(method)
+    }
+
+    /// Whether the request is GraphQL, so that its operation says if it changes anything.
+    pub(crate) fn takes_as_graphql(&self, method: &Method) -> bool {
+        self.graphql && self.caches(method)
+    }
+
+    /// Whether it is a write or a GraphQL mutation.
+    pub(crate) fn changes(&self, method: &Method, operation: Operation) -> bool {
+        self.writes(method) || (operation == Operation::Mutation && self.takes_as_graphql(method))
     }
 
     pub(crate) fn follows_origin(&self) -> bool {

@@ -108,17 +108,21 @@ impl Site {
         self.check_id(own, head)
     }
 
-    /// A route's filter lets a read through if any reading on that route has a listed id.
+    /// A read gets through if any of its readings has a listed id.
     /// A write is not filtered, since it may be what makes the id.
     pub(super) fn check_id(&self, own: usize, head: &Parts) -> Result<(), Reason> {
-        let lacks = |lane: &Lane| {
-            let (Some(bloom), route) = (&lane.bloom, &lane.source.route) else { return false };
-            let mut ids = Reading::all_of(&self.lanes[own].source.route, head)
-                .filter(|(read_as, _)| read_as.name == route.name)
-                .filter_map(|(_, path)| route.id_in(&path));
-            !route.rules.writes(&head.method) && !ids.any(|id| bloom.may_have(id))
-        };
-        let unknown = self.lanes_of(own, head).any(lacks);
+        let mut unknown = false;
+        for lane in self.lanes_of(own, head) {
+            let (Some(bloom), route) = (&lane.bloom, &lane.source.route) else { continue };
+            let readings = Reading::all_of(&self.lanes[own].source.route, head);
+            for (_, path) in readings.filter(|(read_as, _)| read_as.name == route.name) {
+                if route.rules.writes(&head.method) || route.id_in(&path).is_some_and(|id| bloom.may_have(id))
+                {
+                    return Ok(());
+                }
+                unknown |= route.bare_id_in(&path).is_some();
+            }
+        }
         if unknown && !is_preflight(head) { Err(Reason::UnknownId) } else { Ok(()) }
     }
 }

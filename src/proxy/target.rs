@@ -12,6 +12,7 @@ use crate::cache::{Ask, Intent};
 use crate::policy::marker::{Mark, Marker};
 use crate::policy::outcome::Reason;
 use crate::policy::path::canonical;
+use crate::route::Reading;
 
 /// What a browser escapes in a URL that was typed, besides all that is not ASCII.
 const TYPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
@@ -72,15 +73,21 @@ impl Site {
         self.check_method(own, &head).err().or(self.recognise(own, &mut head).await.err())
     }
 
-    /// What purges a URL under any host: its path, or with a `?`, that query as each route keys it.
+    /// What purges a URL under any host: each reading of its path, or with a `?`, that query as each route keys it.
     pub(crate) fn url_markers(&self, url: &str) -> Result<Vec<Marker>, String> {
-        let (uri, path) = parse_url(url)?;
-        let Some(query) = uri.query() else { return Ok(vec![Mark::path(&path).into()]) };
-        Ok(self
-            .routes
-            .under_any_host(&path)
-            .map(|route| route.query_mark(&path, Some(query)).into())
-            .collect())
+        let (uri, _) = parse_url(url)?;
+        let readings =
+            self.routes.readings(&HeaderMap::new(), uri.path()).ok_or(Reason::BadRequest.advice())?;
+        let mut markers = Vec::new();
+        for Reading { path, .. } in &readings {
+            match uri.query() {
+                None => markers.push(Mark::path(path).into()),
+                query => markers.extend(
+                    self.routes.under_any_host(path).map(|route| Marker::from(route.query_mark(path, query))),
+                ),
+            }
+        }
+        Ok(markers)
     }
 
     pub(crate) fn prefix_marker(prefix: &str) -> Result<Marker, String> {

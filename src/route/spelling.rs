@@ -25,7 +25,8 @@ const HABITS: [fn(&str) -> String; 6] = [
     |path| unescape(path, "%5C", "/"),
     drop_host,
     drop_parameters,
-    |path| drop_parameters(&unescape(path, "%3B", ";")),
+    // A gateway that decodes, in front of a servlet container.
+    |path| drop_parameters(&unescape(&unescape(path, "%2F", "/"), "%3B", ";")),
 ];
 
 fn unescape(path: &str, escape: &str, with: &str) -> String {
@@ -62,6 +63,11 @@ impl Reading {
         request.extensions.get().map_or(&[], |Others(others)| others)
     }
 
+    /// The route of each reading of a request.
+    pub(crate) fn routes_of<'a>(own: &'a Route, request: &'a Parts) -> impl Iterator<Item = &'a Route> {
+        std::iter::once(own).chain(Self::others_of(request).iter().map(|other| &*other.route))
+    }
+
     /// The route and canonical path of each reading of a request, first those of the decoded form.
     pub(crate) fn all_of<'a>(
         own: &'a Route,
@@ -78,10 +84,11 @@ impl Reading {
             own.fingerprint == self.route.fingerprint
                 && ours.ttl <= theirs.ttl
                 && ours.refresh <= theirs.refresh
+                && ours.negative_ttl <= theirs.negative_ttl
                 && (ours.mode == Mode::Wait || theirs.mode != Mode::Wait)
         } else {
             // A reading that matches no route is seldom the origin's, so it has a say in sharing alone.
-            Fingerprint::of(ours, [""]) == Fingerprint::of(theirs, [""])
+            own.session == self.route.session && Fingerprint::of(ours, [""]) == Fingerprint::of(theirs, [""])
         };
         agrees && theirs.cache && theirs.caches(method)
     }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Reply, Rig};
+use crate::harness::{Reply, Rig, until};
 use crate::purging::purged_by;
 
 const SHOP: &str = "[[route]]
@@ -22,6 +22,8 @@ async fn no_reading_of_a_path_that_an_origin_may_take_escapes_a_required_session
         "/account%5C1",
         "/account;v=1/a%2Fb",
         "/account%3Bv/1",
+        "/account;v%2F1",
+        "/account%3Bv%2F1",
         "/account\\a%5Cb",
         "//x/account/1",
         "/\\x/account/1",
@@ -67,10 +69,27 @@ async fn a_users_page_is_not_shared_by_dressing_it_as_a_stylesheet() {
 }
 
 #[tokio::test]
+async fn a_route_without_sessions_stores_nothing_that_was_fetched_with_one() {
+    let rig = Rig::with(
+        "session = { key = 'login:{token}', forward.id = 'x-user-id' }
+        defaults.credentials = 'ignore'
+        route = [{ path = '/public/{*rest}', session = 'off' }]",
+    )
+    .await;
+    rig.redis.run(&["HSET", "login:ann", "id", "1"]).await;
+
+    let hers = rig.get("//public/home").header("authorization", "ann").await;
+
+    assert_eq!(hers.detail(), "ambiguous-path");
+    assert_ne!(rig.get("//public/home").await.body, hers.body);
+}
+
+#[tokio::test]
 async fn a_path_is_cached_only_as_far_as_the_routes_of_its_other_readings_allow() {
     for (toml, path) in [
         ("defaults.cache = false\nroute = [{ path = '/a/{id}/b', cache = true }]", "/a/7%2Fb"),
         ("route = [{ path = '/a/{id}', ttl = '1m' }]", "/a/7%2Fb"),
+        ("route = [{ path = '/a/{id}', negative_ttl = 0 }]", "/a/7%2Fb"),
         ("route = [{ path = '/a/{id}', mode = 'wait' }]", "/a/7%2Fb"),
     ] {
         assert_eq!(Rig::with(toml).await.get(path).await.detail(), "ambiguous-path", "{toml}");
@@ -87,6 +106,39 @@ async fn a_write_is_not_cached_as_another_routes_read() {
 
     for _ in 0..2 {
         assert_eq!(purged_by(&rig, &["/shop/1"], rig.call("POST", "/rpc/rename;x")).await, ["/shop/1"]);
+    }
+}
+
+#[tokio::test]
+async fn on_any_reading_a_mutation_invalidates_and_a_query_does_not() {
+    let graphql = "{ path = '/api/graphql', graphql = true, invalidates.prefixes = ['/shop'] }";
+    for beside in ["", "{ path = '/api/{*rest}', cache_methods = ['GET', 'POST'] }"] {
+        let rig = Rig::with(&format!("route = [{graphql}, {beside}]")).await;
+        for path in ["/api/graphql;jsessionid=A", "//api/graphql"] {
+            let post = |text| rig.call("POST", path).body(json!({ "query": text }).to_string());
+
+            assert!(purged_by(&rig, &["/shop/1"], post("{ a }")).await.is_empty(), "{path} {beside}");
+            assert_eq!(purged_by(&rig, &["/shop/1"], post("mutation { a }")).await, ["/shop/1"], "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_read_only_post_does_not_purge_its_own_route_when_spelt_otherwise() {
+    let rig = Rig::with("route = [{ path = '/search', cache_methods = ['GET', 'POST'] }]").await;
+
+    for path in ["//search", "/search;jsessionid=A"] {
+        assert!(purged_by(&rig, &["/search?q=1"], rig.call("POST", path)).await.is_empty(), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_prefix_to_invalidate_takes_an_id_with_any_slashes() {
+    let rig = Rig::with("route = [{ path = '/links/{id}', invalidates.prefixes = ['/links/{id}/'] }]").await;
+
+    for link in ["/links/https%3A%2F%2Fshop.test", "/links/%2Fmenu"] {
+        let stats = format!("{link}/stats");
+        assert_eq!(purged_by(&rig, &[&stats, "/links/1/stats"], rig.call("PUT", link)).await, [&stats]);
     }
 }
 
@@ -109,7 +161,9 @@ async fn an_entry_is_purged_by_the_url_or_tag_of_any_reading() {
     let targets = ["/shop/1;v=1", "/shop%2F1", "//shop/1", "/shop/2;v=1"];
     assert!(purged_by(&rig, &targets, async {}).await.is_empty(), "each is cached");
 
-    for aim in [json!({ "url": "/shop/1" }), json!({ "tag": "shop:1" })] {
+    for aim in
+        [json!({ "url": "/shop/1" }), json!({ "url": "/shop/1;jsessionid=A" }), json!({ "tag": "shop:1" })]
+    {
         assert_eq!(purged_by(&rig, &targets, rig.admin_post("/purge", aim)).await, targets[..3]);
     }
 }
@@ -140,6 +194,31 @@ async fn a_bloom_filter_knows_an_id_in_any_reading() {
         ("/shop/a%2Fb", 200),
         ("/shop/2;v=1", 404),
         ("/shop/a%2Fc", 404),
+    ] {
+        assert_eq!(rig.get(path).await.status, status, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_bloom_filter_refuses_no_page_for_its_parameters_and_no_listed_id_for_its_slash() {
+    let mut rig = Rig::fleet(0, "").await;
+    rig.origin.set("/ids", r#"["@shop/menu", "a;b"]"#);
+    let bloom = "bloom = { param = 'id', source = '/ids', false_positives = 1e-7 }";
+    rig.add(&format!(
+        "route = [{{ path = '/p/{{id}}', {bloom} }}, {{ path = '/p/{{id}}/{{version}}', {bloom} }}, {{ path = '/p/new' }}]"
+    ))
+    .await;
+    for unknown in ["/p/x", "/p/x/1"] {
+        until("the filter loads", async || rig.get(unknown).await.status == 404).await;
+    }
+
+    for (path, status) in [
+        ("/p/new;jsessionid=A", 200),
+        ("/p/;jsessionid=A", 200),
+        ("/p/a;b", 200),
+        ("/p/@shop%2Fmenu", 200),
+        ("/p/@shop%2Fstock", 404),
+        ("/p;v=1/x", 404),
     ] {
         assert_eq!(rig.get(path).await.status, status, "{path}");
     }
