@@ -106,8 +106,8 @@ pub(crate) async fn warm(
     while let Some((filled, url)) = fills.next().await {
         let due = next_visit(&filled);
         match filled {
-            // It is cached like any other, but whoever listed it expects it to exist.
-            Ok((served, _)) if served.entry.status.as_u16() >= 400 => {
+            // It is cached like any other, but whoever listed it expects a page there.
+            Ok((served, _)) if !served.entry.status.is_success() => {
                 report.failed.push(Failed {
                     url: url.clone(),
                     error: format!("the origin answered {}", served.entry.status),

@@ -1,13 +1,12 @@
 //! Turns a URL that an operator names into what a client's request for it would be.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Uri, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::{LONGEST_URL, Peer, Site, forwarding};
+use super::{LONGEST_URL, Site, forwarding};
 use crate::cache::{Ask, Intent};
 use crate::policy::marker::{Mark, Marker};
 use crate::policy::outcome::Reason;
@@ -57,7 +56,7 @@ impl Site {
         let (mut head, ()) = Request::new(()).into_parts();
         (head.uri, head.headers) = (uri, headers);
         self.read_path(index, &mut head).map_err(Reason::advice)?;
-        forwarding::introduce(&mut head, &Peer::new(Ipv4Addr::LOCALHOST.into(), secure), lane.preserve_host);
+        forwarding::announce(&mut head, secure, lane.preserve_host);
         if let Some(sessions) = self.sessions_for(lane, &head) {
             // An operator needs no login, but one that is named belongs in the key.
             let _ = sessions.identify(&mut head).await;

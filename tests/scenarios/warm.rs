@@ -42,6 +42,23 @@ async fn instances_that_start_together_warm_each_url_once_between_them() {
 }
 
 #[tokio::test]
+async fn warming_claims_no_client_address() {
+    let rig = Rig::with("warm.urls = ['/menu']").await;
+
+    assert_eq!(rig.origin.last("/menu").header("x-forwarded-for"), None);
+}
+
+#[tokio::test]
+async fn a_url_that_redirects_is_listed_as_failed() {
+    let rig = Rig::start().await;
+    rig.origin.set("/old", Reply::status(301).header("location", "/new"));
+
+    let report = rig.admin_post("/warm", json!({ "urls": ["/old"] })).await;
+
+    assert!(report.text().contains("the origin answered 301"), "{}", report.text());
+}
+
+#[tokio::test]
 async fn a_url_file_is_read_as_people_save_it() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "\u{feff}/a\r\n\r\n  /b?page=1 \r\nhttps://shop.test/c").unwrap();
