@@ -117,20 +117,15 @@ fn scheme(secure: bool) -> HeaderValue {
 
 /// Adds what the origin is told about a request that no hit has answered.
 pub(super) fn introduce(head: &mut Parts, peer: &Peer, preserve_host: bool) {
-    extend_list(&mut head.headers, X_FORWARDED_FOR, peer.text.clone());
-    announce(head, peer.secure, preserve_host);
-}
-
-/// All of that but the client's address, which a request of our own does not have.
-pub(super) fn announce(head: &mut Parts, secure: bool, preserve_host: bool) {
     let via = match head.version {
         Version::HTTP_2 => const { HeaderValue::from_static("2 herdless") },
         Version::HTTP_10 => const { HeaderValue::from_static("1.0 herdless") },
         _ => const { HeaderValue::from_static("1.1 herdless") },
     };
     let headers = &mut head.headers;
+    extend_list(headers, X_FORWARDED_FOR, peer.text.clone());
     extend_list(headers, header::VIA, via);
-    headers.entry(X_FORWARDED_PROTO).or_insert(scheme(secure));
+    headers.entry(X_FORWARDED_PROTO).or_insert(scheme(peer.secure));
     if !preserve_host {
         headers.remove(X_FORWARDED_HOST);
     }

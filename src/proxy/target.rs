@@ -1,18 +1,22 @@
 //! Turns a URL that an operator names into what a client's request for it would be.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Uri, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::{LONGEST_URL, Site, forwarding};
+use super::{LONGEST_URL, Peer, Site, forwarding};
 use crate::cache::{Ask, Intent};
 use crate::policy::marker::{Mark, Marker};
 use crate::policy::outcome::Reason;
 use crate::policy::path::canonical;
 use crate::route::Reading;
 
+/// The client that the origin is told of. It may show more to a local one, or to none, and everyone gets the answer.
+/// RFC 5737 keeps this address from any real host.
+const OUTSIDER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 /// What a browser escapes in a URL that was typed, besides all that is not ASCII.
 const TYPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
@@ -56,7 +60,7 @@ impl Site {
         let (mut head, ()) = Request::new(()).into_parts();
         (head.uri, head.headers) = (uri, headers);
         self.read_path(index, &mut head).map_err(Reason::advice)?;
-        forwarding::announce(&mut head, secure, lane.preserve_host);
+        forwarding::introduce(&mut head, &Peer::new(OUTSIDER.into(), secure), lane.preserve_host);
         if let Some(sessions) = self.sessions_for(lane, &head) {
             // An operator needs no login, but one that is named belongs in the key.
             let _ = sessions.identify(&mut head).await;

@@ -42,10 +42,10 @@ async fn instances_that_start_together_warm_each_url_once_between_them() {
 }
 
 #[tokio::test]
-async fn warming_claims_no_client_address() {
+async fn warming_looks_like_a_client_from_outside() {
     let rig = Rig::with("warm.urls = ['/menu']").await;
 
-    assert_eq!(rig.origin.last("/menu").header("x-forwarded-for"), None);
+    assert_eq!(rig.origin.last("/menu").header("x-forwarded-for"), Some("192.0.2.1"));
 }
 
 #[tokio::test]
