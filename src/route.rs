@@ -30,6 +30,8 @@ pub(crate) struct Route {
     pub(crate) upstream: String,
     pub(crate) rules: Rules,
     pub(crate) fingerprint: Fingerprint,
+    /// A fingerprint of the sharing settings alone, without the origin and tags.
+    pub(crate) sharing: Fingerprint,
     pub(crate) tags: Vec<Template>,
     pub(crate) invalidates: Invalidates,
     pub(crate) allow_methods: Option<Vec<Method>>,
@@ -101,6 +103,7 @@ impl Route {
             pattern: None,
             upstream: String::new(),
             fingerprint: Fingerprint::of(&rules, scope),
+            sharing: Fingerprint::of(&rules, [""]),
             rules,
             tags: Vec::new(),
             invalidates: Invalidates::default(),

@@ -133,15 +133,17 @@ impl<'a> Context<'a> {
             credentials.retain(|name| !rules.credential_headers.contains(name));
             rules.credential_headers.extend(credentials);
         }
+        let session_use = if has_sessions { session.word() } else { "" };
         // A tag's parameters take their values from the pattern, so that is part of what an entry answers to.
         let mut scope =
             vec![upstream.urls[0].to_string(), upstream.name.clone(), host.clone().unwrap_or_default()];
-        scope.push(if has_sessions { session.word().into() } else { String::new() });
+        scope.push(session_use.into());
         scope.extend(tags.iter().map(Template::to_string));
         scope.extend(tags.iter().any(|tag| tag.names().next().is_some()).then(|| name.clone()));
         Ok(Route {
             upstream: upstream.name.clone(),
             fingerprint: Fingerprint::of(&rules, scope),
+            sharing: Fingerprint::of(&rules, [session_use]),
             invalidates: Invalidates { tags: templates(&invalidates, "tags")?, prefixes },
             bloom: bloom(&own.table("bloom", BLOOM)?, pattern.as_ref())?,
             rate_limit: rate_limit(&setter("rate_limit").table("rate_limit", RATE_LIMIT)?)?,

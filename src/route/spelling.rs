@@ -9,7 +9,6 @@ use http::request::Parts;
 use http::{HeaderMap, Method};
 
 use super::{Route, Routes};
-use crate::policy::key::Fingerprint;
 use crate::policy::path::{canonical, path_of};
 use crate::policy::rules::Mode;
 
@@ -88,7 +87,7 @@ impl Reading {
                 && (ours.mode == Mode::Wait || theirs.mode != Mode::Wait)
         } else {
             // A reading that matches no route is seldom the origin's, so it has a say in sharing alone.
-            own.session == self.route.session && Fingerprint::of(ours, [""]) == Fingerprint::of(theirs, [""])
+            own.sharing == self.route.sharing
         };
         agrees && theirs.cache && theirs.caches(method)
     }

@@ -225,6 +225,16 @@ async fn a_bloom_filter_refuses_no_page_for_its_parameters_and_no_listed_id_for_
 }
 
 #[tokio::test]
+async fn turning_sessions_off_where_there_are_none_makes_no_path_ambiguous() {
+    let rig = Rig::with("route = [{ path = '/{scope}/{name}', session = 'off' }]").await;
+
+    rig.get("/@shop%2Fmenu").await;
+    rig.get("/@shop%2Fmenu").await;
+
+    assert_eq!(rig.origin.calls("/@shop%2Fmenu"), 1);
+}
+
+#[tokio::test]
 async fn readings_on_one_route_count_once_against_its_rate() {
     let rig = Rig::with("route = [{ path = '/a/{id}', rate_limit.rate = '2/h' }]").await;
 
