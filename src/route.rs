@@ -97,13 +97,15 @@ impl Route {
 
     /// A route for every path, with nothing but `rules`. `scope` keeps its keys apart from others'.
     pub(crate) fn plain(name: &str, rules: Rules, scope: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
+        let fingerprint = Fingerprint::of(&rules, scope);
         Self {
             name: name.into(),
             host: None,
             pattern: None,
             upstream: String::new(),
-            fingerprint: Fingerprint::of(&rules, scope),
-            sharing: Fingerprint::of(&rules, [""]),
+            fingerprint,
+            // It stands alone, so there is no other route to compare this with.
+            sharing: fingerprint,
             rules,
             tags: Vec::new(),
             invalidates: Invalidates::default(),
