@@ -12,7 +12,7 @@ use tokio::time::{Instant, Sleep};
 use tower::BoxError;
 
 /// How long a client may pause in the middle of its body.
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) type Polled = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
 
@@ -46,15 +46,15 @@ impl Body {
     }
 
     pub(crate) fn upload(body: hyper::body::Incoming) -> Self {
-        Self::paced(body, UPLOAD_PATIENCE)
+        Self::with_idle_timeout(body, UPLOAD_TIMEOUT)
     }
 
-    /// Adopts another library's body, which may keep its reader waiting for `patience` at a time.
-    pub(crate) fn paced<B>(body: B, patience: Duration) -> Self
+    /// Adopts another library's body, which may keep its reader waiting for `timeout` at a time.
+    pub(crate) fn with_idle_timeout<B>(body: B, timeout: Duration) -> Self
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        if body.is_end_stream() { Self::empty() } else { Self::stream(Paced::new(body, patience)) }
+        if body.is_end_stream() { Self::empty() } else { Self::stream(IdleTimeout::new(body, timeout)) }
     }
 }
 
@@ -86,20 +86,20 @@ impl http_body::Body for Body {
 }
 
 /// A body that fails when its sender goes quiet. The timer runs only while a reader is waiting.
-pub(crate) struct Paced<B> {
+pub(crate) struct IdleTimeout<B> {
     body: B,
-    patience: Duration,
+    timeout: Duration,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl<B> Paced<B> {
+impl<B> IdleTimeout<B> {
     /// `Duration::MAX` waits for ever.
-    pub(crate) fn new(body: B, patience: Duration) -> Self {
-        Self { body, patience, timer: None }
+    pub(crate) fn new(body: B, timeout: Duration) -> Self {
+        Self { body, timeout, timer: None }
     }
 }
 
-impl<B> http_body::Body for Paced<B>
+impl<B> http_body::Body for IdleTimeout<B>
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
@@ -113,7 +113,7 @@ where
             return Poll::Ready(frame.map(|frame| frame.map_err(|e| BodyError::CutOff(Some(e.into())))));
         }
         if this.timer.is_none() {
-            let deadline = Instant::now().checked_add(this.patience);
+            let deadline = Instant::now().checked_add(this.timeout);
             this.timer = deadline.map(|deadline| Box::pin(tokio::time::sleep_until(deadline)));
         }
         match &mut this.timer {
@@ -131,13 +131,13 @@ where
     }
 }
 
-/// A body that tells a witness of its progress, and keeps the witness alive for as long as itself.
-pub(crate) struct Witnessed<B, W> {
+/// A body that tells a observer of its progress, and keeps the observer alive for as long as itself.
+pub(crate) struct Observed<B, W> {
     pub(crate) body: B,
-    pub(crate) witness: W,
+    pub(crate) observer: W,
 }
 
-/// What a [`Witnessed`] body has just done.
+/// What a [`Observed`] body has just done.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Progress {
     Waiting,
@@ -147,7 +147,7 @@ pub(crate) enum Progress {
     CutOff,
 }
 
-impl<B, W> http_body::Body for Witnessed<B, W>
+impl<B, W> http_body::Body for Observed<B, W>
 where
     B: http_body::Body<Data = Bytes, Error = BodyError> + Unpin,
     W: FnMut(Progress) + Unpin,
@@ -158,7 +158,7 @@ where
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let this = self.get_mut();
         let polled = Pin::new(&mut this.body).poll_frame(cx);
-        (this.witness)(match &polled {
+        (this.observer)(match &polled {
             Poll::Pending => Progress::Waiting,
             // hyper does not poll again once it has the last byte of a known length.
             Poll::Ready(Some(Ok(_))) if !this.body.is_end_stream() => Progress::Moved,

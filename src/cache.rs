@@ -4,9 +4,9 @@
 //! the tower layer and the value API all run on it.
 
 mod ask;
+mod buffer;
 mod fetch;
 mod fill;
-mod gather;
 mod inspect;
 mod landing;
 mod lookup;
@@ -22,8 +22,8 @@ use http::{Request, StatusCode};
 use tokio::sync::Semaphore;
 
 use self::ask::News;
-pub(crate) use self::ask::{Ask, Intent, Resolved, Served};
-use self::gather::Budget;
+pub(crate) use self::ask::{CacheRequest, Intent, Resolved, Served};
+use self::buffer::Budget;
 pub(crate) use self::inspect::Inspection;
 pub(crate) use self::respond::Answer;
 use crate::body::Body;
@@ -31,7 +31,7 @@ use crate::clock::Moment;
 use crate::flight::Flights;
 use crate::memory::Memory;
 use crate::metrics::{Metrics, RouteMetrics};
-use crate::origin::{Answered, Origin, Patience};
+use crate::origin::{Answered, Origin, QueuePolicy};
 use crate::policy::key::Key;
 use crate::policy::marker::Marker;
 use crate::policy::outcome::{Failure, Reason};
@@ -87,15 +87,15 @@ impl Engine {
 }
 
 /// A route, with the origin that its entries come from.
-pub(crate) struct Source {
+pub(crate) struct Backend {
     pub(crate) route: Arc<Route>,
     pub(crate) origin: Arc<dyn Origin>,
     pub(crate) metrics: Arc<RouteMetrics>,
 }
 
-impl Source {
+impl Backend {
     /// Every call to an origin goes through here, to be counted.
-    pub(crate) async fn call(&self, request: Request<Body>, patience: Patience) -> Answered {
+    pub(crate) async fn call(&self, request: Request<Body>, patience: QueuePolicy) -> Answered {
         let began = Moment::now();
         let answered = self.origin.send(request, patience).await;
         self.metrics.called_origin(began, answered.as_ref().err());

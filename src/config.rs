@@ -18,7 +18,7 @@ use toml::de::DeValue;
 pub(crate) use self::listeners::{AdminSettings, ServerSettings};
 pub(crate) use self::setting::address;
 use self::setting::{Size, Span};
-use self::table::{File, Item, Keys, Mistake, Table};
+use self::table::{ConfigError, File, Item, Keys, Table};
 use crate::list;
 use crate::memory::Memory;
 use crate::origin::OriginUrl;
@@ -66,10 +66,10 @@ impl Inputs {
             Some(file) => list::read(file, LARGEST_FILE)?,
             None => self.built_in.into(),
         };
-        self.parse(&text).map_err(|mistake| self.locate(mistake, &text))
+        self.parse(&text).map_err(|error| self.locate(error, &text))
     }
 
-    fn locate(&self, Mistake { at, message }: Mistake, text: &str) -> String {
+    fn locate(&self, ConfigError { at, message }: ConfigError, text: &str) -> String {
         match (&self.file, at) {
             (Some(file), Some(at)) => {
                 let line = text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
@@ -80,8 +80,8 @@ impl Inputs {
         }
     }
 
-    fn parse(&self, text: &str) -> Result<Config, Mistake> {
-        let document = toml::de::DeTable::parse(text).map_err(|error| Mistake {
+    fn parse(&self, text: &str) -> Result<Config, ConfigError> {
+        let document = toml::de::DeTable::parse(text).map_err(|error| ConfigError {
             at: error.span().map(|span| span.start),
             message: format!(
                 "this is not valid TOML: {}; text, durations and sizes go in quotes",
@@ -91,7 +91,7 @@ impl Inputs {
         let document = toml::Spanned::new(document.span(), DeValue::Table(document.into_inner()));
         let file = File {
             folder: self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")),
-            doubts: RefCell::default(),
+            warnings: RefCell::default(),
         };
         let top = Item::root(&document, &file).table(TOP)?;
 
@@ -105,21 +105,22 @@ impl Inputs {
         let site = SiteSettings { routes, upstreams, session, trusted_proxies, access_log, secure };
         let (memory, warm) = (memory(&top.table("memory", MEMORY)?)?, warm(&top.table("warm", WARM)?)?);
         // Those of `[defaults]` come up once for each route.
-        let doubts: BTreeSet<_> = file.doubts.take().into_iter().collect();
-        let warnings = doubts.into_iter().take(MOST_WARNINGS).map(|doubt| self.locate(doubt, text)).collect();
+        let warnings: BTreeSet<_> = file.warnings.take().into_iter().collect();
+        let warnings =
+            warnings.into_iter().take(MOST_WARNINGS).map(|warning| self.locate(warning, text)).collect();
         Ok(Config { server, admin, redis, memory, site, warm, warnings })
     }
 
-    fn redis(&self, table: &Table) -> Result<Option<RedisSettings>, Mistake> {
+    fn redis(&self, table: &Table) -> Result<Option<RedisSettings>, ConfigError> {
         let mut settings = match self.redis.clone() {
             Some(url) => RedisSettings::new(url),
             None if table.is_present() => RedisSettings::new(table.require("url")?),
             None => return Ok(None),
         };
         table.set("prefix", &mut settings.prefix)?;
-        RedisSettings::check_prefix(&settings.prefix).map_err(|error| table.mistake("prefix", error))?;
+        RedisSettings::check_prefix(&settings.prefix).map_err(|error| table.error("prefix", error))?;
         settings.timeout = table.get("timeout")?.map_or(settings.timeout, |Span(span)| span);
-        table.doubt(
+        table.warn_unless(
             "timeout",
             settings.timeout.as_secs() < 2 || table.item("timeout").is_some_and(|item| item.value.is_str()),
             r#"a bare number is seconds; for milliseconds write "250ms""#,
@@ -131,9 +132,9 @@ impl Inputs {
     }
 }
 
-fn memory(table: &Table) -> Result<u64, Mistake> {
+fn memory(table: &Table) -> Result<u64, ConfigError> {
     let size = table.get("size")?.map_or(Memory::DEFAULT_SIZE, |Size(bytes)| bytes);
-    table.doubt(
+    table.warn_unless(
         "size",
         !(1..16 << 10).contains(&size),
         r#"this holds almost nothing; a bare number is bytes, so write "256MiB""#,
@@ -141,15 +142,15 @@ fn memory(table: &Table) -> Result<u64, Mistake> {
     Ok(size)
 }
 
-fn warm(table: &Table) -> Result<WarmSettings, Mistake> {
+fn warm(table: &Table) -> Result<WarmSettings, ConfigError> {
     let mut urls: Vec<String> = table.get("urls")?.unwrap_or_default();
     if let Some(file) = table.get::<PathBuf>("file")? {
-        urls.extend(list::urls(&file).map_err(|error| table.mistake("file", error))?);
+        urls.extend(list::urls(&file).map_err(|error| table.error("file", error))?);
     }
     if let Some(error) =
         urls.iter().find_map(|url| Some(format!("`{url}`: {}", crate::proxy::parse_url(url).err()?)))
     {
-        return Err(table.mistake(if table.has("file") { "file" } else { "urls" }, error));
+        return Err(table.error(if table.has("file") { "file" } else { "urls" }, error));
     }
     table.check("keep_fresh", table.has("urls") || table.has("file"), "this needs `urls` or `file`")?;
     Ok(WarmSettings { urls, keep_fresh: table.get("keep_fresh")?.unwrap_or(false) })

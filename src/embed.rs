@@ -15,7 +15,7 @@ pub use self::policy::Policy;
 pub use self::values::Cached;
 use crate::cache::Engine;
 use crate::memory::Memory;
-use crate::policy::marker::Mark;
+use crate::policy::marker::KeyHash;
 use crate::policy::rules::LONGEST;
 use crate::redis::{Reach, RedisSettings};
 use crate::tls;
@@ -80,7 +80,7 @@ impl Cache {
     /// # }
     /// ```
     pub async fn invalidate_tag(&self, tag: &str) -> Reach {
-        self.engine().purge(&[Mark::tag(tag.as_bytes()).into()]).await
+        self.engine().purge(&[KeyHash::tag(tag.as_bytes()).into()]).await
     }
 
     fn engine(&self) -> &Arc<Engine> {

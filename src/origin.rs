@@ -2,7 +2,7 @@
 
 mod breaker;
 mod exchange;
-mod gate;
+mod limiter;
 mod pool;
 mod settings;
 mod upstream;
@@ -22,7 +22,7 @@ pub(crate) type Answered = Result<Response<Body>, Failure>;
 
 pub(crate) trait Origin: Send + Sync + 'static {
     /// Resolves at the answer's head.
-    fn send(&self, request: Request<Body>, patience: Patience) -> BoxFuture<'_, Answered>;
+    fn send(&self, request: Request<Body>, patience: QueuePolicy) -> BoxFuture<'_, Answered>;
 
     /// The longest that it may stay silent.
     fn timeout(&self) -> Duration;
@@ -39,8 +39,8 @@ pub(crate) struct Resent;
 
 /// Whether a call waits its turn at a busy origin.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Patience {
-    Queue,
+pub(crate) enum QueuePolicy {
+    Wait,
     /// The client is better off with the stale copy that is at hand.
-    None,
+    FailFast,
 }

@@ -19,7 +19,7 @@ use hyper::body::Incoming;
 
 use self::access_log::Line;
 pub(crate) use self::forwarding::Peer;
-use self::site::Lane;
+use self::site::BoundRoute;
 pub(crate) use self::site::{Site, SiteSettings};
 pub(crate) use self::target::parse_url;
 use crate::body::Body;
@@ -93,7 +93,7 @@ impl Site {
     }
 }
 
-impl Lane {
+impl BoundRoute {
     fn conclude(
         &self,
         answer: Answer,

@@ -1,8 +1,8 @@
 //! A route's settings, and what follows from them for one request.
 
 mod describe;
+mod interpretation;
 mod pattern;
-mod spelling;
 mod table;
 
 use std::borrow::Cow;
@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use http::{HeaderName, Method};
 
+pub(crate) use self::interpretation::Interpretation;
+use self::interpretation::KEPT_SLASH;
 pub(crate) use self::pattern::{Pattern, Template};
-use self::spelling::KEPT_SLASH;
-pub(crate) use self::spelling::Reading;
 pub(crate) use self::table::Routes;
 use crate::policy::key::{Fingerprint, keyed_query};
-use crate::policy::marker::{Mark, Marker, Subject};
+use crate::policy::marker::{KeyHash, Marker, PurgeKeys};
 use crate::policy::path::merge_slashes;
 use crate::policy::rules::{Choice, Rules};
 
@@ -128,18 +128,18 @@ impl Route {
         if value.contains(KEPT_SLASH) { value.replace(KEPT_SLASH, "/").into() } else { value.into() }
     }
 
-    fn tag(&self, template: &Template, path: &str) -> Mark {
-        Mark::tag(template.fill(|name| self.param(path, name)).as_bytes())
+    fn tag(&self, template: &Template, path: &str) -> KeyHash {
+        KeyHash::tag(template.fill(|name| self.param(path, name)).as_bytes())
     }
 
-    pub(crate) fn query_mark(&self, path: &str, query: Option<&str>) -> Mark {
-        Mark::query(path, &keyed_query(&self.rules.key, query).unwrap_or_default())
+    pub(crate) fn query_hash(&self, path: &str, query: Option<&str>) -> KeyHash {
+        KeyHash::query(path, &keyed_query(&self.rules.key, query).unwrap_or_default())
     }
 
     /// What purges can know a request's entries by, before the origin adds tags of its own.
-    pub(crate) fn subject(&self, path: &str, query: Option<&str>) -> Subject {
+    pub(crate) fn purge_keys(&self, path: &str, query: Option<&str>) -> PurgeKeys {
         let tags = self.tags.iter().map(|tag| self.tag(tag, path));
-        Subject { path: path.into(), marks: tags.chain([self.query_mark(path, query)]).collect() }
+        PurgeKeys { path: path.into(), hashes: tags.chain([self.query_hash(path, query)]).collect() }
     }
 
     /// What a write to `path` purges, besides the path itself.
@@ -152,17 +152,17 @@ impl Route {
     }
 
     /// The id in `path`, if the route has a Bloom filter.
-    pub(crate) fn id_in(&self, path: &str) -> Option<Mark> {
-        self.bloom.as_ref().map(|bloom| self.id_mark(&self.param(path, &bloom.param)))
+    pub(crate) fn id_in(&self, path: &str) -> Option<KeyHash> {
+        self.bloom.as_ref().map(|bloom| self.id_hash(&self.param(path, &bloom.param)))
     }
 
     /// The same, unless the path has `;parameters`. Its reading without them then stands for it.
-    pub(crate) fn bare_id_in(&self, path: &str) -> Option<Mark> {
+    pub(crate) fn bare_id_in(&self, path: &str) -> Option<KeyHash> {
         self.id_in(path).filter(|_| !path.contains(';'))
     }
 
     /// Ids match in any letter case, as hexadecimal ones and most databases' do.
-    pub(crate) fn id_mark(&self, id: &str) -> Mark {
-        Mark::id(&self.name, &id.to_lowercase())
+    pub(crate) fn id_hash(&self, id: &str) -> KeyHash {
+        KeyHash::id(&self.name, &id.to_lowercase())
     }
 }

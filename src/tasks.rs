@@ -48,13 +48,13 @@ impl Tasks {
 }
 
 /// Runs work whose cost grows with `length` bytes, away from the request threads if that is many.
-pub(crate) async fn heavy<T: Send + 'static>(
+pub(crate) async fn offload<T: Send + 'static>(
     length: usize,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
-    if is_light(length) { Some(work()) } else { tokio::task::spawn_blocking(work).await.ok() }
+    if is_small(length) { Some(work()) } else { tokio::task::spawn_blocking(work).await.ok() }
 }
 
-pub(crate) fn is_light(length: usize) -> bool {
+pub(crate) fn is_small(length: usize) -> bool {
     length <= 16 << 10
 }

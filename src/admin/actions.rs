@@ -16,7 +16,7 @@ use super::reply::{Posted, Refusal};
 use crate::cache::Intent;
 use crate::list;
 use crate::policy::fields::header_pair;
-use crate::policy::marker::{Mark, Marker};
+use crate::policy::marker::{KeyHash, Marker};
 use crate::proxy::{Site, parse_url};
 use crate::redis::Reach;
 use crate::warm::{self, FillError, Report};
@@ -69,7 +69,7 @@ pub(super) async fn purge(State(instance): State<Arc<Instance>>, Posted(asked): 
             ("prefix", vec![Site::prefix_marker(prefix).map_err(Refusal::bad)?])
         }
         (None, None, Some(""), false) => return Err(Refusal::bad("the tag is empty")),
-        (None, None, Some(tag), false) => ("tag", vec![Mark::tag(tag.as_bytes()).into()]),
+        (None, None, Some(tag), false) => ("tag", vec![KeyHash::tag(tag.as_bytes()).into()]),
         (None, None, None, true) => ("all", vec![Marker::all()]),
         _ => return Err(Refusal::bad(r#"give exactly one of "url", "prefix", "tag" and "all": true"#)),
     };
@@ -111,7 +111,7 @@ pub(super) async fn bloom(State(instance): State<Arc<Instance>>, Posted(asked): 
         let names: Vec<_> = filtered().map(|route| &route.name).collect();
         Refusal::bad(format!("no route of that name has a bloom filter; those that do are {names:?}"))
     })?;
-    let markers = asked.ids.iter().map(|id| Ok(route.id_mark(&list::json_id(id)?).into()));
+    let markers = asked.ids.iter().map(|id| Ok(route.id_hash(&list::json_id(id)?).into()));
     let markers: Vec<Marker> = markers.collect::<Result<_, String>>().map_err(Refusal::bad)?;
     Ok((status(site.engine.redis.learn_ids(&markers).await), Json(json!({ "added": markers.len() }))))
 }

@@ -6,23 +6,23 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Response};
 
-use super::Source;
+use super::Backend;
 use crate::body::Body;
 use crate::clock::Moment;
 use crate::policy::entry::Entry;
 use crate::policy::key::{self, Key, KeyParts};
-use crate::policy::marker::{Mark, Subject};
-use crate::policy::mirror::{Mirror, Standing};
+use crate::policy::marker::{KeyHash, PurgeKeys};
+use crate::policy::mirror::{Mirror, PurgeStatus};
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
 use crate::policy::path::path_of;
 use crate::policy::rules::Rules;
 use crate::policy::vary::Vary;
 use crate::redis::{Address, Redis};
-use crate::route::Reading;
+use crate::route::Interpretation;
 
 /// A request that the cache may answer.
-pub(crate) struct Ask {
-    pub(crate) source: Arc<Source>,
+pub(crate) struct CacheRequest {
+    pub(crate) source: Arc<Backend>,
     pub(crate) intent: Intent,
     /// Before any `Vary`.
     pub(crate) key: Key,
@@ -99,8 +99,8 @@ pub(super) enum News {
     Failed(Failure, Option<Stale>),
 }
 
-impl Ask {
-    pub(crate) fn of_request(source: Arc<Source>, intent: Intent, head: Parts, body: Bytes) -> Self {
+impl CacheRequest {
+    pub(crate) fn of_request(source: Arc<Backend>, intent: Intent, head: Parts, body: Bytes) -> Self {
         let key = key::of_request(source.route.fingerprint, &source.route.rules, &head, &body).finish();
         Self { source, intent, key, path: path_of(&head).into(), head, body }
     }
@@ -110,13 +110,15 @@ impl Ask {
     }
 
     /// A purge of any reading of the path matches.
-    pub(super) fn subject(&self) -> Subject {
+    pub(super) fn purge_keys(&self) -> PurgeKeys {
         let query = self.head.uri.query();
-        let marks = |Reading { route, path, .. }: &Reading| {
-            route.subject(path, query).marks.into_iter().chain([Mark::path(path)])
+        let hashes = |Interpretation { route, path, .. }: &Interpretation| {
+            route.purge_keys(path, query).hashes.into_iter().chain([KeyHash::path(path)])
         };
-        let own = self.source.route.subject(&self.path, query);
-        Reading::others_of(&self.head).iter().fold(own, |subject, other| subject.with(marks(other)))
+        let own = self.source.route.purge_keys(&self.path, query);
+        Interpretation::others_of(&self.head)
+            .iter()
+            .fold(own, |purge_keys, other| purge_keys.with(hashes(other)))
     }
 
     pub(super) fn slot(&self, vary: Vary) -> Slot {
@@ -135,8 +137,8 @@ impl Ask {
     /// Whether `stale` may answer this request: during its refresh, or else because that has `failed`.
     pub(super) fn takes(&self, stale: &Stale, failed: Option<Reason>, purges: &Mirror) -> bool {
         self.intent == Intent::Read
-            && stale.entry.may_stand_in(self.rules(), failed, Moment::now())
-            && stale.entry.label.standing(purges) != Standing::Dead
+            && stale.entry.may_serve_stale(self.rules(), failed, Moment::now())
+            && stale.entry.metadata.purge_status(purges) != PurgeStatus::Purged
     }
 }
 

@@ -8,20 +8,20 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header
 use tokio::time::timeout;
 
 use super::ask::{Intent, Resolved};
+use super::buffer::{BodyBuffer, Stop};
 use super::fill::Fill;
-use super::gather::{Gather, Stop};
 use crate::body::{Body, BodyError};
 use crate::clock::Moment;
-use crate::origin::Patience;
+use crate::origin::QueuePolicy;
 use crate::policy::coding::{Coding, DIGESTS, is_compressible};
 use crate::policy::conditional::{CLIENT_ONLY, add_validators, is_partial, revalidated, weakened};
 use crate::policy::entry::{Draft, Entry, vary_by_encoding};
 use crate::policy::freshness::Arrival;
-use crate::policy::mirror::Standing;
+use crate::policy::mirror::PurgeStatus;
 use crate::policy::outcome::{Failure, Outcome, Reason};
 use crate::policy::storable::{Exchange, Terms};
 use crate::policy::vary::Vary;
-use crate::tasks::heavy;
+use crate::tasks::offload;
 
 /// A body that is whole this soon is answered from its entry, compressed, and not streamed.
 const GRACE: Duration = Duration::from_millis(5);
@@ -62,7 +62,7 @@ impl Fill {
     pub(super) async fn fetch(&mut self) -> Fetched {
         let purges = self.engine.redis.purges();
         let lends_validators = |entry: &Arc<Entry>| {
-            !self.ask.intent.replaces() && entry.label.standing(purges) != Standing::Dead
+            !self.ask.intent.replaces() && entry.metadata.purge_status(purges) != PurgeStatus::Purged
         };
         let stale = self.stale.clone().map(|stale| stale.entry).filter(lends_validators);
         let mut called = self.call(stale.as_deref()).await;
@@ -105,8 +105,8 @@ impl Fill {
         if let Some(stale) = stale.filter(|_| head.method == Method::GET) {
             add_validators(&mut head.headers, stale);
         }
-        let has_fallback = self.stand_in(Some(Reason::Overloaded)).is_some();
-        let patience = if has_fallback { Patience::None } else { Patience::Queue };
+        let has_fallback = self.stale_fallback(Some(Reason::Overloaded)).is_some();
+        let patience = if has_fallback { QueuePolicy::FailFast } else { QueuePolicy::Wait };
         let began = Moment::now();
         let request = Request::from_parts(head, Body::Whole(self.ask.body.clone()));
         let (head, body) = self.ask.source.call(request, patience).await?.into_parts();
@@ -121,7 +121,7 @@ impl Fill {
             return Fetched::Partial(reason, arrived.with(body));
         }
         let arrival =
-            Arrival { wall: SystemTime::now(), delay: arrived.began.elapsed(), luck: rand::random() };
+            Arrival { wall: SystemTime::now(), delay: arrived.began.elapsed(), random: rand::random() };
         let exchange = Exchange {
             request: &ask.head.headers,
             status: arrived.status,
@@ -133,7 +133,7 @@ impl Fill {
         let is_stored = |failure: &Failure| {
             terms.is_ok()
                 && failure.reason == Reason::OriginError
-                && self.stand_in(Some(failure.reason)).is_none()
+                && self.stale_fallback(Some(failure.reason)).is_none()
         };
         if let Some(failure) = exchange.failure(rules).filter(|failure| !is_stored(failure)) {
             return Fetched::Failed(failure, Some(arrived.with(body)));
@@ -148,7 +148,7 @@ impl Fill {
     }
 
     async fn receive(&mut self, arrived: Arrived, body: Body, terms: Result<Terms, Reason>) -> Fetched {
-        let mut gather = Gather::new(body, self.ask.rules().max_body, &self.engine.buffers);
+        let mut gather = BodyBuffer::new(body, self.ask.rules().max_body, &self.engine.buffers);
         let patience = self.ask.source.origin.timeout();
         let deadline = (arrived.began + patience).max(Moment::now()) + patience;
         if let Some(terms) = terms.as_ref().ok().filter(|_| self.may_stream(&arrived.headers))
@@ -192,7 +192,7 @@ impl Fill {
             .filter(|_| !body.is_empty() && (transformable || rules.inspects_body()))
         {
             let limit = rules.max_body;
-            plain = match heavy(limit, move || coding.decompress(&plain, limit)).await {
+            plain = match offload(limit, move || coding.decompress(&plain, limit)).await {
                 Some(Ok(plain)) if plain.len() <= limit => plain.into(),
                 Some(Ok(_)) => return arrived.unstorable(Reason::TooLarge, Some(Body::Whole(body))),
                 _ => return Fetched::Failed(Reason::CutOff.into(), None),
@@ -204,7 +204,7 @@ impl Fill {
         }
         if rules.inspects_body() {
             let ask = self.ask.clone();
-            if heavy(plain.len(), move || ask.rules().is_error_body(&plain)).await != Some(false) {
+            if offload(plain.len(), move || ask.rules().is_error_body(&plain)).await != Some(false) {
                 let failure = Failure::answered(Reason::ErrorIf, arrived.status, None);
                 return Fetched::Failed(failure, Some(arrived.with(Body::Whole(body))));
             }

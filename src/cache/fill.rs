@@ -6,18 +6,18 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use super::Engine;
-use super::ask::{Ask, News, Resolved, Slot, Stale};
+use super::ask::{CacheRequest, News, Resolved, Slot, Stale};
 use super::landing::{Landing, Leaves};
 use crate::clock::Moment;
 use crate::flight::Leader;
-use crate::policy::entry::{Record, Says};
+use crate::policy::entry::{NoteKind, Record};
 use crate::policy::key::Key;
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
 use crate::redis::{Attempt, LEASE, Lock, Release, Wanting};
 
 pub(super) struct Fill {
     pub(super) engine: Arc<Engine>,
-    pub(super) ask: Arc<Ask>,
+    pub(super) ask: Arc<CacheRequest>,
     pub(super) slot: Slot,
     pub(super) stale: Option<Stale>,
     /// The key's last answer was an unstorable 4xx.
@@ -55,7 +55,7 @@ impl Fill {
     }
 
     /// The stale copy, if the request that started this fill may be served it.
-    pub(super) fn stand_in(&self, failed: Option<Reason>) -> Option<&Stale> {
+    pub(super) fn stale_fallback(&self, failed: Option<Reason>) -> Option<&Stale> {
         self.stale.as_ref().filter(|stale| self.ask.takes(stale, failed, self.engine.redis.purges()))
     }
 
@@ -63,8 +63,8 @@ impl Fill {
     async fn turn(&mut self, seen: Option<Bytes>) -> Result<Option<Lock>, News> {
         let engine = self.engine.clone();
         let forced = self.ask.intent.replaces();
-        let despite_backoff =
-            forced || (self.ask.rules().follows_origin() && self.stand_in(Some(Reason::Backoff)).is_none());
+        let despite_backoff = forced
+            || (self.ask.rules().follows_origin() && self.stale_fallback(Some(Reason::Backoff)).is_none());
         if let Some(mut seen) = seen {
             let address = self.ask.address(&self.slot, &engine.redis);
             let released = engine.redis.listen_for(&address);
@@ -88,7 +88,7 @@ impl Fill {
                         return Err(self.failed(Reason::Timeout.into()));
                     }
                     Ok(Attempt::Busy) => {
-                        if self.stand_in(None).is_some() {
+                        if self.stale_fallback(None).is_some() {
                             self.fetcher = None;
                         } else if self.fetcher.is_some() {
                             waiting.get_or_insert_with(|| engine.metrics.waiters.enter());
@@ -119,10 +119,10 @@ impl Fill {
                 outcome: Outcome::Waited(Tier::Redis),
                 forced: false,
             }),
-            Record::Note(note) => match &note.says {
-                Says::Varies(vary) => Some(News::Varies(vary.clone())),
-                Says::Pass(reason) => Some(News::Alone(*reason)),
-                Says::Strike => {
+            Record::Note(note) => match &note.kind {
+                NoteKind::Varies(vary) => Some(News::Varies(vary.clone())),
+                NoteKind::HitForPass(reason) => Some(News::Alone(*reason)),
+                NoteKind::ProvisionalHitForPass => {
                     (self.struck, self.stale) = (usable, None);
                     None
                 }

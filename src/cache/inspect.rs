@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::Engine;
-use super::ask::{Ask, Slot};
+use super::ask::{CacheRequest, Slot};
 use crate::clock::{Moment, seconds_rounded_up};
-use crate::policy::entry::{Record, Says};
+use crate::policy::entry::{NoteKind, Record};
 use crate::policy::outcome::{Reason, Tier};
 use crate::policy::rules::NEVER;
 use crate::policy::vary::Vary;
@@ -29,11 +29,11 @@ pub(crate) struct Inspection {
 }
 
 impl Engine {
-    pub(crate) async fn inspect(&self, ask: &Ask) -> Inspection {
+    pub(crate) async fn inspect(&self, ask: &CacheRequest) -> Inspection {
         let mut slot = ask.slot(Vary::default());
         let mut found = self.best_copy(ask, &slot).await;
         if let Some((Record::Note(note), _)) = &found
-            && let Says::Varies(vary) = &note.says
+            && let NoteKind::Varies(vary) = &note.kind
         {
             slot = ask.slot(vary.clone());
             found = self.best_copy(ask, &slot).await;
@@ -60,11 +60,11 @@ impl Engine {
                     Some(if left == NEVER { -1 } else { seconds_rounded_up(left).cast_signed() });
                 inspection.bytes = Some(entry.body.len());
             }
-            Record::Note(note) => match note.says {
-                Says::Pass(reason) if usable => {
+            Record::Note(note) => match note.kind {
+                NoteKind::HitForPass(reason) if usable => {
                     (inspection.state, inspection.reason) = ("unstorable", Some(reason));
                 }
-                Says::Strike if usable => {
+                NoteKind::ProvisionalHitForPass if usable => {
                     (inspection.state, inspection.reason) = ("unstorable", Some(Reason::Status));
                 }
                 _ => {}
@@ -74,7 +74,7 @@ impl Engine {
     }
 
     /// The record that a request would go by, or else a purged one.
-    async fn best_copy(&self, ask: &Ask, slot: &Slot) -> Option<(Record, Tier)> {
+    async fn best_copy(&self, ask: &CacheRequest, slot: &Slot) -> Option<(Record, Tier)> {
         let shared = self.redis.get(&ask.address(slot, &self.redis)).await.ok().and_then(|copy| copy.record);
         let (rules, now) = (ask.rules(), Moment::now());
         let unexpired = |record: Option<Record>| record.filter(|record| !record.has_expired(rules, now));

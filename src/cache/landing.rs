@@ -11,12 +11,12 @@ use super::fill::Fill;
 use crate::body::Body;
 use crate::clock::Moment;
 use crate::policy::coding::Coding;
-use crate::policy::entry::{Draft, Entry, Label, Note, Record, Says};
-use crate::policy::marker::{Mark, Marker, Subject};
-use crate::policy::mirror::{Stamp, Standing};
+use crate::policy::entry::{Draft, Entry, Metadata, Note, NoteKind, Record};
+use crate::policy::marker::{KeyHash, Marker, PurgeKeys};
+use crate::policy::mirror::{PurgeStatus, Stamp};
 use crate::policy::outcome::{Class, Failure, Outcome, Reason, Tier};
 use crate::policy::vary::Vary;
-use crate::tasks::heavy;
+use crate::tasks::offload;
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
 /// How long a key is remembered as unstorable after the last request for it.
@@ -61,11 +61,12 @@ impl Fill {
                 if let Some(response) = response.as_mut().filter(|_| self.as_sent().is_none()) {
                     response.extensions_mut().insert(Widened);
                 }
-                let stamp = self.supersede(&self.slot, &self.ask.subject(), stamp).await;
+                let stamp = self.supersede(&self.slot, &self.ask.purge_keys(), stamp).await;
                 let first_strike = status.is_client_error() && !self.struck && self.alone.is_none();
-                let says = if first_strike { Says::Strike } else { Says::Pass(reason) };
+                let kind =
+                    if first_strike { NoteKind::ProvisionalHitForPass } else { NoteKind::HitForPass(reason) };
                 let records =
-                    vec![(self.slot.clone(), self.note(says, self.ask.rules().ttl.min(LONGEST_PASS), stamp))];
+                    vec![(self.slot.clone(), self.note(kind, self.ask.rules().ttl.min(LONGEST_PASS), stamp))];
                 let landing = Landing::passing(
                     reason,
                     Leaves::Records { records, worth_sharing: self.stale.is_some() },
@@ -78,23 +79,26 @@ impl Fill {
 
     async fn stored(&self, draft: Draft, revalidated: bool, stamp: Stamp, locked: bool) -> Landing {
         let slot = self.ask.slot(draft.terms.vary.clone());
-        let subject = self.ask.subject().with(draft.tags());
+        let purge_keys = self.ask.purge_keys().with(draft.tags());
         // Warming a key that has nothing takes no room in the purge log.
         let is_first =
             self.ask.intent == Intent::Set && self.stale.is_none() && (locked || self.engine.redis.is_off());
-        let stamp = if is_first { stamp } else { self.supersede(&slot, &subject, stamp).await };
-        let label = Label::new(Moment::now(), stamp, subject.with([Mark::entry(&slot.key)]));
-        let (entry, withheld) = draft.into_entry(label, SystemTime::now());
+        let stamp = if is_first { stamp } else { self.supersede(&slot, &purge_keys, stamp).await };
+        let metadata = Metadata::new(Moment::now(), stamp, purge_keys.with([KeyHash::entry(&slot.key)]));
+        let (entry, withheld) = draft.into_entry(metadata, SystemTime::now());
         let entry = Arc::new(entry);
         if let Some(stale) = self.stale.as_ref().filter(|_| revalidated) {
             entry.adopt_forms(stale.entry.forms().map(Option::<&_>::cloned));
         }
-        self.pack(&entry).await;
+        self.compress(&entry).await;
 
         let mut records = vec![(slot.clone(), Record::Entry(entry.clone()))];
         if !slot.vary.is_empty() {
-            let varies =
-                self.note(Says::Varies(slot.vary.clone()), entry.life.ttl.max(self.ask.rules().ttl), stamp);
+            let varies = self.note(
+                NoteKind::Varies(slot.vary.clone()),
+                entry.lifetimes.ttl.max(self.ask.rules().ttl),
+                stamp,
+            );
             records.push((self.ask.slot(Vary::default()), varies));
         }
         let outcome = match &self.stale {
@@ -125,45 +129,46 @@ impl Fill {
 
     /// Compresses for the fetcher, so that the fleet shares that form. With no room in memory to
     /// keep a form that is made later, makes them all.
-    async fn pack(&self, entry: &Arc<Entry>) {
+    async fn compress(&self, entry: &Arc<Entry>) {
         let wanted = Coding::wanted(&self.ask.head.headers);
         let all = !self.engine.memory.can_hold(entry.body.len());
-        if entry.packed.is_some() && (all || wanted.is_some()) {
+        if entry.compressed.is_some() && (all || wanted.is_some()) {
             let (length, entry) = (entry.body.len(), entry.clone());
             let codings = Coding::ALL.into_iter().filter(move |&coding| all || wanted == Some(coding));
-            heavy(length, move || codings.for_each(|coding| entry.pack(coding))).await;
+            offload(length, move || codings.for_each(|coding| entry.compress(coding))).await;
         }
     }
 
     /// For a forced refresh, purges every older copy of the entry. Returns the stamp for the new one.
-    async fn supersede(&self, landing: &Slot, subject: &Subject, stamp: Stamp) -> Stamp {
+    async fn supersede(&self, landing: &Slot, purge_keys: &PurgeKeys, stamp: Stamp) -> Stamp {
         if !self.ask.intent.replaces() {
             return stamp;
         }
-        let (purges, marks) =
-            (self.engine.redis.purges(), [&self.slot, landing].map(|slot| Mark::entry(&slot.key)));
-        let is_alive =
-            |subject| Label::new(Moment::now(), stamp, subject).standing(purges) == Standing::Alive;
+        let (purges, hashes) =
+            (self.engine.redis.purges(), [&self.slot, landing].map(|slot| KeyHash::entry(&slot.key)));
+        let is_alive = |purge_keys| {
+            Metadata::new(Moment::now(), stamp, purge_keys).purge_status(purges) == PurgeStatus::Live
+        };
         // Without the lock, another forced refresh may have begun later and ended sooner.
-        let is_latest = is_alive(subject.with(marks));
-        self.engine.purge(&marks.map(Marker::from)).await;
+        let is_latest = is_alive(purge_keys.with(hashes));
+        self.engine.purge(&hashes.map(Marker::from)).await;
         // The new copy outlives that purge, unless some other has caught it on the way.
         let after = purges.stamp();
-        if is_latest && is_alive(subject.clone()) { after } else { stamp }
+        if is_latest && is_alive(purge_keys.clone()) { after } else { stamp }
     }
 
-    fn note(&self, says: Says, ttl: Duration, stamp: Stamp) -> Record {
+    fn note(&self, kind: NoteKind, ttl: Duration, stamp: Stamp) -> Record {
         Record::Note(Arc::new(Note {
-            label: Label::new(Moment::now(), stamp, self.ask.subject()),
+            metadata: Metadata::new(Moment::now(), stamp, self.ask.purge_keys()),
             ttl,
-            says,
+            kind,
         }))
     }
 
     fn failure(&self, mut failure: Failure, response: Option<Response<Body>>) -> Landing {
         let rules = self.ask.rules();
-        let stand_in = self.stand_in(Some(failure.reason));
-        let by_the_rfc = rules.follows_origin() && stand_in.is_none();
+        let stale_fallback = self.stale_fallback(Some(failure.reason));
+        let by_the_rfc = rules.follows_origin() && stale_fallback.is_none();
         // RFC 9111 §5.2.2.2
         if by_the_rfc
             && self.stale.is_some()
@@ -176,7 +181,7 @@ impl Fill {
         let about_the_key =
             failure.reason.class() == Class::Failed && !failure.reason.is_local() && self.alone.is_none();
         let backs_off = about_the_key && !by_the_rfc && !span.is_zero();
-        let answer = match (stand_in, response) {
+        let answer = match (stale_fallback, response) {
             (Some(stale), _) => self.slot.served_stale(stale.clone()),
             (None, Some(response)) => Resolved::Relay(response, Outcome::Uncached(failure.reason)),
             (None, None) => Resolved::Failed(failure.clone()),

@@ -7,13 +7,13 @@ use http::HeaderMap;
 use tokio::sync::oneshot;
 
 use super::Engine;
-use super::ask::{Ask, Intent, News, Resolved, Slot, Stale};
+use super::ask::{CacheRequest, Intent, News, Resolved, Slot, Stale};
 use super::fill::Fill;
 use crate::clock::Moment;
 use crate::flight::{Follower, Leader, Role};
-use crate::policy::entry::{Entry, Record, Says};
+use crate::policy::entry::{Entry, NoteKind, Record};
 use crate::policy::key::{Key, KeyParts};
-use crate::policy::mirror::{Stamp, Standing};
+use crate::policy::mirror::{PurgeStatus, Stamp};
 use crate::policy::outcome::{Outcome, Reason, Tier};
 use crate::policy::rules::{Mode, Rules};
 use crate::policy::vary::Vary;
@@ -33,7 +33,7 @@ enum Plan {
 
 struct Lookup<'a> {
     engine: &'a Arc<Engine>,
-    ask: &'a Arc<Ask>,
+    ask: &'a Arc<CacheRequest>,
     /// The purges that had returned when the request came.
     horizon: Stamp,
     slot: Slot,
@@ -54,7 +54,7 @@ impl Engine {
     ) -> Option<Arc<Entry>> {
         let mut record = self.memory.get(key.as_bytes())?;
         if let Record::Note(note) = &record
-            && let Says::Varies(vary) = &note.says
+            && let NoteKind::Varies(vary) = &note.kind
             && self.is_usable(&record, rules, now)
         {
             vary.select(key, request);
@@ -66,7 +66,7 @@ impl Engine {
         }
     }
 
-    pub(crate) async fn resolve(self: &Arc<Self>, ask: &Arc<Ask>) -> Resolved {
+    pub(crate) async fn resolve(self: &Arc<Self>, ask: &Arc<CacheRequest>) -> Resolved {
         let horizon = self.redis.purges().horizon();
         let mut lookup = Lookup {
             engine: self,
@@ -85,11 +85,12 @@ impl Engine {
     }
 
     pub(super) fn is_fresh(&self, entry: &Entry, rules: &Rules, now: Moment) -> bool {
-        entry.is_fresh(rules, now) && entry.label.standing(self.redis.purges()) == Standing::Alive
+        entry.is_fresh(rules, now) && entry.metadata.purge_status(self.redis.purges()) == PurgeStatus::Live
     }
 
     pub(super) fn is_usable(&self, record: &Record, rules: &Rules, now: Moment) -> bool {
-        !record.has_expired(rules, now) && record.label().standing(self.redis.purges()) != Standing::Dead
+        !record.has_expired(rules, now)
+            && record.metadata().purge_status(self.redis.purges()) != PurgeStatus::Purged
     }
 }
 
@@ -97,7 +98,7 @@ impl Engine {
 impl Lookup<'_> {
     async fn round(&mut self) -> Option<Resolved> {
         let now = Moment::now();
-        let may_be_outdated = |record: &Record| matches!(record, Record::Note(note) if matches!(note.says, Says::Pass(_)) && now.since(note.label.stored) > PASS_TRUSTED);
+        let may_be_outdated = |record: &Record| matches!(record, Record::Note(note) if matches!(note.kind, NoteKind::HitForPass(_)) && now.since(note.metadata.stored) > PASS_TRUSTED);
         match self.plan(self.recall(now).filter(|(record, _)| !may_be_outdated(record)), now) {
             Plan::Serve(entry, tier) => Some(self.slot.served(entry, Outcome::Hit(tier))),
             Plan::Narrow(vary) => self.narrow(vary),
@@ -124,10 +125,10 @@ impl Lookup<'_> {
         let forced = self.ask.intent.replaces();
         match found {
             None => Plan::Fill(None),
-            Some((Record::Note(note), _)) => match &note.says {
-                Says::Varies(vary) => Plan::Narrow(vary.clone()),
-                Says::Pass(reason) if !forced => Plan::Alone(*reason, None),
-                Says::Pass(_) | Says::Strike => {
+            Some((Record::Note(note), _)) => match &note.kind {
+                NoteKind::Varies(vary) => Plan::Narrow(vary.clone()),
+                NoteKind::HitForPass(reason) if !forced => Plan::Alone(*reason, None),
+                NoteKind::HitForPass(_) | NoteKind::ProvisionalHitForPass => {
                     self.struck = true;
                     Plan::Fill(None)
                 }
@@ -251,7 +252,7 @@ impl Lookup<'_> {
     async fn take(&mut self, entry: Arc<Entry>, slot: &Slot, outcome: Outcome) -> Option<Resolved> {
         self.slot = self.ask.slot(slot.vary.clone());
         if self.slot != *slot
-            || entry.label.standing_at(self.horizon, self.engine.redis.purges()) != Standing::Alive
+            || entry.metadata.purge_status_at(self.horizon, self.engine.redis.purges()) != PurgeStatus::Live
         {
             return None;
         }

@@ -25,17 +25,17 @@ pub(crate) struct Answer {
 }
 
 /// The part and form of an entry that a request asks for.
-pub(super) struct Wish {
+pub(super) struct Representation {
     portion: Portion,
     pub(super) coding: Option<Coding>,
 }
 
-impl Wish {
+impl Representation {
     pub(super) fn of(request: &Parts, entry: &Entry) -> Self {
         let is_get = matches!(request.method, Method::GET | Method::HEAD);
         let portion = if is_get { portion(&request.headers, entry) } else { Portion::Whole };
         // Ranges count the plain bytes.
-        let packs = entry.packed.is_some() && matches!(portion, Portion::Whole | Portion::NotModified);
+        let packs = entry.compressed.is_some() && matches!(portion, Portion::Whole | Portion::NotModified);
         Self { portion, coding: packs.then(|| Coding::wanted(&request.headers)).flatten() }
     }
 }
@@ -44,7 +44,7 @@ impl Answer {
     /// `headers` is an empty map to build in.
     pub(super) fn from_entry(
         entry: &Entry,
-        wish: &Wish,
+        representation: &Representation,
         outcome: Outcome,
         rules: &Rules,
         now: Moment,
@@ -54,16 +54,16 @@ impl Answer {
             headers.append(name, value);
         }
         let mut body = &entry.body;
-        if let Some(coding) = wish.coding
-            && let Some((packed, etag)) = entry.form(coding)
+        if let Some(coding) = representation.coding
+            && let Some((compressed, etag)) = entry.form(coding)
         {
-            body = packed;
+            body = compressed;
             headers.insert(header::CONTENT_ENCODING, coding.header());
             if let Some(etag) = etag {
                 headers.insert(header::ETAG, etag.clone());
             }
         }
-        let (status, body) = match &wish.portion {
+        let (status, body) = match &representation.portion {
             Portion::Whole => (entry.status, body.clone()),
             Portion::NotModified => without_content(StatusCode::NOT_MODIFIED, &mut headers),
             Portion::Ranges(ranges) => (StatusCode::PARTIAL_CONTENT, cut(body, ranges, &mut headers)),

@@ -9,25 +9,25 @@ use http::request::Parts;
 use http::{HeaderMap, Method, Request, Response, header};
 use http_body::Body as _;
 
-use super::ask::{Ask, Intent, Resolved, Served};
-use super::gather::{Gather, Stop};
+use super::ask::{CacheRequest, Intent, Resolved, Served};
+use super::buffer::{BodyBuffer, Stop};
 use super::landing::Widened;
-use super::respond::{Answer, Wish};
+use super::respond::{Answer, Representation};
 use super::write::Write;
-use super::{Engine, Source};
+use super::{Backend, Engine};
 use crate::body::{Body, BodyError};
 use crate::clock::Moment;
-use crate::origin::Patience;
+use crate::origin::QueuePolicy;
 use crate::policy::graphql::{self, Operation};
 use crate::policy::key;
 use crate::policy::outcome::{Outcome, Reason, Tier};
-use crate::route::{Reading, Routes};
-use crate::tasks::heavy;
+use crate::route::{Interpretation, Routes};
+use crate::tasks::offload;
 
-impl Source {
+impl Backend {
     /// Sends a request to the origin as it is, because of `reason`.
     pub(crate) async fn pass(&self, request: Request<Body>, reason: Reason) -> Answer {
-        match self.call(request, Patience::Queue).await {
+        match self.call(request, QueuePolicy::Wait).await {
             Ok(response) => Answer::relayed(response, Outcome::Uncached(reason)),
             Err(failure) => Answer::failed(&failure),
         }
@@ -42,7 +42,7 @@ impl Source {
 
 impl Engine {
     /// Answers a request that has no body from memory, if that takes no waiting. A hit takes its headers.
-    pub(crate) fn hit(&self, source: &Source, request: &mut Parts, now: Moment) -> Option<Answer> {
+    pub(crate) fn hit(&self, source: &Backend, request: &mut Parts, now: Moment) -> Option<Answer> {
         let rules = &source.route.rules;
         if !matches!(request.method, Method::GET | Method::HEAD) || rules.bypass(request, false).is_some() {
             return None;
@@ -50,31 +50,31 @@ impl Engine {
         self.recalled(source, request, &[], now)
     }
 
-    fn recalled(&self, source: &Source, request: &mut Parts, body: &[u8], now: Moment) -> Option<Answer> {
+    fn recalled(&self, source: &Backend, request: &mut Parts, body: &[u8], now: Moment) -> Option<Answer> {
         let rules = &source.route.rules;
         let mut key = key::of_request(source.route.fingerprint, rules, request, body);
         let entry = self.fresh(&mut key, &request.headers, rules, now)?;
-        let wish = Wish::of(request, &entry);
-        if wish.coding.is_some_and(|coding| entry.awaits(coding).is_some()) {
+        let representation = Representation::of(request, &entry);
+        if representation.coding.is_some_and(|coding| entry.awaits(coding).is_some()) {
             return None;
         }
         // The request's map has room enough, and hyper keeps the response's for the next request.
         let mut headers = std::mem::take(&mut request.headers);
         headers.clear();
-        Some(Answer::from_entry(&entry, &wish, Outcome::Hit(Tier::Memory), rules, now, headers))
+        Some(Answer::from_entry(&entry, &representation, Outcome::Hit(Tier::Memory), rules, now, headers))
     }
 
     /// Answers any request. `routes` say what a write makes stale.
     pub(crate) async fn answer(
         self: &Arc<Self>,
-        source: &Arc<Source>,
+        source: &Arc<Backend>,
         routes: &Arc<Routes>,
         mut head: Parts,
         body: Body,
     ) -> Answer {
         let bypass = source.route.rules.bypass(&mut head, !body.is_end_stream());
         // A mutation fires `invalidates` whoever sends it.
-        let may_mutate = Reading::routes_of(&source.route, &head)
+        let may_mutate = Interpretation::routes_of(&source.route, &head)
             .any(|route| route.rules.takes_as_graphql(&head.method) && !route.invalidates.is_empty());
         match bypass {
             Some(reason) if !may_mutate => {
@@ -87,14 +87,15 @@ impl Engine {
     /// Sends an uncached request on, as a write if it is one to the route of any of its readings.
     fn relay<'a>(
         self: &Arc<Self>,
-        source: &'a Arc<Source>,
+        source: &'a Arc<Backend>,
         routes: &Arc<Routes>,
         head: Parts,
         body: Body,
         reason: Reason,
         operation: Operation,
     ) -> impl Future<Output = Answer> + use<'a> {
-        if Reading::routes_of(&source.route, &head).any(|route| route.rules.changes(&head.method, operation))
+        if Interpretation::routes_of(&source.route, &head)
+            .any(|route| route.rules.changes(&head.method, operation))
         {
             let write = Write::new(self, source, routes, &head, operation);
             Either::Left(write.send(Request::from_parts(head, body), reason))
@@ -105,22 +106,22 @@ impl Engine {
 
     async fn read(
         self: &Arc<Self>,
-        source: &Arc<Source>,
+        source: &Arc<Backend>,
         routes: &Arc<Routes>,
         mut head: Parts,
         body: Body,
         bypass: Option<Reason>,
     ) -> Answer {
         let rules = &source.route.rules;
-        let is_graphql =
-            Reading::routes_of(&source.route, &head).any(|route| route.rules.takes_as_graphql(&head.method));
+        let is_graphql = Interpretation::routes_of(&source.route, &head)
+            .any(|route| route.rules.takes_as_graphql(&head.method));
         let unkeyed = |head, body, reason, operation| {
             self.relay(source, routes, head, body, bypass.unwrap_or(reason), operation)
         };
         let mut bytes = Bytes::new();
         let _claim;
         if !body.is_end_stream() {
-            let mut gather = Gather::new(body, rules.max_body, &self.buffers);
+            let mut gather = BodyBuffer::new(body, rules.max_body, &self.buffers);
             gather.run().await;
             let reason = match gather.outcome() {
                 Ok(()) => None,
@@ -143,14 +144,14 @@ impl Engine {
                 return answer;
             }
             let (request, text) = (head.clone(), bytes.clone());
-            let operation = heavy(text.len(), move || graphql::operation(&request, &text))
+            let operation = offload(text.len(), move || graphql::operation(&request, &text))
                 .await
                 .unwrap_or(Operation::Mutation);
             if operation != Operation::Query || bypass.is_some() {
                 return unkeyed(head, Body::once(bytes), Reason::NotAQuery, operation).await;
             }
         }
-        let ask = Arc::new(Ask::of_request(source.clone(), Intent::Read, head, bytes));
+        let ask = Arc::new(CacheRequest::of_request(source.clone(), Intent::Read, head, bytes));
         match self.resolve(&ask).await {
             Resolved::Entry(served) => self.serve(&ask, served).await,
             // The fill asked for all of it, and the client wants only a part of something huge.
@@ -168,21 +169,25 @@ impl Engine {
         }
     }
 
-    async fn serve(self: &Arc<Self>, ask: &Ask, Served { entry, outcome, key, withheld }: Served) -> Answer {
-        let wish = Wish::of(&ask.head, &entry);
+    async fn serve(
+        self: &Arc<Self>,
+        ask: &CacheRequest,
+        Served { entry, outcome, key, withheld }: Served,
+    ) -> Answer {
+        let representation = Representation::of(&ask.head, &entry);
         // The first to want a coding makes it. Until it is ready, others get the plain bytes.
-        if let Some(coding) = wish.coding
+        if let Some(coding) = representation.coding
             && entry.awaits(coding).is_some_and(|started| !started.swap(true, Ordering::Relaxed))
         {
             let (engine, entry) = (self.clone(), entry.clone());
-            heavy(entry.body.len(), move || {
-                entry.pack(coding);
+            offload(entry.body.len(), move || {
+                entry.compress(coding);
                 engine.memory.reweigh(&key, &entry);
             })
             .await;
         }
         let headers =
             withheld.map_or_else(|| HeaderMap::with_capacity(entry.headers.len() + 4), |withheld| *withheld);
-        Answer::from_entry(&entry, &wish, outcome, ask.rules(), Moment::now(), headers)
+        Answer::from_entry(&entry, &representation, outcome, ask.rules(), Moment::now(), headers)
     }
 }

@@ -7,20 +7,20 @@ use http::{HeaderMap, Method, Request, Response, header};
 use url::Url;
 
 use super::respond::Answer;
-use super::{Engine, Source};
+use super::{Backend, Engine};
 use crate::body::Body;
-use crate::origin::{Patience, Resent};
+use crate::origin::{QueuePolicy, Resent};
 use crate::policy::fields::X_FORWARDED_HOST;
 use crate::policy::graphql::Operation;
-use crate::policy::marker::{Mark, Marker};
+use crate::policy::marker::{KeyHash, Marker};
 use crate::policy::outcome::{Outcome, Reason};
 use crate::policy::path::hostname;
-use crate::route::{Reading, Routes};
+use crate::route::{Interpretation, Routes};
 
 /// If it is dropped unanswered, it still purges.
 pub(super) struct Write {
     engine: Arc<Engine>,
-    source: Arc<Source>,
+    source: Arc<Backend>,
     markers: Vec<Marker>,
     /// `None` for a GraphQL mutation, whose URL says nothing about what it changes.
     target: Option<Target>,
@@ -33,20 +33,20 @@ struct Target {
     uri: http::Uri,
     creates: bool,
     /// Those in its own path, on routes that have a Bloom filter.
-    ids: Vec<Mark>,
+    ids: Vec<KeyHash>,
 }
 
 impl Write {
     /// It purges for those readings of the path whose routes take it for a write or a mutation.
     pub(super) fn new(
         engine: &Arc<Engine>,
-        source: &Arc<Source>,
+        source: &Arc<Backend>,
         routes: &Arc<Routes>,
         request: &Parts,
         operation: Operation,
     ) -> Self {
         let (mut markers, mut target) = (Vec::new(), None);
-        for (route, path) in Reading::all_of(&source.route, request) {
+        for (route, path) in Interpretation::all_of(&source.route, request) {
             if route.rules.changes(&request.method, operation) {
                 markers.extend(route.invalidated(&path));
             }
@@ -66,7 +66,7 @@ impl Write {
     }
 
     async fn run(mut self, request: Request<Body>, reason: Reason) -> Answer {
-        let answered = self.source.call(request, Patience::Queue).await;
+        let answered = self.source.call(request, QueuePolicy::Wait).await;
         let mut ids = Vec::new();
         let is_refusal = |response: &Response<Body>| response.status().as_u16() >= 400;
         match (&answered, &self.target) {
@@ -124,11 +124,11 @@ impl Target {
 
     /// A path that is never cached takes no room in the purge log.
     fn marker(&self, path: &str) -> Option<Marker> {
-        self.routes.under_any_host(path).any(|route| route.rules.cache).then(|| Mark::path(path).into())
+        self.routes.under_any_host(path).any(|route| route.rules.cache).then(|| KeyHash::path(path).into())
     }
 
     /// RFC 9111 §4.4: what the answer points to on the same host.
-    fn locations(&self, response: &HeaderMap) -> Vec<Reading> {
+    fn locations(&self, response: &HeaderMap) -> Vec<Interpretation> {
         // A relative location resolves to this host, whatever the request called it.
         const HERE: &str = "here.invalid";
         let named = self.hosts.values().filter_map(|host| host.to_str().ok());

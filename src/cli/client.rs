@@ -14,7 +14,7 @@ use crate::policy::fields::X_CACHE_TTL;
 use crate::tls::Certificates;
 
 /// Above all that a refresh can wait for under the default settings.
-const PATIENCE: Duration = Duration::from_mins(10);
+const TIMEOUT: Duration = Duration::from_mins(10);
 const LARGEST_ANSWER: usize = 16 << 20;
 
 pub(super) struct Client {
@@ -44,7 +44,7 @@ impl Client {
         body: Option<serde_json::Value>,
     ) -> Result<T, String> {
         let url = &self.pool.url;
-        let answer = tokio::time::timeout(PATIENCE, self.exchange(target, body))
+        let answer = tokio::time::timeout(TIMEOUT, self.exchange(target, body))
             .await
             .unwrap_or_else(|late| Err(late.into()));
         let (head, body) = answer.map_err(|error| {
@@ -80,7 +80,7 @@ impl Client {
             .header(header::CONTENT_TYPE, "application/json")
             .body(body.map_or(Body::empty(), |body| Body::Whole(body.to_string().into())))?;
         request.headers_mut().extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
-        let mut sender = self.pool.connect(PATIENCE).await?.requests;
+        let mut sender = self.pool.connect(TIMEOUT).await?.requests;
         let (head, body) = sender.send_request(request).await?.into_parts();
         Ok((head, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
     }

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use super::Inputs;
 use super::setting::{UNBRACED, lacks_braces};
-use super::table::{Keys, Mistake, Table};
+use super::table::{ConfigError, Keys, Table};
 use crate::tls;
 
 pub(super) const SERVER: Keys =
@@ -33,12 +33,15 @@ pub(crate) struct AdminSettings {
 }
 
 /// With `trusted_proxies` and `access_log`, which are about requests and not about the listener.
-pub(super) fn server(top: &Table, inputs: &Inputs) -> Result<(ServerSettings, Vec<IpNet>, bool), Mistake> {
+pub(super) fn server(
+    top: &Table,
+    inputs: &Inputs,
+) -> Result<(ServerSettings, Vec<IpNet>, bool), ConfigError> {
     let table = top.table("server", SERVER)?;
     let tls = table.table("tls", TLS)?;
     let certificate = || {
         let (cert, key): (PathBuf, PathBuf) = (tls.require("cert")?, tls.require("key")?);
-        tls::server(&cert, &key).map_err(|error| table.mistake("tls", error))
+        tls::server(&cert, &key).map_err(|error| table.error("tls", error))
     };
     let settings = ServerSettings {
         listen: inputs.listen.or(table.get("listen")?).unwrap_or((Ipv4Addr::LOCALHOST, 8080).into()),
@@ -54,7 +57,11 @@ pub(super) fn server(top: &Table, inputs: &Inputs) -> Result<(ServerSettings, Ve
     ))
 }
 
-pub(super) fn admin(top: &Table, inputs: &Inputs, server: &ServerSettings) -> Result<AdminSettings, Mistake> {
+pub(super) fn admin(
+    top: &Table,
+    inputs: &Inputs,
+    server: &ServerSettings,
+) -> Result<AdminSettings, ConfigError> {
     let table = top.table("admin", ADMIN)?;
     let listen = inputs.admin_listen.or(table.get("listen")?).unwrap_or((Ipv4Addr::LOCALHOST, 8081).into());
     let token = inputs
@@ -65,7 +72,7 @@ pub(super) fn admin(top: &Table, inputs: &Inputs, server: &ServerSettings) -> Re
         .as_ref()
         .is_some_and(|token| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()))
     {
-        return Err(table.mistake("token", "the admin token must be ASCII, not empty, and without spaces"));
+        return Err(table.error("token", "the admin token must be ASCII, not empty, and without spaces"));
     }
     let written = table.item("token").and_then(|item| item.value.as_str());
     table.check(
@@ -76,10 +83,10 @@ pub(super) fn admin(top: &Table, inputs: &Inputs, server: &ServerSettings) -> Re
     if token.is_none() && !listen.ip().is_loopback() {
         let fix =
             "an admin listener that is not on loopback needs a token; set `token` or HERDLESS_ADMIN_TOKEN";
-        return Err(table.mistake("listen", fix));
+        return Err(table.error("listen", fix));
     }
     if listen == server.listen && listen.port() != 0 {
-        return Err(table.mistake(
+        return Err(table.error(
             "listen",
             format!("the proxy listens on {listen}; give the admin listener another port"),
         ));

@@ -6,7 +6,7 @@ use http::header;
 
 use super::rules;
 use super::setting::{Setting, Span, Word};
-use super::table::{Item, Keys, Mistake, Table, suggestion};
+use super::table::{ConfigError, Item, Keys, Table, suggestion};
 use crate::guard::{SessionSettings, TokenPlace};
 use crate::origin::UpstreamSettings;
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
@@ -58,15 +58,15 @@ pub(super) fn read<'a>(
     top: &Table<'a>,
     upstreams: &'a [UpstreamSettings],
     session: Option<&'a SessionSettings>,
-) -> Result<Routes, Mistake> {
+) -> Result<Routes, ConfigError> {
     let context = Context { defaults: top.table("defaults", DEFAULTS)?, upstreams, session };
     let mut routes = Routes::new(context.route(&context.defaults, Route::DEFAULT_NAME.into(), None, None)?);
     for item in top.item("route").map(Item::members).unwrap_or_default() {
         let table = item.table(&[DEFAULTS, ROUTE_ONLY].concat())?;
         let path: String = table.require("path")?;
-        let pattern = Pattern::parse(&path).map_err(|error| table.mistake("path", error))?;
+        let pattern = Pattern::parse(&path).map_err(|error| table.error("path", error))?;
         let exact = "this matches that one path only; for all below it too, end it with {*rest}";
-        table.doubt("path", path == "/" || !path.ends_with('/') || path.contains('{'), exact);
+        table.warn_unless("path", path == "/" || !path.ends_with('/') || path.contains('{'), exact);
         let host = table.get::<String>("host")?;
         let is_name = |host: &String| {
             host.parse::<http::uri::Authority>().is_ok_and(|parsed| parsed.host() == host)
@@ -81,7 +81,7 @@ pub(super) fn read<'a>(
         let name = format!("{}{path}", host.as_deref().unwrap_or(""));
         let route = context.route(&table, name, host, Some(pattern))?;
         routes.insert(route).map_err(|taken| {
-            table.mistake("path", format!("the route {} matches the same paths", taken.name))
+            table.error("path", format!("the route {} matches the same paths", taken.name))
         })?;
     }
     Ok(routes)
@@ -95,7 +95,7 @@ impl<'a> Context<'a> {
         name: String,
         host: Option<String>,
         pattern: Option<Pattern>,
-    ) -> Result<Route, Mistake> {
+    ) -> Result<Route, ConfigError> {
         let setter = |key| if own.has(key) { own } else { &self.defaults };
         let upstream = self.upstream(setter("upstream"))?;
         let templates = |table: &Table<'a>, key| templates(table, key, pattern.as_ref());
@@ -103,7 +103,7 @@ impl<'a> Context<'a> {
         let invalidates = setter("invalidates").table("invalidates", INVALIDATES)?;
         let prefixes = templates(&invalidates, "prefixes")?;
         let prefixes = prefixes.iter().map(decoded).collect::<Option<_>>().ok_or_else(|| {
-            invalidates.mistake("prefixes", "a prefix starts with / and has no . or .. segment")
+            invalidates.error("prefixes", "a prefix starts with / and has no . or .. segment")
         })?;
         let session = setter("session").get("session")?.map_or(SessionUse::Optional, |Word(session)| session);
         let has_sessions = self.session.is_some();
@@ -157,7 +157,7 @@ impl<'a> Context<'a> {
         })
     }
 
-    fn upstream(&self, table: &Table<'a>) -> Result<&'a UpstreamSettings, Mistake> {
+    fn upstream(&self, table: &Table<'a>) -> Result<&'a UpstreamSettings, ConfigError> {
         let named: Option<String> = table.get("upstream")?;
         let name = named.as_deref().unwrap_or(UpstreamSettings::DEFAULT_NAME);
         table.check(
@@ -168,7 +168,7 @@ impl<'a> Context<'a> {
         let names: Vec<_> = self.upstreams.iter().map(|upstream| upstream.name.as_str()).collect();
         self.upstreams.iter().find(|upstream| upstream.name == name).ok_or_else(|| {
             if named.is_some() && !names.is_empty() {
-                return table.mistake(
+                return table.error(
                     "upstream",
                     format!("there is no [upstreams.{name}]; {}", suggestion(name, &names)),
                 );
@@ -178,26 +178,30 @@ impl<'a> Context<'a> {
             } else {
                 "add [upstream], or set `upstream` in [defaults]"
             };
-            Mistake { at: None, message: format!("there is no upstream for unmatched paths; {fix}") }
+            ConfigError { at: None, message: format!("there is no upstream for unmatched paths; {fix}") }
         })
     }
 }
 
-fn check_param(item: Item, name: &str, pattern: Option<&Pattern>) -> Result<(), Mistake> {
+fn check_param(item: Item, name: &str, pattern: Option<&Pattern>) -> Result<(), ConfigError> {
     if pattern.is_some_and(|pattern| pattern.names().any(|known| known == name)) {
         return Ok(());
     }
-    Err(item.mistake(format!("the route's path has no parameter {{{name}}}")))
+    Err(item.error(format!("the route's path has no parameter {{{name}}}")))
 }
 
-fn templates(table: &Table, key: &'static str, pattern: Option<&Pattern>) -> Result<Vec<Template>, Mistake> {
+fn templates(
+    table: &Table,
+    key: &'static str,
+    pattern: Option<&Pattern>,
+) -> Result<Vec<Template>, ConfigError> {
     let template = |item| {
         let template = Template::read(item)?;
         let text = template.to_string();
         if text.ends_with('*') || (key == "prefixes" && text.contains('?')) {
-            return Err(item.mistake("expected a plain tag or path prefix, with no * and no query"));
+            return Err(item.error("expected a plain tag or path prefix, with no * and no query"));
         } else if text.contains(", ") {
-            item.doubt("this is one value with a comma in it; for several, write a list");
+            item.warn("this is one value with a comma in it; for several, write a list");
         }
         template.names().try_for_each(|name| check_param(item, name, pattern))?;
         Ok(template)
@@ -210,7 +214,7 @@ fn decoded(prefix: &Template) -> Option<Template> {
     Template::parse(&canonical(&prefix.to_string())?).ok()
 }
 
-fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSettings>, Mistake> {
+fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSettings>, ConfigError> {
     if !table.is_present() {
         return Ok(None);
     }
@@ -220,18 +224,18 @@ fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSetting
         (Some(path), None) => {
             let uri = path.parse().ok().filter(|_| path.starts_with('/'));
             IdSource::Origin(uri.ok_or_else(|| {
-                table.mistake("source", r#"expected a path at the origin, such as "/shop-ids""#)
+                table.error("source", r#"expected a path at the origin, such as "/shop-ids""#)
             })?)
         }
         (None, Some(file)) => {
-            table.doubt(
+            table.warn_unless(
                 "file",
                 file.is_file(),
                 "there is no such file, so every id gets through until there is",
             );
             IdSource::File(file)
         }
-        _ => return Err(table.mistake("source", "set either this or `file`")),
+        _ => return Err(table.error("source", "set either this or `file`")),
     };
     let false_positives = table.get("false_positives")?.unwrap_or(0.01);
     table.check(
@@ -243,7 +247,7 @@ fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSetting
     Ok(Some(BloomSettings { param, source, reload, false_positives }))
 }
 
-fn rate_limit(table: &Table) -> Result<Option<RateLimit>, Mistake> {
+fn rate_limit(table: &Table) -> Result<Option<RateLimit>, ConfigError> {
     if !table.is_present() {
         return Ok(None);
     }
@@ -253,7 +257,7 @@ fn rate_limit(table: &Table) -> Result<Option<RateLimit>, Mistake> {
             .split_once(':')
             .filter(|(kind, _)| kind.trim() == "header")
             .and_then(|(_, name)| name.trim().parse().ok());
-        name.ok_or_else(|| table.mistake("by", r#"expected "ip", or a header as in "header:x-api-key""#))
+        name.ok_or_else(|| table.error("by", r#"expected "ip", or a header as in "header:x-api-key""#))
     });
     Ok(Some(RateLimit {
         rate,

@@ -3,7 +3,7 @@
 use http::Method;
 
 use super::setting::{Lifetime, Size, Word};
-use super::table::{Keys, Mistake, Table};
+use super::table::{ConfigError, Keys, Table};
 use crate::policy::rules::{Credentials, ErrorIf, Freshness, Rules, SetCookie};
 
 pub(super) const KEY: Keys = &["ignore_query", "sort_query", "headers", "cookies"];
@@ -13,12 +13,12 @@ pub(super) const ERROR_IF: Keys = &["status", "json", "equals"];
 const LARGEST_BODY: u64 = 256 << 20;
 
 /// `layers` are `[defaults]` and then the route, if it is one. A key in a later layer wins.
-pub(super) fn read(layers: &[&Table]) -> Result<Rules, Mistake> {
+pub(super) fn read(layers: &[&Table]) -> Result<Rules, ConfigError> {
     let mut rules = Rules { credentials: None, ..Rules::default() };
     for table in layers {
         overlay(&mut rules, table)?;
         check(&rules, table)?;
-        doubt(&rules, table);
+        warn(&rules, table);
     }
     if !rules.follows_origin() {
         rules.credentials.get_or_insert(Credentials::Bypass);
@@ -33,7 +33,7 @@ pub(super) fn read(layers: &[&Table]) -> Result<Rules, Mistake> {
     Ok(rules)
 }
 
-fn overlay(rules: &mut Rules, table: &Table) -> Result<(), Mistake> {
+fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     table.set("cache", &mut rules.cache)?;
     rules.ttl = table.get("ttl")?.map_or(rules.ttl, |Lifetime(span)| span);
     rules.refresh = match table.get::<String>("refresh")? {
@@ -54,7 +54,7 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), Mistake> {
     table.set("compress", &mut rules.compress)?;
     if let Some(Size(bytes)) = table.get("max_body")? {
         let allowed = usize::try_from(bytes).ok().filter(|_| bytes <= LARGEST_BODY);
-        rules.max_body = allowed.ok_or_else(|| table.mistake("max_body", "the most is 256MiB"))?;
+        rules.max_body = allowed.ok_or_else(|| table.error("max_body", "the most is 256MiB"))?;
     }
     let key = table.table("key", KEY)?;
     key.set("ignore_query", &mut rules.key.ignore_query)?;
@@ -67,7 +67,7 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), Mistake> {
     Ok(())
 }
 
-fn error_if(table: &Table) -> Result<ErrorIf, Mistake> {
+fn error_if(table: &Table) -> Result<ErrorIf, ConfigError> {
     let pointer: Option<String> = table.get("json")?;
     let is_pointer = pointer.as_ref().is_some_and(|pointer| pointer.starts_with('/'));
     table.check("json", is_pointer, r#"expected a JSON pointer such as "/success""#)?;
@@ -80,7 +80,7 @@ fn error_if(table: &Table) -> Result<ErrorIf, Mistake> {
 }
 
 /// Refuses what `table` itself sets that cannot work.
-fn check(rules: &Rules, table: &Table) -> Result<(), Mistake> {
+fn check(rules: &Rules, table: &Table) -> Result<(), ConfigError> {
     let by_origin = rules.freshness == Freshness::Origin;
     table.check(
         "refresh",
@@ -103,7 +103,7 @@ fn check(rules: &Rules, table: &Table) -> Result<(), Mistake> {
         (rules.cache_methods.contains(&Method::GET), rules.cache_methods.contains(&Method::HEAD));
     table.check("cache_methods", get || !head, "HEAD is answered from the entry of GET, so list that")?;
     if rules.set_cookie == SetCookie::Store && !by_origin {
-        return Err(table.mistake(
+        return Err(table.error(
             "set_cookie",
             r#""store" replays cookies to everyone, so it needs freshness = "origin""#,
         ));
@@ -111,11 +111,11 @@ fn check(rules: &Rules, table: &Table) -> Result<(), Mistake> {
     Ok(())
 }
 
-fn doubt(rules: &Rules, table: &Table) {
+fn warn(rules: &Rules, table: &Table) {
     // What `[defaults]` sets may be for the routes that inherit it.
     let is_route = table.has("path");
     for key in ["refresh", "jitter", "negative_ttl"] {
-        table.doubt(
+        table.warn_unless(
             key,
             !(is_route && rules.follows_origin()),
             r#"this does nothing with freshness = "origin""#,
@@ -126,9 +126,13 @@ fn doubt(rules: &Rules, table: &Table) {
     for key in
         caching.into_iter().chain(["ignore_cookies", "set_cookie", "compress", "error_if", "key", "tags"])
     {
-        table.doubt(key, !is_route || rules.cache, "this does nothing, since the route has cache = false");
+        table.warn_unless(
+            key,
+            !is_route || rules.cache,
+            "this does nothing, since the route has cache = false",
+        );
     }
-    table.doubt(
+    table.warn_unless(
         "invalidates",
         rules.cache || rules.graphql || rules.writes(&Method::POST),
         r#"a POST does not fire this, since `cache_methods` lists it as a read; set cache_methods = ["GET"] here"#,
@@ -138,7 +142,7 @@ fn doubt(rules: &Rules, table: &Table) {
     let shared = format!(
         "this replaces the default list, so requests with {missing:?} now share entries; list them too"
     );
-    table.doubt(
+    table.warn_unless(
         "credential_headers",
         missing.is_empty() || rules.credentials == Some(Credentials::Ignore),
         &shared,

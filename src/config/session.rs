@@ -5,13 +5,16 @@ use std::time::Duration;
 use http::header;
 
 use super::setting::{Setting, Span};
-use super::table::{Item, Keys, Mistake, Table};
+use super::table::{ConfigError, Item, Keys, Table};
 use crate::guard::{SessionSettings, TokenPlace};
 use crate::redis::RedisSettings;
 
 pub(super) const SESSION: Keys = &["header", "cookie", "key", "ttl", "forward", "redis"];
 
-pub(super) fn read(top: &Table, shared: Option<&RedisSettings>) -> Result<Option<SessionSettings>, Mistake> {
+pub(super) fn read(
+    top: &Table,
+    shared: Option<&RedisSettings>,
+) -> Result<Option<SessionSettings>, ConfigError> {
     let table = top.table("session", SESSION)?;
     if !table.is_present() {
         return Ok(None);
@@ -31,11 +34,11 @@ pub(super) fn read(top: &Table, shared: Option<&RedisSettings>) -> Result<Option
     let key =
         key.split_once("{token}").filter(|(before, after)| !before.is_empty() && !after.contains("{token}"));
     let (before, after) = key.ok_or_else(|| {
-        table.mistake("key", r#"expected a prefix and one {token}, as in "login:token:{token}""#)
+        table.error("key", r#"expected a prefix and one {token}, as in "login:token:{token}""#)
     })?;
     let redis = match (table.get("redis")?, shared) {
         (None, None) => {
-            return Err(table.mistake("redis", "sessions live in Redis; set this, or add [redis]"));
+            return Err(table.error("redis", "sessions live in Redis; set this, or add [redis]"));
         }
         (None, Some(_)) => None,
         (Some(url), None) => Some(RedisSettings::new(url)),

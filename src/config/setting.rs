@@ -8,7 +8,7 @@ use http::{HeaderName, Method, StatusCode};
 use ipnet::IpNet;
 use toml::de::DeValue;
 
-use super::table::{Item, Mistake, suggestion};
+use super::table::{ConfigError, Item, suggestion};
 use crate::origin::OriginUrl;
 use crate::policy::rules::{Choice, Globs, LONGEST, NEVER};
 use crate::redis::RedisUrl;
@@ -16,7 +16,7 @@ use crate::route::{Rate, Template};
 use crate::tls::{self, Certificates};
 
 pub(super) trait Setting: Sized {
-    fn read(item: Item) -> Result<Self, Mistake>;
+    fn read(item: Item) -> Result<Self, ConfigError>;
 }
 
 /// A duration above zero.
@@ -28,24 +28,24 @@ pub(super) struct Word<T>(pub(super) T);
 
 impl Item<'_> {
     /// A string or a number as text, without spaces around it and with each `${VAR}` filled in.
-    fn text(self) -> Result<String, Mistake> {
+    fn text(self) -> Result<String, ConfigError> {
         let mut rest = match self.value {
             DeValue::String(text) => text.as_ref(),
             DeValue::Integer(number) => {
                 let number = i64::from_str_radix(number.as_str(), number.radix());
-                return number.map(|number| number.to_string()).map_err(|error| self.mistake(error));
+                return number.map(|number| number.to_string()).map_err(|error| self.error(error));
             }
             DeValue::Float(number) => return Ok(number.as_str().into()),
             _ => return Err(self.expected("a string or a number")),
         };
         if lacks_braces(rest) {
-            self.doubt(UNBRACED);
+            self.warn(UNBRACED);
         }
         let mut text = String::new();
         while let Some((before, after)) = rest.split_once("${") {
-            let (name, after) = after.split_once('}').ok_or_else(|| self.mistake("a ${ has no closing }"))?;
+            let (name, after) = after.split_once('}').ok_or_else(|| self.error("a ${ has no closing }"))?;
             let value = std::env::var(name)
-                .map_err(|_| self.mistake(format!("the environment variable {name} is not set")))?;
+                .map_err(|_| self.error(format!("the environment variable {name} is not set")))?;
             text.extend([before, value.trim()]);
             rest = after;
         }
@@ -53,16 +53,16 @@ impl Item<'_> {
     }
 
     /// For a value that is no secret, and so can be quoted back.
-    fn parsed<T>(self, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, Mistake> {
+    fn parsed<T>(self, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, ConfigError> {
         let text = self.text()?;
-        parse(&text).ok_or_else(|| self.mistake(format!("expected {expected}, not {text:?}")))
+        parse(&text).ok_or_else(|| self.error(format!("expected {expected}, not {text:?}")))
     }
 }
 
 macro_rules! settings {
     ($($kind:ty: |$item:ident| $read:expr;)*) => {$(
         impl Setting for $kind {
-            fn read($item: Item) -> Result<Self, Mistake> {
+            fn read($item: Item) -> Result<Self, ConfigError> {
                 $read
             }
         }
@@ -84,18 +84,18 @@ settings! {
     }).map(Self);
     Size: |item| item.parsed(r#"a size such as "8MiB""#, |text| text.parse().ok()).map(|size: bytesize::ByteSize| Self(size.0));
     Rate: |item| item.parsed(r#"a rate such as "100/s", "60/m" or "1000/h""#, rate);
-    SocketAddr: |item| address(&item.text()?).map_err(|error| item.mistake(error));
+    SocketAddr: |item| address(&item.text()?).map_err(|error| item.error(error));
     IpNet: |item| item.parsed(r#"an address or a network such as "10.0.0.0/8""#, |text| {
         text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
     });
     HeaderName: |item| item.parsed("the whole name of one header", |text| text.parse().ok().filter(|_| !text.contains('*') && !text.ends_with('.')));
     Method: |item| item.parsed(r#"a method such as "GET""#, |text| text.to_ascii_uppercase().parse().ok().filter(|_| text != "*"));
     StatusCode: |item| item.parsed("a status such as 403", |text| text.parse().ok());
-    Template: |item| Template::parse(&item.text()?).map_err(|error| item.mistake(error));
-    OriginUrl: |item| item.text()?.parse().map_err(|error: String| item.mistake(error));
-    RedisUrl: |item| item.text()?.parse().map_err(|error: String| item.mistake(error));
+    Template: |item| Template::parse(&item.text()?).map_err(|error| item.error(error));
+    OriginUrl: |item| item.text()?.parse().map_err(|error: String| item.error(error));
+    RedisUrl: |item| item.text()?.parse().map_err(|error: String| item.error(error));
     PathBuf: |item| Ok(item.file.folder.join(item.text()?));
-    Certificates: |item| tls::certificates(&PathBuf::read(item)?).map_err(|error| item.mistake(error));
+    Certificates: |item| tls::certificates(&PathBuf::read(item)?).map_err(|error| item.error(error));
     Globs: |item| {
         let glob = |text: &str| (!text.is_empty() && !text.trim_end_matches('*').contains(['*', ',', ' '])).then(|| text.into());
         let globs = item.members().into_iter().map(|member| member.parsed("one name, or a prefix and then *", glob));
@@ -110,18 +110,18 @@ settings! {
 }
 
 impl<T: Setting> Setting for Vec<T> {
-    fn read(item: Item) -> Result<Self, Mistake> {
+    fn read(item: Item) -> Result<Self, ConfigError> {
         item.members().into_iter().map(T::read).collect()
     }
 }
 
 impl<T: Choice> Setting for Word<T> {
-    fn read(item: Item) -> Result<Self, Mistake> {
+    fn read(item: Item) -> Result<Self, ConfigError> {
         let (text, words) = (item.text()?, T::WORDS.iter().map(|(word, _)| *word).collect::<Vec<_>>());
         let found = T::WORDS.iter().find(|(word, _)| word.eq_ignore_ascii_case(&text));
         found
             .map(|(_, value)| Self(*value))
-            .ok_or_else(|| item.mistake(format!("unknown value {text:?}; {}", suggestion(&text, &words))))
+            .ok_or_else(|| item.error(format!("unknown value {text:?}; {}", suggestion(&text, &words))))
     }
 }
 

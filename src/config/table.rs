@@ -12,7 +12,7 @@ use super::setting::Setting;
 pub(super) type Keys = &'static [&'static str];
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Mistake {
+pub(super) struct ConfigError {
     /// An offset in the file.
     pub(super) at: Option<usize>,
     pub(super) message: String,
@@ -22,7 +22,7 @@ pub(super) struct File<'a> {
     /// What relative paths start from.
     pub(super) folder: &'a Path,
     /// What can work, but is probably not what was meant.
-    pub(super) doubts: RefCell<Vec<Mistake>>,
+    pub(super) warnings: RefCell<Vec<ConfigError>>,
 }
 
 /// A value, with the key that it stands under.
@@ -48,16 +48,16 @@ impl<'a> Item<'a> {
         Self { key, value: value.get_ref(), at: value.span().start, ..self }
     }
 
-    pub(super) fn mistake(self, message: impl std::fmt::Display) -> Mistake {
-        Mistake { at: Some(self.at), message: format!("`{}`: {message}", self.key) }
+    pub(super) fn error(self, message: impl std::fmt::Display) -> ConfigError {
+        ConfigError { at: Some(self.at), message: format!("`{}`: {message}", self.key) }
     }
 
-    pub(super) fn doubt(self, warning: &str) {
-        self.file.doubts.borrow_mut().push(self.mistake(warning));
+    pub(super) fn warn(self, warning: &str) {
+        self.file.warnings.borrow_mut().push(self.error(warning));
     }
 
-    pub(super) fn expected(self, what: &str) -> Mistake {
-        self.mistake(format!("expected {what}, and found a TOML {}", self.value.type_str()))
+    pub(super) fn expected(self, what: &str) -> ConfigError {
+        self.error(format!("expected {what}, and found a TOML {}", self.value.type_str()))
     }
 
     /// The members of an array. Any other value is a list of one.
@@ -69,14 +69,14 @@ impl<'a> Item<'a> {
     }
 
     /// The values of a table whose keys are the user's to choose, in the file's order.
-    pub(super) fn entries(self) -> Result<Vec<Self>, Mistake> {
+    pub(super) fn entries(self) -> Result<Vec<Self>, ConfigError> {
         let table = self.value.as_table().ok_or_else(|| self.expected("a table"))?;
         let mut entries: Vec<_> = table.iter().map(|(key, value)| self.child(key.get_ref(), value)).collect();
         entries.sort_by_key(|entry| entry.at);
         Ok(entries)
     }
 
-    pub(super) fn table(self, keys: &[&str]) -> Result<Table<'a>, Mistake> {
+    pub(super) fn table(self, keys: &[&str]) -> Result<Table<'a>, ConfigError> {
         if let Some(unknown) = self.entries()?.into_iter().find(|entry| !keys.contains(&entry.key)) {
             let place =
                 if self.key.is_empty() { "at the top level".into() } else { format!("in `{}`", self.key) };
@@ -85,7 +85,7 @@ impl<'a> Item<'a> {
                 unknown.key.escape_debug(),
                 suggestion(unknown.key, keys)
             );
-            return Err(Mistake { at: Some(unknown.at), message });
+            return Err(ConfigError { at: Some(unknown.at), message });
         }
         Ok(Table { found: self.value.as_table().map(|table| (self, table)) })
     }
@@ -114,55 +114,55 @@ impl<'a> Table<'a> {
         self.item(key).is_some()
     }
 
-    pub(super) fn table(&self, key: &'a str, keys: Keys) -> Result<Self, Mistake> {
+    pub(super) fn table(&self, key: &'a str, keys: Keys) -> Result<Self, ConfigError> {
         self.item(key).map_or(Ok(Self { found: None }), |item| item.table(keys))
     }
 
-    pub(super) fn get<T: Setting>(&self, key: &'a str) -> Result<Option<T>, Mistake> {
+    pub(super) fn get<T: Setting>(&self, key: &'a str) -> Result<Option<T>, ConfigError> {
         self.item(key).map(T::read).transpose()
     }
 
-    pub(super) fn require<T: Setting>(&self, key: &'a str) -> Result<T, Mistake> {
-        self.get(key)?.ok_or_else(|| self.mistake(key, "this is missing"))
+    pub(super) fn require<T: Setting>(&self, key: &'a str) -> Result<T, ConfigError> {
+        self.get(key)?.ok_or_else(|| self.error(key, "this is missing"))
     }
 
     /// Overwrites `slot` if the key is there.
-    pub(super) fn set<T: Setting>(&self, key: &'a str, slot: &mut T) -> Result<(), Mistake> {
+    pub(super) fn set<T: Setting>(&self, key: &'a str, slot: &mut T) -> Result<(), ConfigError> {
         if let Some(value) = self.get(key)? {
             *slot = value;
         }
         Ok(())
     }
 
-    pub(super) fn count<T>(&self, key: &'a str, range: RangeInclusive<i64>) -> Result<Option<T>, Mistake>
+    pub(super) fn count<T>(&self, key: &'a str, range: RangeInclusive<i64>) -> Result<Option<T>, ConfigError>
     where
         T: TryFrom<i64>,
     {
         let outside =
-            || self.mistake(key, format!("expected a number from {} to {}", range.start(), range.end()));
+            || self.error(key, format!("expected a number from {} to {}", range.start(), range.end()));
         let within =
             |count: i64| T::try_from(count).ok().filter(|_| range.contains(&count)).ok_or_else(outside);
         self.get(key)?.map(within).transpose()
     }
 
     /// If the key is there, `holds` must.
-    pub(super) fn check(&self, key: &'a str, holds: bool, otherwise: &str) -> Result<(), Mistake> {
-        if holds || !self.has(key) { Ok(()) } else { Err(self.mistake(key, otherwise)) }
+    pub(super) fn check(&self, key: &'a str, holds: bool, otherwise: &str) -> Result<(), ConfigError> {
+        if holds || !self.has(key) { Ok(()) } else { Err(self.error(key, otherwise)) }
     }
 
     /// If the key is there and `holds` does not, that is worth a warning.
-    pub(super) fn doubt(&self, key: &'a str, holds: bool, otherwise: &str) {
+    pub(super) fn warn_unless(&self, key: &'a str, holds: bool, otherwise: &str) {
         if let Some(item) = self.item(key).filter(|_| !holds) {
-            item.doubt(otherwise);
+            item.warn(otherwise);
         }
     }
 
     /// At the key, or at the table if the key is not in it.
-    pub(super) fn mistake(&self, key: &'a str, message: impl std::fmt::Display) -> Mistake {
+    pub(super) fn error(&self, key: &'a str, message: impl std::fmt::Display) -> ConfigError {
         match (self.item(key), self.found) {
-            (Some(item), _) => item.mistake(message),
-            (None, Some((table, _))) => table.mistake(format!("`{key}`: {message}")),
-            (None, None) => Mistake { at: None, message: format!("`{key}`: {message}") },
+            (Some(item), _) => item.error(message),
+            (None, Some((table, _))) => table.error(format!("`{key}`: {message}")),
+            (None, None) => ConfigError { at: None, message: format!("`{key}`: {message}") },
         }
     }
 }

@@ -10,7 +10,7 @@ fn root() -> &'static Path {
 
 fn parse(text: &str) -> Result<Config, String> {
     let inputs = Inputs { upstream: "http://origin".parse().ok(), ..Inputs::default() };
-    inputs.parse(text).map_err(|mistake| mistake.message)
+    inputs.parse(text).map_err(|error| error.message)
 }
 
 fn route(text: &str) -> Vec<(&'static str, String)> {

@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::Inputs;
 use super::setting::{Setting, Span};
-use super::table::{Item, Keys, Mistake, Table};
+use super::table::{ConfigError, Item, Keys, Table};
 use crate::origin::{OriginUrl, UpstreamSettings};
 use crate::policy::fields::is_hop_by_hop;
 
@@ -28,7 +28,7 @@ pub(super) fn read(
     top: &Table,
     inputs: &Inputs,
     listen: SocketAddr,
-) -> Result<Vec<UpstreamSettings>, Mistake> {
+) -> Result<Vec<UpstreamSettings>, ConfigError> {
     let mut upstreams = Vec::new();
     let table = top.table("upstream", UPSTREAM)?;
     if table.is_present() || inputs.upstream.is_some() {
@@ -36,7 +36,7 @@ pub(super) fn read(
     }
     for named in top.item("upstreams").map(Item::entries).transpose()?.unwrap_or_default() {
         if upstreams.iter().any(|upstream| upstream.name == named.key) {
-            return Err(named.mistake("this is the name of [upstream]; choose another"));
+            return Err(named.error("this is the name of [upstream]; choose another"));
         }
         upstreams.push(upstream(named.key, &named.table(UPSTREAM)?, None)?);
     }
@@ -48,12 +48,12 @@ pub(super) fn read(
         let fix = format!(
             "an upstream is {listen}, where the proxy itself listens; move the proxy with --listen, or `listen` in [server]"
         );
-        return Err(Mistake { at: None, message: fix });
+        return Err(ConfigError { at: None, message: fix });
     }
     Ok(upstreams)
 }
 
-fn upstream(name: &str, table: &Table, url: Option<OriginUrl>) -> Result<UpstreamSettings, Mistake> {
+fn upstream(name: &str, table: &Table, url: Option<OriginUrl>) -> Result<UpstreamSettings, ConfigError> {
     let urls: Vec<OriginUrl> = url.map_or_else(|| table.require("url"), |url| Ok(vec![url]))?;
     table.check("url", !urls.is_empty(), "the list of replicas is empty")?;
     table.check("ca", urls.iter().any(|url| url.secure), "this needs an https url")?;
@@ -75,13 +75,13 @@ fn upstream(name: &str, table: &Table, url: Option<OriginUrl>) -> Result<Upstrea
     Ok(settings)
 }
 
-fn header(item: Item) -> Result<(HeaderName, HeaderValue), Mistake> {
-    let name: HeaderName = item.key.parse().map_err(|_| item.mistake("this is not the name of a header"))?;
+fn header(item: Item) -> Result<(HeaderName, HeaderValue), ConfigError> {
+    let name: HeaderName = item.key.parse().map_err(|_| item.error("this is not the name of a header"))?;
     if is_hop_by_hop(name.as_str()) || name == http::header::CONTENT_LENGTH {
-        return Err(item.mistake("this header belongs to the connection, and cannot be set"));
+        return Err(item.error("this header belongs to the connection, and cannot be set"));
     }
     let mut value = HeaderValue::try_from(String::read(item)?)
-        .map_err(|_| item.mistake("a header has no line breaks or control characters"))?;
+        .map_err(|_| item.error("a header has no line breaks or control characters"))?;
     value.set_sensitive(true);
     Ok((name, value))
 }

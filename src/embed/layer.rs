@@ -16,9 +16,9 @@ use tower::{BoxError, Layer, Service, ServiceExt};
 use super::policy::as_origin;
 use super::{Cache, Policy};
 use crate::body::Body;
-use crate::cache::{Answer, Source};
+use crate::cache::{Answer, Backend};
 use crate::clock::Moment;
-use crate::origin::{Answered, Origin, Patience};
+use crate::origin::{Answered, Origin, QueuePolicy};
 use crate::policy::outcome::Reason;
 use crate::route::{Route, Routes};
 
@@ -36,7 +36,7 @@ pub struct CacheLayer {
 #[derive(Clone)]
 pub struct CacheService {
     layer: CacheLayer,
-    source: Arc<Source>,
+    source: Arc<Backend>,
 }
 
 /// On a request that has been through a layer. A second one, waiting for the same key, would wait for ever.
@@ -95,7 +95,7 @@ where
     type Service = CacheService;
 
     fn layer(&self, service: S) -> CacheService {
-        let source = Source {
+        let source = Backend {
             route: self.routes.all()[0].clone(),
             origin: Arc::new(Behind { service, timeout: self.timeout }),
             metrics: self.cache.engine().metrics.route(ROUTE),
@@ -118,8 +118,10 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (this, request) =
-            (self.clone(), request.map(|body| Body::paced(axum::body::Body::new(body), Duration::MAX)));
+        let (this, request) = (
+            self.clone(),
+            request.map(|body| Body::with_idle_timeout(axum::body::Body::new(body), Duration::MAX)),
+        );
         Box::pin(async move { Ok(this.answer(request).await.map(axum::body::Body::new)) })
     }
 }
@@ -129,7 +131,7 @@ impl CacheService {
         let (began, engine) = (Moment::now(), self.layer.cache.engine());
         let (mut head, body) = request.into_parts();
         if head.extensions.insert(Layered).is_some() {
-            let answered = self.source.call(Request::from_parts(head, body), Patience::Queue).await;
+            let answered = self.source.call(Request::from_parts(head, body), QueuePolicy::Wait).await;
             return answered.unwrap_or_else(|failure| Answer::failed(&failure).response);
         }
         if let Some(OriginalUri(whole)) = head.extensions.get().cloned() {
@@ -169,14 +171,14 @@ where
     S: Service<axum::extract::Request, Response: IntoResponse, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + Sync + 'static,
 {
-    fn send(&self, mut request: Request<Body>, _: Patience) -> BoxFuture<'_, Answered> {
+    fn send(&self, mut request: Request<Body>, _: QueuePolicy) -> BoxFuture<'_, Answered> {
         if let Some(InnerUri(uri)) = request.extensions_mut().remove() {
             *request.uri_mut() = uri;
         }
         let call = self.service.clone().oneshot(request.map(axum::body::Body::new));
         Box::pin(as_origin(self.timeout, async {
             let response = call.await.map_err(Into::into)?.into_response();
-            Ok(response.map(|body| Body::paced(body, Duration::MAX)))
+            Ok(response.map(|body| Body::with_idle_timeout(body, Duration::MAX)))
         }))
     }
 

@@ -15,12 +15,12 @@ use tower::BoxError;
 use super::policy::as_origin;
 use super::{Cache, Error, Policy};
 use crate::body::Body;
-use crate::cache::{Ask, Intent, Resolved, Source};
+use crate::cache::{Backend, CacheRequest, Intent, Resolved};
 use crate::clock::Moment;
-use crate::origin::{Answered, Origin, Patience};
+use crate::origin::{Answered, Origin, QueuePolicy};
 use crate::policy::entry::Entry;
 use crate::policy::key::{Fingerprint, KeyParts};
-use crate::policy::marker::Mark;
+use crate::policy::marker::KeyHash;
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier, Ttl};
 use crate::policy::rules::Rules;
 use crate::redis::Reach;
@@ -198,17 +198,17 @@ impl Cache {
     /// # }
     /// ```
     pub async fn invalidate(&self, key: &str) -> Reach {
-        self.engine().purge(&[Mark::path(&path(key)).into()]).await
+        self.engine().purge(&[KeyHash::path(&path(key)).into()]).await
     }
 
     async fn resolve(&self, key: &str, policy: &Policy, intent: Intent, load: Load) -> Result<Found, Error> {
-        let source = Source {
+        let source = Backend {
             route: Arc::new(policy.tagged(Route::plain(ROUTE, policy.rules.clone(), [ROUTE]))),
             origin: Arc::new(Loader { load: Mutex::new(Some(load)), timeout: policy.timeout }),
             metrics: self.engine().metrics.route(ROUTE),
         };
         let (head, body) = Request::new(Bytes::new()).into_parts();
-        let ask = Ask {
+        let ask = CacheRequest {
             source: Arc::new(source),
             intent,
             key: key_parts(key).finish(),
@@ -272,7 +272,7 @@ struct Loader {
 }
 
 impl Origin for Loader {
-    fn send(&self, _: Request<Body>, _: Patience) -> BoxFuture<'_, Answered> {
+    fn send(&self, _: Request<Body>, _: QueuePolicy) -> BoxFuture<'_, Answered> {
         let load = self.load.lock().take();
         Box::pin(async move {
             let load = load.ok_or_else(|| Failure::from(Reason::OriginError))?;

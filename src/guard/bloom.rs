@@ -11,10 +11,10 @@ use http_body_util::{BodyExt, Limited};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::body::Body;
-use crate::cache::Source;
+use crate::cache::Backend;
 use crate::list;
-use crate::origin::Patience;
-use crate::policy::marker::Mark;
+use crate::origin::QueuePolicy;
+use crate::policy::marker::KeyHash;
 use crate::redis::Redis;
 use crate::route::{BloomSettings, IdSource, Route};
 
@@ -32,7 +32,7 @@ pub(crate) struct Bloom {
 impl Bloom {
     /// Starts loading. Until that is done, it goes by `before`'s filter.
     pub(crate) fn start(
-        source: Arc<Source>,
+        source: Arc<Backend>,
         settings: BloomSettings,
         redis: Arc<Redis>,
         before: Option<&Self>,
@@ -47,7 +47,7 @@ impl Bloom {
     }
 
     /// Ids learned since the list was made are in the fleet's log, which no reload empties.
-    pub(crate) fn may_have(&self, id: Mark) -> bool {
+    pub(crate) fn may_have(&self, id: KeyHash) -> bool {
         self.filter.load().as_ref().is_none_or(|filter| filter.contains(&id))
             || self.redis.ids().contains(id.into())
     }
@@ -55,7 +55,7 @@ impl Bloom {
 
 async fn keep_loaded(
     filter: Arc<ArcSwapOption<BloomFilter>>,
-    source: Arc<Source>,
+    source: Arc<Backend>,
     settings: BloomSettings,
     redis: Arc<Redis>,
 ) {
@@ -81,7 +81,7 @@ async fn keep_loaded(
     }
 }
 
-async fn load(source: &Source, settings: &BloomSettings) -> Result<(BloomFilter, usize), String> {
+async fn load(source: &Backend, settings: &BloomSettings) -> Result<(BloomFilter, usize), String> {
     let (route, share) = (source.route.clone(), settings.false_positives * MARGIN);
     let read: Box<dyn FnOnce() -> Result<String, String> + Send> = match settings.source.clone() {
         IdSource::File(file) => Box::new(move || list::read(&file, list::LARGEST)),
@@ -99,10 +99,10 @@ async fn load(source: &Source, settings: &BloomSettings) -> Result<(BloomFilter,
     built.await.map_err(|error| error.to_string())?
 }
 
-async fn fetch(source: &Source, uri: http::Uri) -> Result<Vec<u8>, String> {
+async fn fetch(source: &Backend, uri: http::Uri) -> Result<Vec<u8>, String> {
     let request = Request::get(uri).header(header::ACCEPT_ENCODING, "identity").body(Body::empty());
     let request = request.map_err(|error| error.to_string())?;
-    let response = source.call(request, Patience::Queue).await.map_err(|failure| failure.to_string())?;
+    let response = source.call(request, QueuePolicy::Wait).await.map_err(|failure| failure.to_string())?;
     if response.status() != http::StatusCode::OK {
         return Err(format!("the source answered {}", response.status()));
     }
@@ -120,7 +120,7 @@ fn build(text: &str, route: &Route, false_positives: f64) -> Result<(BloomFilter
     list::ids(text, |_| count += 1)?;
     let mut filter = BloomFilter::with_false_pos(false_positives).expected_items(count.max(1024));
     list::ids(text, |id| {
-        filter.insert(&route.id_mark(id));
+        filter.insert(&route.id_hash(id));
     })?;
     Ok((filter, count))
 }

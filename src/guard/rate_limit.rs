@@ -17,13 +17,13 @@ use crate::route::RateLimit;
 /// Past this many clients, the quietest are forgotten and so get a full bucket.
 const MOST_CLIENTS: usize = 100_000;
 
-pub(crate) struct Limiter {
+pub(crate) struct RateLimiter {
     redis: Arc<Redis>,
     /// When each bucket will be full again. Made at its first use.
     local: Mutex<Option<Cache<blake3::Hash, Moment>>>,
 }
 
-impl Limiter {
+impl RateLimiter {
     pub(crate) fn new(redis: Arc<Redis>) -> Self {
         Self { redis, local: Mutex::default() }
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::pool::Sender;
-use crate::body::{Body, Progress, Witnessed};
+use crate::body::{Body, Observed, Progress};
 use crate::clock::Moment;
 use crate::policy::outcome::{Failure, Reason};
 
@@ -55,7 +55,7 @@ async fn upload(
     let latest = Arc::new(Mutex::new((Progress::Moved, Moment::now())));
     let seen = latest.clone();
     let body =
-        Body::stream(Witnessed { body, witness: move |progress| *seen.lock() = (progress, Moment::now()) });
+        Body::stream(Observed { body, observer: move |progress| *seen.lock() = (progress, Moment::now()) });
     let mut answer = pin!(sender.requests.send_request(Request::from_parts(head, body)));
     let mut left = timeout;
     loop {

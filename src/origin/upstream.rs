@@ -1,4 +1,4 @@
-//! An upstream as an [`Origin`]: its replicas, with failover, behind a gate and their breakers.
+//! An upstream as an [`Origin`]: its replicas, with failover, behind a limiter and their breakers.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::breaker::{Breaker, Call, Kind, PAUSE, Prospect};
 use super::exchange::{Reply, exchange};
-use super::gate::Gate;
+use super::limiter::Limiter;
 use super::pool::Pool;
-use super::{Answered, Origin, Patience, Resent, UpstreamSettings};
-use crate::body::{Body, Paced, Progress, Witnessed};
+use super::{Answered, Origin, QueuePolicy, Resent, UpstreamSettings};
+use crate::body::{Body, IdleTimeout, Observed, Progress};
 use crate::clock::Moment;
 use crate::metrics::BETWEEN_WARNINGS;
 use crate::policy::fields::{is_event_stream, strip_hop_by_hop};
@@ -30,7 +30,7 @@ pub(crate) struct Upstream {
     pub(crate) settings: UpstreamSettings,
     replicas: Vec<Arc<Replica>>,
     turn: AtomicUsize,
-    gate: Gate,
+    limiter: Limiter,
     urls: RandomState,
 }
 
@@ -48,7 +48,7 @@ struct Logged {
 }
 
 /// A request on its way, through as many connections as it takes.
-struct Errand {
+struct RetryState {
     unsent: Option<(Parts, Body)>,
     writes: bool,
     /// How a write that may have reached the origin went unanswered. No later failure hides that.
@@ -79,7 +79,7 @@ impl Upstream {
         Ok(Self {
             replicas: replicas.collect::<Result<_, rustls::Error>>()?,
             turn: AtomicUsize::new(0),
-            gate: Gate::new(&settings, redis),
+            limiter: Limiter::new(&settings, redis),
             urls: RandomState::new(),
             settings,
         })
@@ -92,8 +92,8 @@ impl Upstream {
         };
         UpstreamState {
             name: self.settings.name.clone(),
-            in_flight: self.settings.max_concurrency - self.gate.free_permits(),
-            queued: self.gate.queue.get(),
+            in_flight: self.settings.max_concurrency - self.limiter.free_permits(),
+            queued: self.limiter.queue.get(),
             max_concurrency: self.settings.max_concurrency,
             replicas: self.replicas.iter().map(replica).collect(),
         }
@@ -111,7 +111,7 @@ impl Upstream {
             .map(|(i, _)| i)
     }
 
-    async fn call(&self, request: Request<Body>, patience: Patience) -> Answered {
+    async fn call(&self, request: Request<Body>, patience: QueuePolicy) -> Answered {
         let mut failure = Failure::retry_after(Reason::BreakerOpen, PAUSE);
         let kind = Kind::of(request.uri().path());
         // Before the queue, which is slow to move when the origin has stopped answering.
@@ -122,23 +122,23 @@ impl Upstream {
         if self.replicas.iter().all(is_shut) {
             return Err(failure);
         }
-        let permit = self.gate.enter(&self.settings, patience).await?;
+        let permit = self.limiter.enter(&self.settings, patience).await?;
         let (turn, mut tried) = (self.turn.fetch_add(1, Ordering::Relaxed), Vec::new());
         let (head, body) = request.into_parts();
-        let mut errand = Errand { writes: !head.method.is_safe(), unsent: Some((head, body)), lost: None };
+        let mut retry = RetryState { writes: !head.method.is_safe(), unsent: Some((head, body)), lost: None };
         loop {
             let now = Moment::now();
-            let (Some(index), Some((head, _))) = (self.best(turn, &tried, kind, now), &errand.unsent) else {
-                return Err(errand.lost.unwrap_or(failure));
+            let (Some(index), Some((head, _))) = (self.best(turn, &tried, kind, now), &retry.unsent) else {
+                return Err(retry.lost.unwrap_or(failure));
             };
             let (replica, uri) = (&self.replicas[index], head.uri.clone());
             if replica.breaker.lock().admit(kind, now) {
-                let answer = self.try_replica(replica, &mut errand, now).await;
+                let answer = self.try_replica(replica, &mut retry, now).await;
                 self.record(index, answer.as_ref().map(|reply| reply.response.status()), &uri, kind, now);
                 match answer {
                     Ok(reply) => {
                         let mut response = self.adopt(reply, replica, permit, now);
-                        if errand.lost.is_some() {
+                        if retry.lost.is_some() {
                             response.extensions_mut().insert(Resent);
                         }
                         return Ok(response);
@@ -150,11 +150,11 @@ impl Upstream {
         }
     }
 
-    /// Leaves the request in the errand if it is safe to send again.
+    /// Leaves the request in the retry if it is safe to send again.
     async fn try_replica(
         &self,
         replica: &Replica,
-        Errand { unsent, writes, lost }: &mut Errand,
+        RetryState { unsent, writes, lost }: &mut RetryState,
         now: Moment,
     ) -> Result<Reply, Failure> {
         let mut reused = replica.pool.reuse(now).await;
@@ -246,27 +246,27 @@ impl Upstream {
         strip_hop_by_hop(&mut head.headers, |_| false);
         self.settings.relocate(&mut head.headers, &replica.pool.url);
         if is_event_stream(&head.headers) {
-            return Response::from_parts(head, Body::paced(body, Duration::MAX));
+            return Response::from_parts(head, Body::with_idle_timeout(body, Duration::MAX));
         }
         let mut held = Some((replica.clone(), sender, permit));
-        let mut witness = move |progress| {
+        let mut observer = move |progress| {
             if let Some((replica, Some(sender), _permit)) = held.take_if(|_| progress == Progress::Ended) {
                 replica.pool.put_back(sender, now);
             }
         };
         if body.is_end_stream() {
-            witness(Progress::Ended);
+            observer(Progress::Ended);
             return Response::from_parts(head, Body::empty());
         }
         Response::from_parts(
             head,
-            Body::stream(Witnessed { body: Paced::new(body, self.settings.timeout), witness }),
+            Body::stream(Observed { body: IdleTimeout::new(body, self.settings.timeout), observer }),
         )
     }
 }
 
 impl Origin for Upstream {
-    fn send(&self, request: Request<Body>, patience: Patience) -> BoxFuture<'_, Answered> {
+    fn send(&self, request: Request<Body>, patience: QueuePolicy) -> BoxFuture<'_, Answered> {
         Box::pin(self.call(request, patience))
     }
 

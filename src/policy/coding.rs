@@ -66,33 +66,33 @@ impl Coding {
 
     /// `None` if it would be no smaller.
     pub(crate) fn compress(self, body: &[u8]) -> Option<Vec<u8>> {
-        let mut packed = match self {
+        let mut compressed = match self {
             Self::Gzip => {
                 let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
                 encoder.write_all(body).and_then(|()| encoder.finish()).ok()?
             }
             Self::Brotli => {
-                let mut packed = Vec::new();
+                let mut compressed = Vec::new();
                 let params = brotli::enc::BrotliEncoderParams {
                     quality: 4,
                     size_hint: body.len(),
                     ..Default::default()
                 };
-                brotli::BrotliCompress(&mut &*body, &mut packed, &params).ok()?;
-                packed
+                brotli::BrotliCompress(&mut &*body, &mut compressed, &params).ok()?;
+                compressed
             }
             Self::Zstd => zstd::bulk::compress(body, zstd::DEFAULT_COMPRESSION_LEVEL).ok()?,
         };
-        packed.shrink_to_fit();
-        (packed.len() < body.len()).then_some(packed)
+        compressed.shrink_to_fit();
+        (compressed.len() < body.len()).then_some(compressed)
     }
 
     /// Stops one byte past `limit`, so that a caller can tell and a bomb cannot go off.
-    pub(crate) fn decompress(self, packed: &[u8], limit: usize) -> std::io::Result<Vec<u8>> {
+    pub(crate) fn decompress(self, compressed: &[u8], limit: usize) -> std::io::Result<Vec<u8>> {
         let reader: Box<dyn Read> = match self {
-            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(packed)),
-            Self::Brotli => Box::new(brotli::Decompressor::new(packed, 4096)),
-            Self::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
+            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(compressed)),
+            Self::Brotli => Box::new(brotli::Decompressor::new(compressed, 4096)),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(compressed)?),
         };
         let mut body = Vec::new();
         reader.take(limit as u64 + 1).read_to_end(&mut body)?;
@@ -136,9 +136,9 @@ mod tests {
     fn every_coding_comes_back_and_stops_at_the_limit() {
         let body = b"soup ".repeat(1000);
         for coding in Coding::ALL {
-            let packed = coding.compress(&body).unwrap();
-            assert_eq!(coding.decompress(&packed, body.len()).unwrap(), body);
-            assert_eq!(coding.decompress(&packed, 100).unwrap().len(), 101);
+            let compressed = coding.compress(&body).unwrap();
+            assert_eq!(coding.decompress(&compressed, body.len()).unwrap(), body);
+            assert_eq!(coding.decompress(&compressed, 100).unwrap().len(), 101);
         }
     }
 }

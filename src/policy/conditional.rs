@@ -69,11 +69,11 @@ fn ranges(request: &HeaderMap, entry: &Entry) -> Option<Portion> {
     let asked = request.get(header::RANGE).filter(|_| entry.status == StatusCode::OK)?;
     // RFC 9110 §13.1.5: only a strong validator can vouch for the bytes that the client already has.
     // A date does not say whether those were compressed.
-    let may_be_packed = entry.packed.is_some() && Coding::wanted(request).is_some();
+    let may_be_compressed = entry.compressed.is_some() && Coding::wanted(request).is_some();
     let vouches = |theirs: &HeaderValue| {
         !theirs.as_bytes().starts_with(b"W/")
             && (entry.headers.get(&header::ETAG).as_ref() == Some(theirs)
-                || (!may_be_packed && entry.headers.get(&header::LAST_MODIFIED).as_ref() == Some(theirs)))
+                || (!may_be_compressed && entry.headers.get(&header::LAST_MODIFIED).as_ref() == Some(theirs)))
     };
     if !request.get(header::IF_RANGE).is_none_or(vouches) {
         return None;

@@ -13,7 +13,7 @@ const LONGEST_GUESS: Duration = Duration::from_hours(24);
 
 /// An entry's times. `ttl` and `refresh` count from when it was stored, the windows from `refresh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Life {
+pub(crate) struct Lifetimes {
     pub(crate) ttl: Duration,
     pub(crate) refresh: Duration,
     /// How old the answer already was.
@@ -30,7 +30,7 @@ pub(crate) struct Arrival {
     /// From sending the request to the answer's head.
     pub(crate) delay: Duration,
     /// Between 0 and 1.
-    pub(crate) luck: f64,
+    pub(crate) random: f64,
 }
 
 pub(crate) fn is_negative(status: StatusCode) -> bool {
@@ -43,14 +43,14 @@ impl Rules {
     }
 }
 
-impl Life {
+impl Lifetimes {
     pub(crate) fn by_route(
         rules: &Rules,
         status: StatusCode,
         response: &HeaderMap,
         arrival: Arrival,
     ) -> Self {
-        let share = 1.0 - rules.jitter * arrival.luck;
+        let share = 1.0 - rules.jitter * arrival.random;
         let shortened = |span: Duration| if span == NEVER { span } else { span.mul_f64(share) };
         let ttl = rules.ttl_for(status);
         Self {

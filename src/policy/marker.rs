@@ -10,9 +10,9 @@ use fnv::FnvHasher;
 
 /// The hash of one name for a set of entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Mark(pub(crate) u64);
+pub(crate) struct KeyHash(pub(crate) u64);
 
-impl Mark {
+impl KeyHash {
     fn of<'a>(kind: u8, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut hasher = FnvHasher::default();
         hasher.write(&[kind]);
@@ -53,16 +53,16 @@ impl Mark {
 
 /// Everything that a purge can know an entry by.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Subject {
+pub(crate) struct PurgeKeys {
     /// Canonical.
     pub(crate) path: Box<str>,
     /// Besides the path's own.
-    pub(crate) marks: Box<[Mark]>,
+    pub(crate) hashes: Box<[KeyHash]>,
 }
 
-impl Subject {
-    pub(crate) fn with(&self, more: impl IntoIterator<Item = Mark>) -> Self {
-        Self { path: self.path.clone(), marks: self.marks.iter().copied().chain(more).collect() }
+impl PurgeKeys {
+    pub(crate) fn with(&self, more: impl IntoIterator<Item = KeyHash>) -> Self {
+        Self { path: self.path.clone(), hashes: self.hashes.iter().copied().chain(more).collect() }
     }
 
     /// The hard markers that match. `spans` are the lengths of the prefixes worth trying, ascending.
@@ -73,7 +73,7 @@ impl Subject {
             hashed = span.into();
             Some(Marker { soft: false, span, hash: hasher.finish() })
         });
-        self.marks.iter().copied().chain([Mark::path(&self.path)]).map(Marker::from).chain(prefixes)
+        self.hashes.iter().copied().chain([KeyHash::path(&self.path)]).map(Marker::from).chain(prefixes)
     }
 }
 
@@ -81,7 +81,7 @@ impl Subject {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Marker {
     soft: bool,
-    /// The length of a path prefix, or [`Marker::WHOLE`] for a [`Mark`].
+    /// The length of a path prefix, or [`Marker::WHOLE`] for a [`KeyHash`].
     span: u16,
     hash: u64,
 }
@@ -121,9 +121,9 @@ impl Marker {
     }
 }
 
-impl From<Mark> for Marker {
-    fn from(mark: Mark) -> Self {
-        Self { soft: false, span: Self::WHOLE, hash: mark.0 }
+impl From<KeyHash> for Marker {
+    fn from(key: KeyHash) -> Self {
+        Self { soft: false, span: Self::WHOLE, hash: key.0 }
     }
 }
 
@@ -150,8 +150,8 @@ mod tests {
 
         #[test]
         fn a_prefix_matches_exactly_the_paths_that_start_with_it(path in "[/aé]{0,5}", prefix in "[/aé]{0,3}") {
-            let subject = Subject { path: path.as_str().into(), marks: [].into() };
-            let matched = subject.markers(0..20).any(|marker| marker == Marker::prefix(&prefix));
+            let purge_keys = PurgeKeys { path: path.as_str().into(), hashes: [].into() };
+            let matched = purge_keys.markers(0..20).any(|marker| marker == Marker::prefix(&prefix));
             prop_assert_eq!(matched, path.starts_with(&prefix));
         }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
-use super::marker::{Marker, Subject};
+use super::marker::{Marker, PurgeKeys};
 
 /// How much of the log was known at some instant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,14 +25,14 @@ impl Stamp {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
-    Alive,
+pub(crate) enum PurgeStatus {
+    Live,
     /// Softly purged, or older than a loss in the log.
     Stale,
-    Dead,
+    Purged,
 }
 
-/// A record's last [`Standing`] and the mirror's generation then, so that a hit costs two loads.
+/// A record's last [`PurgeStatus`] and the mirror's generation then, so that a hit costs two loads.
 #[derive(Debug, Default)]
 pub(crate) struct Memo(AtomicU64);
 
@@ -96,22 +96,23 @@ impl Mirror {
         self.state.read().birth
     }
 
-    pub(crate) fn standing(&self, subject: &Subject, stamp: Stamp, memo: &Memo) -> Standing {
-        const STANDINGS: [Standing; 4] = [Standing::Alive, Standing::Stale, Standing::Dead, Standing::Dead];
+    pub(crate) fn purge_status(&self, purge_keys: &PurgeKeys, stamp: Stamp, memo: &Memo) -> PurgeStatus {
+        const STATUSES: [PurgeStatus; 4] =
+            [PurgeStatus::Live, PurgeStatus::Stale, PurgeStatus::Purged, PurgeStatus::Purged];
         let generation = self.generation.load(Ordering::Acquire);
         let remembered = memo.0.load(Ordering::Relaxed);
-        let standing = STANDINGS[(remembered & 3) as usize];
-        if remembered >> 2 == generation || standing == Standing::Dead {
-            return standing;
+        let status = STATUSES[(remembered & 3) as usize];
+        if remembered >> 2 == generation || status == PurgeStatus::Purged {
+            return status;
         }
         let state = self.state.read();
-        let mut standing = state.standing(subject, stamp);
-        if standing != Standing::Dead && stamp.position < state.floor {
+        let mut status = state.purge_status(purge_keys, stamp);
+        if status != PurgeStatus::Purged && stamp.position < state.floor {
             self.cut_short.fetch_add(1, Ordering::Relaxed);
-            standing = Standing::Dead;
+            status = PurgeStatus::Purged;
         }
-        memo.0.store(generation << 2 | standing as u64, Ordering::Relaxed);
-        standing
+        memo.0.store(generation << 2 | status as u64, Ordering::Relaxed);
+        status
     }
 
     pub(crate) fn contains(&self, marker: Marker) -> bool {
@@ -233,51 +234,54 @@ impl State {
         self.spans = self.numbers.keys().chain(self.queue.keys()).filter_map(|m| m.prefix_span()).collect();
     }
 
-    fn standing(&self, subject: &Subject, stamp: Stamp) -> Standing {
+    fn purge_status(&self, purge_keys: &PurgeKeys, stamp: Stamp) -> PurgeStatus {
         let is_later = |marker: Marker| {
             self.numbers.get(&marker).is_some_and(|&number| number > stamp.position)
                 || self.queue.get(&marker).is_some_and(|&ticket| ticket > stamp.ticket)
         };
         let mut stale = stamp.position < self.doubted.max(self.birth);
-        for marker in subject.markers(self.spans.iter().copied()) {
+        for marker in purge_keys.markers(self.spans.iter().copied()) {
             if is_later(marker) {
-                return Standing::Dead;
+                return PurgeStatus::Purged;
             }
             stale |= is_later(marker.soft(true));
         }
-        if stale { Standing::Stale } else { Standing::Alive }
+        if stale { PurgeStatus::Stale } else { PurgeStatus::Live }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::marker::Mark;
+    use crate::policy::marker::KeyHash;
 
-    fn standing(mirror: &Mirror, stamp: Stamp) -> Standing {
-        let subject = Subject { path: "/shop/1".into(), marks: [Mark::tag(b"menu")].into() };
-        mirror.standing(&subject, stamp, &Memo::default())
+    fn purge_status(mirror: &Mirror, stamp: Stamp) -> PurgeStatus {
+        let purge_keys = PurgeKeys { path: "/shop/1".into(), hashes: [KeyHash::tag(b"menu")].into() };
+        mirror.purge_status(&purge_keys, stamp, &Memo::default())
     }
 
     fn others(count: u8) -> Vec<Marker> {
-        (0..count).map(|n| Mark::tag(&[n]).into()).collect()
+        (0..count).map(|n| KeyHash::tag(&[n]).into()).collect()
     }
 
     #[test]
     fn a_marker_kills_only_what_was_stamped_before_it() {
-        for marker in
-            [Mark::path("/shop/1").into(), Mark::tag(b"menu").into(), Marker::prefix("/sh"), Marker::all()]
-        {
+        for marker in [
+            KeyHash::path("/shop/1").into(),
+            KeyHash::tag(b"menu").into(),
+            Marker::prefix("/sh"),
+            Marker::all(),
+        ] {
             let mirror = Mirror::new(10);
             let before = mirror.stamp();
             mirror.append(&others(3));
-            assert_eq!(standing(&mirror, before), Standing::Alive);
+            assert_eq!(purge_status(&mirror, before), PurgeStatus::Live);
             mirror.append(&[marker.soft(true)]);
-            assert_eq!(standing(&mirror, before), Standing::Stale);
+            assert_eq!(purge_status(&mirror, before), PurgeStatus::Stale);
             mirror.append(&[marker]);
             assert_eq!(
-                [before, mirror.stamp()].map(|s| standing(&mirror, s)),
-                [Standing::Dead, Standing::Alive]
+                [before, mirror.stamp()].map(|s| purge_status(&mirror, s)),
+                [PurgeStatus::Purged, PurgeStatus::Live]
             );
         }
     }
@@ -287,10 +291,13 @@ mod tests {
         let (mirror, marker) = (Mirror::new(10), Marker::prefix("/shop"));
         let before = mirror.stamp();
         let ticket = mirror.enqueue(&[marker]);
-        assert_eq!([before, mirror.stamp()].map(|s| standing(&mirror, s)), [Standing::Dead, Standing::Alive]);
+        assert_eq!(
+            [before, mirror.stamp()].map(|s| purge_status(&mirror, s)),
+            [PurgeStatus::Purged, PurgeStatus::Live]
+        );
         mirror.absorb(&Page { markers: vec![(marker, 7)], end: 7, ..Page::default() }, &mirror.queued(10));
         assert!(!mirror.owes(ticket));
-        assert_eq!(standing(&mirror, before), Standing::Dead);
+        assert_eq!(purge_status(&mirror, before), PurgeStatus::Purged);
     }
 
     #[test]
@@ -298,7 +305,10 @@ mod tests {
         let (trimmed, overflowed) = (Mirror::new(4), Mirror::new(4));
         trimmed.append(&others(9));
         overflowed.enqueue(&others(9));
-        assert_eq!([&trimmed, &overflowed].map(|m| standing(m, Stamp::default())), [Standing::Dead; 2]);
+        assert_eq!(
+            [&trimmed, &overflowed].map(|m| purge_status(m, Stamp::default())),
+            [PurgeStatus::Purged; 2]
+        );
         assert_eq!((trimmed.counts(), overflowed.counts()), ((4, 0, 1), (0, 1, 0)));
     }
 
@@ -306,7 +316,7 @@ mod tests {
     fn a_new_log_turns_older_records_stale() {
         let mirror = Mirror::new(10);
         mirror.absorb(&Page { end: 50, birth: 50, ..Page::default() }, &[]);
-        assert_eq!(standing(&mirror, Stamp::default()), Standing::Stale);
-        assert_eq!(standing(&mirror, mirror.stamp()), Standing::Alive);
+        assert_eq!(purge_status(&mirror, Stamp::default()), PurgeStatus::Stale);
+        assert_eq!(purge_status(&mirror, mirror.stamp()), PurgeStatus::Live);
     }
 }

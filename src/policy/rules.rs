@@ -108,7 +108,7 @@ pub(crate) struct KeyRules {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ErrorIf {
     pub(crate) status: Vec<StatusCode>,
-    /// A JSON pointer, and the value that marks an error. With no value, anything but null does.
+    /// A JSON pointer, and the value that hashes an error. With no value, anything but null does.
     pub(crate) json: Option<(String, Option<serde_json::Value>)>,
 }
 

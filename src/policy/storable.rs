@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, StatusCode, header};
 
 use super::directives::Directives;
 use super::fields::{is_event_stream, lists, retry_after};
-use super::freshness::{Arrival, Life, guessed_lifetime, is_negative, stated_lifetime};
+use super::freshness::{Arrival, Lifetimes, guessed_lifetime, is_negative, stated_lifetime};
 use super::graphql;
 use super::outcome::{Failure, Reason};
 use super::rules::{Freshness, Rules, SetCookie};
@@ -15,7 +15,7 @@ use super::vary::Vary;
 /// The terms on which an answer may be shared.
 #[derive(Debug)]
 pub(crate) struct Terms {
-    pub(crate) life: Life,
+    pub(crate) lifetimes: Lifetimes,
     pub(crate) vary: Vary,
     /// Fields that only the request which fetched the answer may see.
     pub(crate) withheld: Vec<HeaderName>,
@@ -49,12 +49,12 @@ impl Exchange<'_> {
         let directives = Directives::of(self.response);
         let transformable = rules.compress && !directives.no_transform;
         let targeted = Directives::targeted(self.response);
-        let (life, mut withheld) = if rules.follows_origin() {
+        let (lifetimes, mut withheld) = if rules.follows_origin() {
             let is_targeted = targeted.is_some();
             let directives = targeted.unwrap_or(directives);
-            (self.life_by_origin(rules, &directives, is_targeted)?, directives.withheld)
+            (self.lifetimes_by_origin(rules, &directives, is_targeted)?, directives.withheld)
         } else {
-            (self.life_by_route(rules, &[Some(directives), targeted])?, Vec::new())
+            (self.lifetimes_by_route(rules, &[Some(directives), targeted])?, Vec::new())
         };
         let vary = Vary::of(self.response, rules.compress)?;
         if self.response.contains_key(header::SET_COOKIE) && !withheld.contains(&header::SET_COOKIE) {
@@ -64,10 +64,10 @@ impl Exchange<'_> {
                 SetCookie::Store => {}
             }
         }
-        Ok(Terms { life, vary, withheld, transformable })
+        Ok(Terms { lifetimes, vary, withheld, transformable })
     }
 
-    fn life_by_route(&self, rules: &Rules, said: &[Option<Directives>; 2]) -> Result<Life, Reason> {
+    fn lifetimes_by_route(&self, rules: &Rules, said: &[Option<Directives>; 2]) -> Result<Lifetimes, Reason> {
         let listed =
             matches!(self.status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308) || is_negative(self.status);
         if !listed || rules.ttl_for(self.status).is_zero() {
@@ -82,11 +82,16 @@ impl Exchange<'_> {
                 return Err(Reason::NoCache);
             }
         }
-        Ok(Life::by_route(rules, self.status, self.response, self.arrival))
+        Ok(Lifetimes::by_route(rules, self.status, self.response, self.arrival))
     }
 
     /// RFC 9111 §3, for a shared cache.
-    fn life_by_origin(&self, rules: &Rules, directives: &Directives, targeted: bool) -> Result<Life, Reason> {
+    fn lifetimes_by_origin(
+        &self,
+        rules: &Rules,
+        directives: &Directives,
+        targeted: bool,
+    ) -> Result<Lifetimes, Reason> {
         let status = self.status.as_u16();
         // These answer one request's range or condition; RFC 6585 rules out the last four.
         let partial = matches!(status, 100..200 | 206 | 304 | 412 | 416 | 428 | 429 | 431 | 511);
@@ -121,13 +126,15 @@ impl Exchange<'_> {
             None if pragma || personal => Duration::ZERO,
             None => guessed_lifetime(self.response, self.arrival),
         };
-        let life = Life::by_origin(rules, lifetime, directives, self.response, self.arrival);
+        let lifetimes = Lifetimes::by_origin(rules, lifetime, directives, self.response, self.arrival);
         let has_validator =
             [header::ETAG, header::LAST_MODIFIED].iter().any(|name| self.response.contains_key(name));
         if has_validator
-            || [life.refresh, life.while_refreshing, life.if_error].iter().any(|span| !span.is_zero())
+            || [lifetimes.refresh, lifetimes.while_refreshing, lifetimes.if_error]
+                .iter()
+                .any(|span| !span.is_zero())
         {
-            Ok(life)
+            Ok(lifetimes)
         } else {
             Err(if directives.no_cache { Reason::NoCache } else { Reason::NoLifetime })
         }
@@ -158,35 +165,39 @@ mod tests {
     use super::*;
     use crate::policy::headers;
 
-    fn life(freshness: Freshness, status: u16, response: &[(&'static str, &str)]) -> Result<Life, Reason> {
+    fn lifetimes(
+        freshness: Freshness,
+        status: u16,
+        response: &[(&'static str, &str)],
+    ) -> Result<Lifetimes, Reason> {
         let rules = Rules { freshness, jitter: 0.2, ..Rules::default() };
-        let arrival = Arrival { wall: SystemTime::UNIX_EPOCH, delay: Duration::ZERO, luck: 0.5 };
+        let arrival = Arrival { wall: SystemTime::UNIX_EPOCH, delay: Duration::ZERO, random: 0.5 };
         let status = StatusCode::from_u16(status).unwrap();
         let exchange = Exchange { request: &HeaderMap::new(), status, response: &headers(response), arrival };
-        exchange.terms(&rules).map(|terms| terms.life)
+        exchange.terms(&rules).map(|terms| terms.lifetimes)
     }
 
     #[test]
     fn jitter_shortens_both_times_by_one_share() {
-        let life = life(Freshness::Route, 200, &[]).unwrap();
-        assert_eq!((life.ttl.as_secs(), life.refresh.as_secs()), (3240, 27));
+        let lifetimes = lifetimes(Freshness::Route, 200, &[]).unwrap();
+        assert_eq!((lifetimes.ttl.as_secs(), lifetimes.refresh.as_secs()), (3240, 27));
     }
 
     #[test]
     fn force_overrides_the_origin_but_not_a_star_or_a_cookie() {
         let private = [("cache-control", "no-cache, private")];
-        assert_eq!(life(Freshness::Route, 200, &private), Err(Reason::Private));
-        assert!(life(Freshness::Force, 200, &private).is_ok());
-        assert_eq!(life(Freshness::Force, 200, &[("vary", "*")]), Err(Reason::VaryStar));
-        assert_eq!(life(Freshness::Force, 200, &[("set-cookie", "a=b")]), Err(Reason::SetCookie));
+        assert_eq!(lifetimes(Freshness::Route, 200, &private), Err(Reason::Private));
+        assert!(lifetimes(Freshness::Force, 200, &private).is_ok());
+        assert_eq!(lifetimes(Freshness::Force, 200, &[("vary", "*")]), Err(Reason::VaryStar));
+        assert_eq!(lifetimes(Freshness::Force, 200, &[("set-cookie", "a=b")]), Err(Reason::SetCookie));
     }
 
     #[test]
     fn age_spent_elsewhere_comes_off_the_lifetime_and_then_the_stale_window() {
         let aged = |age| {
             let said = [("cache-control", "max-age=60, stale-while-revalidate=30"), ("age", age)];
-            let life = life(Freshness::Origin, 200, &said).unwrap();
-            (life.refresh.as_secs(), life.while_refreshing.as_secs())
+            let lifetimes = lifetimes(Freshness::Origin, 200, &said).unwrap();
+            (lifetimes.refresh.as_secs(), lifetimes.while_refreshing.as_secs())
         };
         assert_eq!(["20", "70", "soon"].map(aged), [(40, 30), (0, 20), (60, 30)]);
     }
@@ -194,7 +205,7 @@ mod tests {
     #[test]
     fn a_targeted_field_replaces_cache_control() {
         let said = [("cache-control", "no-store"), ("cdn-cache-control", "max-age=9")];
-        assert_eq!(life(Freshness::Origin, 200, &said).unwrap().refresh.as_secs(), 9);
-        assert_eq!(life(Freshness::Route, 200, &said), Err(Reason::NoStore));
+        assert_eq!(lifetimes(Freshness::Origin, 200, &said).unwrap().refresh.as_secs(), 9);
+        assert_eq!(lifetimes(Freshness::Route, 200, &said), Err(Reason::NoStore));
     }
 }

@@ -7,14 +7,14 @@ use std::net::IpAddr;
 use http::request::Parts;
 use http::{HeaderValue, Method, header};
 
-use super::site::Lane;
+use super::site::BoundRoute;
 use super::{LONGEST_URL, Site, forwarding};
 use crate::cache::Answer;
 use crate::guard::Sessions;
 use crate::policy::outcome::{Failure, Reason};
 use crate::policy::path::canonical;
 use crate::policy::rules::Ambiguous;
-use crate::route::{Reading, SessionUse};
+use crate::route::{Interpretation, SessionUse};
 
 impl Site {
     /// The index of the request's lane, and the result of the checks that need nothing but its head.
@@ -36,16 +36,17 @@ impl Site {
     pub(super) fn read_path(&self, own: usize, head: &mut Parts) -> Result<(), Reason> {
         self.routes.note_readings(head).ok_or(Reason::BadRequest)?;
         let route = &self.lanes[own].source.route;
-        let agrees = |other: &Reading| other.index == own || other.leaves_caching_to(route, &head.method);
-        if !Reading::others_of(head).iter().all(agrees) {
+        let agrees =
+            |other: &Interpretation| other.index == own || other.leaves_caching_to(route, &head.method);
+        if !Interpretation::others_of(head).iter().all(agrees) {
             head.extensions.insert(Ambiguous);
         }
         Ok(())
     }
 
     /// Each lane once, though several readings may have it.
-    fn lanes_of<'a>(&'a self, own: usize, head: &Parts) -> impl Iterator<Item = &'a Lane> {
-        let others = Reading::others_of(head).iter().map(|other| other.index);
+    fn lanes_of<'a>(&'a self, own: usize, head: &Parts) -> impl Iterator<Item = &'a BoundRoute> {
+        let others = Interpretation::others_of(head).iter().map(|other| other.index);
         let firsts = others.clone().enumerate().filter(move |&(nth, index)| {
             index != own && others.clone().take(nth).all(|earlier| earlier != index)
         });
@@ -71,7 +72,7 @@ impl Site {
         answer
     }
 
-    pub(super) fn sessions_for(&self, lane: &Lane, head: &Parts) -> Option<&Sessions> {
+    pub(super) fn sessions_for(&self, lane: &BoundRoute, head: &Parts) -> Option<&Sessions> {
         let sessions = self.sessions.as_deref()?;
         let applies = match lane.source.route.session {
             SessionUse::Required => true,
@@ -114,7 +115,7 @@ impl Site {
         let mut unknown = false;
         for lane in self.lanes_of(own, head) {
             let (Some(bloom), route) = (&lane.bloom, &lane.source.route) else { continue };
-            let readings = Reading::all_of(&self.lanes[own].source.route, head);
+            let readings = Interpretation::all_of(&self.lanes[own].source.route, head);
             for (_, path) in readings.filter(|(read_as, _)| read_as.name == route.name) {
                 if route.rules.writes(&head.method) || route.id_in(&path).is_some_and(|id| bloom.may_have(id))
                 {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use crate::cache::{Engine, Source};
-use crate::guard::{Bloom, Limiter, SessionSettings, Sessions};
+use crate::cache::{Backend, Engine};
+use crate::guard::{Bloom, RateLimiter, SessionSettings, Sessions};
 use crate::origin::{Upstream, UpstreamSettings};
 use crate::route::{Route, Routes};
 
@@ -26,16 +26,16 @@ pub(crate) struct Site {
     pub(crate) sessions: Option<Arc<Sessions>>,
     pub(crate) engine: Arc<Engine>,
     /// One for each of `routes`, in their order.
-    pub(super) lanes: Vec<Lane>,
-    pub(super) limiter: Arc<Limiter>,
+    pub(super) lanes: Vec<BoundRoute>,
+    pub(super) limiter: Arc<RateLimiter>,
     pub(super) trusted_proxies: Vec<IpNet>,
     pub(super) access_log: bool,
     pub(super) secure: bool,
 }
 
 /// A route, ready for requests.
-pub(super) struct Lane {
-    pub(super) source: Arc<Source>,
+pub(super) struct BoundRoute {
+    pub(super) source: Arc<Backend>,
     pub(super) preserve_host: bool,
     pub(super) bloom: Option<Bloom>,
 }
@@ -63,7 +63,7 @@ impl Site {
         });
         let lane = |route: &Arc<Route>| {
             let upstream = upstreams.iter().find(|upstream| upstream.settings.name == route.upstream)?;
-            Some(Lane::new(route, upstream, engine, before))
+            Some(BoundRoute::new(route, upstream, engine, before))
         };
         Ok(Self {
             lanes: settings
@@ -74,8 +74,10 @@ impl Site {
                 .collect::<Option<_>>()
                 .ok_or("a route has no upstream")?,
             routes: Arc::new(settings.routes),
-            limiter: before
-                .map_or_else(|| Arc::new(Limiter::new(engine.redis.clone())), |site| site.limiter.clone()),
+            limiter: before.map_or_else(
+                || Arc::new(RateLimiter::new(engine.redis.clone())),
+                |site| site.limiter.clone(),
+            ),
             trusted_proxies: settings.trusted_proxies,
             access_log: settings.access_log,
             secure: settings.secure,
@@ -93,10 +95,10 @@ impl Site {
     }
 }
 
-impl Lane {
+impl BoundRoute {
     fn new(route: &Arc<Route>, upstream: &Arc<Upstream>, engine: &Engine, before: Option<&Site>) -> Self {
         let metrics = engine.metrics.route(&route.name);
-        let source = Arc::new(Source { route: route.clone(), origin: upstream.clone(), metrics });
+        let source = Arc::new(Backend { route: route.clone(), origin: upstream.clone(), metrics });
         let bloom = route.bloom.clone().map(|settings| {
             let is_same = |old: &Route| old.name == route.name && old.bloom == route.bloom;
             let old =

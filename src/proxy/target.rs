@@ -8,11 +8,11 @@ use http::{HeaderMap, Request, Uri, header};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::{LONGEST_URL, Peer, Site, forwarding};
-use crate::cache::{Ask, Intent};
-use crate::policy::marker::{Mark, Marker};
+use crate::cache::{CacheRequest, Intent};
+use crate::policy::marker::{KeyHash, Marker};
 use crate::policy::outcome::Reason;
 use crate::policy::path::canonical;
-use crate::route::Reading;
+use crate::route::Interpretation;
 
 /// The client that the origin is told of. It may show more to a local one, or to none, and everyone gets the answer.
 /// RFC 5737 keeps this address from any real host.
@@ -43,7 +43,7 @@ impl Site {
         url: &str,
         mut headers: HeaderMap,
         intent: Intent,
-    ) -> Result<(Arc<Ask>, Option<Reason>), String> {
+    ) -> Result<(Arc<CacheRequest>, Option<Reason>), String> {
         let (uri, path) = parse_url(url)?;
         if let Some(host) = uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
             headers.entry(header::HOST).or_insert(host);
@@ -66,11 +66,11 @@ impl Site {
             let _ = sessions.identify(&mut head).await;
         }
         let bypass = lane.source.route.rules.bypass(&mut head, false);
-        Ok((Arc::new(Ask::of_request(lane.source.clone(), intent, head, Bytes::new())), bypass))
+        Ok((Arc::new(CacheRequest::of_request(lane.source.clone(), intent, head, Bytes::new())), bypass))
     }
 
     /// Why a client that asked this would be turned away, its rate aside.
-    pub(crate) async fn refusal(&self, ask: &Ask) -> Option<Reason> {
+    pub(crate) async fn refusal(&self, ask: &CacheRequest) -> Option<Reason> {
         let mut head = ask.head.clone();
         let own = self.routes.index_of(&head.headers, &ask.path);
         self.check_method(own, &head).err().or(self.recognise(own, &mut head).await.err())
@@ -82,11 +82,11 @@ impl Site {
         let readings =
             self.routes.readings(&HeaderMap::new(), uri.path()).ok_or(Reason::BadRequest.advice())?;
         let mut markers = Vec::new();
-        for Reading { path, .. } in &readings {
+        for Interpretation { path, .. } in &readings {
             match uri.query() {
-                None => markers.push(Mark::path(path).into()),
+                None => markers.push(KeyHash::path(path).into()),
                 query => markers.extend(
-                    self.routes.under_any_host(path).map(|route| Marker::from(route.query_mark(path, query))),
+                    self.routes.under_any_host(path).map(|route| Marker::from(route.query_hash(path, query))),
                 ),
             }
         }

@@ -6,7 +6,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use crate::body::Body;
-use crate::cache::{Answer, Engine, Source};
+use crate::cache::{Answer, Backend, Engine};
 use crate::policy::fields::lists;
 use crate::policy::outcome::Reason;
 
@@ -18,7 +18,7 @@ pub(super) fn is_asked_for(head: &Parts) -> bool {
         && lists(&head.headers, header::UPGRADE, "websocket")
 }
 
-pub(super) async fn open(engine: &Engine, source: &Source, mut head: Parts) -> Answer {
+pub(super) async fn open(engine: &Engine, source: &Backend, mut head: Parts) -> Answer {
     let client = head.extensions.remove::<OnUpgrade>();
     head.headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
     head.headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));

@@ -99,7 +99,7 @@ impl Redis {
         let value = Bytes::copy_from_slice(value.as_bytes().unwrap_or_default());
         let record = format::decode(&value, &address.digest, connection.clock_offset(), Moment::now());
         // Nobody can say which purges the record missed before the log began.
-        let record = record.filter(|record| record.label().stamp.position >= self.purges().birth());
+        let record = record.filter(|record| record.metadata().stamp.position >= self.purges().birth());
         Stored { id: value.slice(..value.len().min(ID_END)), record }
     }
 

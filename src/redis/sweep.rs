@@ -13,15 +13,15 @@ use tokio::time::sleep;
 use super::Redis;
 use super::connection::{Connection, RedisError, Script, number, script};
 use crate::clock::Moment;
-use crate::policy::format::{ID_END, decode_label};
-use crate::policy::mirror::Standing;
+use crate::policy::format::{ID_END, decode_metadata};
+use crate::policy::mirror::PurgeStatus;
 
 const BATCH: usize = 100;
 const PAUSE: Duration = Duration::from_millis(50);
 /// The least time between passes, and how long a sweeper that has died keeps the others out.
 const REST: Duration = Duration::from_secs(2);
-/// Enough of a value for almost any label.
-const LABEL: usize = 1024;
+/// Enough of a value for almost any metadata.
+const METADATA: usize = 1024;
 
 static CLAIM: Script = script!("claim_sweep.lua");
 static DELETE: Script = script!("delete.lua");
@@ -87,15 +87,16 @@ impl Redis {
     }
 
     async fn delete_if_dead(&self, connection: &Connection, key: &str) -> Result<(), RedisError> {
-        let label = |value: &Bytes| decode_label(value, 0, Moment::default()).map(|(label, _)| label);
-        let mut value: Bytes = connection.run(connection.client.getrange(key, 0, LABEL)).await?;
-        if value.len() > LABEL && label(&value).is_none() {
-            value = connection.run(connection.client.getrange(key, 0, LABEL * 128)).await?;
+        let metadata =
+            |value: &Bytes| decode_metadata(value, 0, Moment::default()).map(|(metadata, _)| metadata);
+        let mut value: Bytes = connection.run(connection.client.getrange(key, 0, METADATA)).await?;
+        if value.len() > METADATA && metadata(&value).is_none() {
+            value = connection.run(connection.client.getrange(key, 0, METADATA * 128)).await?;
         }
         let purges = self.purges();
-        if label(&value)
-            .is_some_and(|l| l.stamp.position < purges.birth() || l.standing(purges) == Standing::Dead)
-        {
+        if metadata(&value).is_some_and(|l| {
+            l.stamp.position < purges.birth() || l.purge_status(purges) == PurgeStatus::Purged
+        }) {
             connection.eval::<Value>(&DELETE, &[key], vec![value.slice(..ID_END).into()]).await?;
         }
         Ok(())

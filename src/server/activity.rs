@@ -91,7 +91,7 @@ impl Activity {
 
     /// Resolves once `order`, or a sterner one, has been given. For the connection's own task only.
     pub(super) async fn ordered(&self, order: Order) {
-        // A task keeps one waker for life, so there is no need to register it at every request.
+        // A task keeps one waker for lifetimes, so there is no need to register it at every request.
         let mut registered = false;
         std::future::poll_fn(|cx| {
             let given = || self.order.load(Acquire);

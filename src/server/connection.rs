@@ -20,7 +20,7 @@ use tower::ServiceExt;
 
 use super::activity::{Activity, Order, Waiting};
 use super::watched::{Stream, Watched};
-use crate::body::{Body, Progress, Witnessed};
+use crate::body::{Body, Observed, Progress};
 use crate::proxy::{Handled, Peer, Proxy};
 
 const LARGEST_HEAD: u32 = 64 << 10;
@@ -40,7 +40,7 @@ impl Handler for axum::Router {
         let answer = self.clone().oneshot(request.map(Body::upload));
         Handled::Later(Box::pin(async move {
             let Ok(response) = answer.await;
-            response.map(|body| Body::paced(body, Duration::MAX))
+            response.map(|body| Body::with_idle_timeout(body, Duration::MAX))
         }))
     }
 }
@@ -124,7 +124,7 @@ async fn respond(
     handled: Handled,
     waiting: Option<Waiting>,
     version: Version,
-) -> Result<Response<Witnessed<Body, impl FnMut(Progress) + Send + Unpin + 'static>>, Infallible> {
+) -> Result<Response<Observed<Body, impl FnMut(Progress) + Send + Unpin + 'static>>, Infallible> {
     let response = match handled {
         Handled::Now(response) => response,
         Handled::Later(response) => response.await,
@@ -132,7 +132,7 @@ async fn respond(
     let is_stream = matches!(response.body(), Body::Stream(_));
     let activity = waiting.filter(|_| is_stream).map(|waiting| waiting.activity().clone());
     let mut waiting = None;
-    let witness = move |progress| {
+    let observer = move |progress| {
         let Some(activity) = &activity else { return };
         drop(std::mem::replace(&mut waiting, (progress == Progress::Waiting).then(|| activity.wait())));
         // HTTP/1.0 has no chunks, so a clean close would say that the body is whole.
@@ -140,5 +140,5 @@ async fn respond(
             activity.must_reset.store(true, Ordering::Relaxed);
         }
     };
-    Ok(response.map(|body| Witnessed { body, witness }))
+    Ok(response.map(|body| Observed { body, observer }))
 }

@@ -20,20 +20,20 @@ fn digest() -> blake3::Hash {
     )
 }
 
-fn label() -> Label {
-    let marks = [Mark::query("/shop/1", "x=1"), Mark::tag(b"menu"), Mark::entry(b"key")];
-    Label::new(
+fn metadata() -> Metadata {
+    let hashes = [KeyHash::query("/shop/1", "x=1"), KeyHash::tag(b"menu"), KeyHash::entry(b"key")];
+    Metadata::new(
         Moment(5),
         Stamp { position: 77, ticket: 0 },
-        Subject { path: "/shop/1".into(), marks: marks.into() },
+        PurgeKeys { path: "/shop/1".into(), hashes: hashes.into() },
     )
 }
 
 fn entry(status: u16, line: &[u8], body: Vec<u8>) -> Record {
     let seconds = Duration::from_secs;
     let entry = Entry {
-        label: label(),
-        life: Life {
+        metadata: metadata(),
+        lifetimes: Lifetimes {
             ttl: NEVER,
             refresh: seconds(30),
             initial_age: seconds(2),
@@ -45,14 +45,14 @@ fn entry(status: u16, line: &[u8], body: Vec<u8>) -> Record {
         headers: [(header::ETAG, line)].into_iter().collect(),
         body: body.into(),
         cost: Duration::from_millis(800),
-        packed: Some(OnceLock::new()),
+        compressed: Some(OnceLock::new()),
     };
     entry.adopt_forms([None, Some("packed".into()), None]);
     Record::Entry(Arc::new(entry))
 }
 
-fn note(says: Says) -> Record {
-    Record::Note(Arc::new(Note { label: label(), ttl: Duration::from_mins(1), says }))
+fn note(kind: NoteKind) -> Record {
+    Record::Note(Arc::new(Note { metadata: metadata(), ttl: Duration::from_mins(1), kind }))
 }
 
 fn opened(value: &[u8]) -> Option<String> {
@@ -63,9 +63,9 @@ fn opened(value: &[u8]) -> Option<String> {
 fn what_version_1_stored_still_opens() {
     let records = [
         entry(200, b"\"x\"", b"soup".into()),
-        note(Says::Varies(Vary([header::ACCEPT_LANGUAGE].into()))),
-        note(Says::Pass(Reason::Private)),
-        note(Says::Strike),
+        note(NoteKind::Varies(Vary([header::ACCEPT_LANGUAGE].into()))),
+        note(NoteKind::HitForPass(Reason::Private)),
+        note(NoteKind::ProvisionalHitForPass),
     ];
     let fixtures: [&[u8]; 4] = [
         include_bytes!("../../../tests/fixtures/v1/entry.bin"),
@@ -79,9 +79,9 @@ fn what_version_1_stored_still_opens() {
 #[test]
 fn what_version_1_logged_still_matches() {
     let markers = [
-        Marker::from(Mark::path("/shop/1")),
+        Marker::from(KeyHash::path("/shop/1")),
         Marker::prefix("/shop").soft(true),
-        Mark::id("/{id}", "1").into(),
+        KeyHash::id("/{id}", "1").into(),
     ];
     let logged: Vec<_> =
         include_str!("../../../tests/fixtures/v1/markers.txt").lines().map(Marker::parse).collect();
@@ -90,7 +90,10 @@ fn what_version_1_logged_still_matches() {
 
 #[test]
 fn a_value_stored_under_another_key_is_a_miss() {
-    assert_eq!(opened(&encode(&note(Says::Strike), &blake3::hash(b"other"), [7; 16], OFFSET)), None);
+    assert_eq!(
+        opened(&encode(&note(NoteKind::ProvisionalHitForPass), &blake3::hash(b"other"), [7; 16], OFFSET)),
+        None
+    );
 }
 
 proptest! {

@@ -45,7 +45,7 @@ pub(super) enum Stop {
     Broken(BodyError),
 }
 
-pub(super) struct Gather {
+pub(super) struct BodyBuffer {
     body: Body,
     limit: usize,
     budget: Budget,
@@ -104,7 +104,7 @@ impl Drop for Writer {
     }
 }
 
-impl Gather {
+impl BodyBuffer {
     pub(super) fn new(body: Body, limit: usize, budget: &Budget) -> Self {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         let stop = (announced > limit).then_some(Stop::TooLarge);

@@ -14,11 +14,11 @@ use crate::policy::rules::Mode;
 
 /// Stands for a slash that is part of a segment. Unicode sets it aside for such use.
 pub(super) const KEPT_SLASH: &str = "\u{ffff}";
-/// Each habit that applies doubles the spellings, and no path in earnest has more than this.
+/// Each normaliser that applies doubles the spellings, and no path in earnest has more than this.
 const MOST_SPELLINGS: usize = 16;
 
 /// What some origins do to a path, in the order that they do it.
-const HABITS: [fn(&str) -> String; 6] = [
+const NORMALISERS: [fn(&str) -> String; 6] = [
     |path| unescape(path, "%2F", KEPT_SLASH),
     |path| path.replace('\\', "/"),
     |path| unescape(path, "%5C", "/"),
@@ -46,7 +46,7 @@ fn drop_parameters(path: &str) -> String {
 
 /// One way to read a path, and the route that it then has.
 #[derive(Clone)]
-pub(crate) struct Reading {
+pub(crate) struct Interpretation {
     pub(crate) index: usize,
     pub(crate) route: Arc<Route>,
     /// Canonical.
@@ -55,9 +55,9 @@ pub(crate) struct Reading {
 
 /// On a request: the readings of its path, besides the decoded form.
 #[derive(Clone)]
-struct Others(Vec<Reading>);
+struct Others(Vec<Interpretation>);
 
-impl Reading {
+impl Interpretation {
     pub(crate) fn others_of(request: &Parts) -> &[Self] {
         request.extensions.get().map_or(&[], |Others(others)| others)
     }
@@ -95,10 +95,10 @@ impl Reading {
 
 impl Routes {
     /// The readings of the path that was `sent`, the decoded form first. `None` if there are too many.
-    pub(crate) fn readings(&self, request: &HeaderMap, sent: &str) -> Option<Vec<Reading>> {
+    pub(crate) fn readings(&self, request: &HeaderMap, sent: &str) -> Option<Vec<Interpretation>> {
         let mut spellings = vec![sent.to_owned()];
-        for habit in HABITS {
-            for changed in spellings.iter().map(|path| habit(path)).collect::<Vec<_>>() {
+        for normaliser in NORMALISERS {
+            for changed in spellings.iter().map(|path| normaliser(path)).collect::<Vec<_>>() {
                 if !spellings.contains(&changed) {
                     spellings.push(changed);
                 }
@@ -107,17 +107,17 @@ impl Routes {
                 return None;
             }
         }
-        let mut readings: Vec<Reading> = Vec::new();
+        let mut readings: Vec<Interpretation> = Vec::new();
         for path in spellings.iter().filter_map(|spelling| canonical(spelling)) {
             if readings.iter().all(|known| known.path != path) {
                 let index = self.index_of(request, &path);
-                readings.push(Reading { index, route: self.all()[index].clone(), path: path.into() });
+                readings.push(Interpretation { index, route: self.all()[index].clone(), path: path.into() });
             }
         }
         Some(readings)
     }
 
-    /// Leaves a request's other readings on it, for [`Reading::others_of`]. `None` if there are too many.
+    /// Leaves a request's other readings on it, for [`Interpretation::others_of`]. `None` if there are too many.
     pub(crate) fn note_readings(&self, request: &mut Parts) -> Option<()> {
         let sent = request.uri.path();
         if may_be_misread(sent) {
@@ -128,7 +128,7 @@ impl Routes {
     }
 }
 
-/// Spares the usual path the work of trying each habit.
+/// Spares the usual path the work of trying each normaliser.
 fn may_be_misread(path: &str) -> bool {
     let is_odd_escape = |rest: &str| {
         rest.get(..2).is_some_and(|code| ["2F", "3B", "5C"].iter().any(|odd| code.eq_ignore_ascii_case(odd)))
@@ -150,8 +150,8 @@ mod tests {
         #![proptest_config(crate::policy::seeded())]
 
         #[test]
-        fn no_habit_changes_a_path_that_is_passed_over(path in r"/(/|a|é|;|\\|%|%2f|%2F|%3b|%5C|%20){0,3}") {
-            prop_assert_eq!(may_be_misread(&path), HABITS.iter().any(|habit| habit(&path) != path));
+        fn no_normaliser_changes_a_path_that_is_passed_over(path in r"/(/|a|é|;|\\|%|%2f|%2F|%3b|%5C|%20){0,3}") {
+            prop_assert_eq!(may_be_misread(&path), NORMALISERS.iter().any(|normaliser| normaliser(&path) != path));
         }
     }
 }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Patience, UpstreamSettings};
+use super::{QueuePolicy, UpstreamSettings};
 use crate::clock::Moment;
 use crate::metrics::Gauge;
 use crate::policy::outcome::{Failure, Reason};
 use crate::redis::Redis;
 use crate::route::Rate;
 
-pub(super) struct Gate {
+pub(super) struct Limiter {
     permits: Arc<Semaphore>,
     pub(super) queue: Gauge,
     /// This instance's latest calls, the newest first: all that there is to go by without Redis.
@@ -22,7 +22,7 @@ pub(super) struct Gate {
     redis: Arc<Redis>,
 }
 
-impl Gate {
+impl Limiter {
     pub(super) fn new(settings: &UpstreamSettings, redis: Arc<Redis>) -> Self {
         let permits = Arc::new(Semaphore::new(settings.max_concurrency));
         Self { permits, queue: Gauge::default(), calls: Mutex::default(), redis }
@@ -35,7 +35,7 @@ impl Gate {
     pub(super) async fn enter(
         &self,
         settings: &UpstreamSettings,
-        patience: Patience,
+        patience: QueuePolicy,
     ) -> Result<OwnedSemaphorePermit, Failure> {
         match self.permits.clone().try_acquire_owned() {
             Ok(permit) if settings.rate.is_none() => Ok(permit),
@@ -47,12 +47,12 @@ impl Gate {
         &self,
         permit: Option<OwnedSemaphorePermit>,
         settings: &UpstreamSettings,
-        patience: Patience,
+        patience: QueuePolicy,
     ) -> Result<OwnedSemaphorePermit, Failure> {
         let overloaded =
             |wait: Duration| Failure::retry_after(Reason::Overloaded, wait.max(Duration::from_secs(1)));
         let place =
-            (patience == Patience::Queue).then(|| self.queue.enter_below(settings.max_queue)).flatten();
+            (patience == QueuePolicy::Wait).then(|| self.queue.enter_below(settings.max_queue)).flatten();
         let deadline = Moment::now() + if place.is_some() { settings.queue_timeout } else { Duration::ZERO };
         let permit = match (permit, &place) {
             (None, Some(_)) => {
