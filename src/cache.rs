@@ -31,7 +31,7 @@ use crate::clock::Moment;
 use crate::flight::Flights;
 use crate::memory::Memory;
 use crate::metrics::{Metrics, RouteMetrics};
-use crate::origin::{Answered, Origin, QueuePolicy};
+use crate::origin::{Origin, OriginResponse, Turn};
 use crate::policy::key::Key;
 use crate::policy::marker::Marker;
 use crate::policy::outcome::{Failure, Reason};
@@ -95,9 +95,9 @@ pub(crate) struct Backend {
 
 impl Backend {
     /// Every call to an origin goes through here, to be counted.
-    pub(crate) async fn call(&self, request: Request<Body>, patience: QueuePolicy) -> Answered {
+    pub(crate) async fn call(&self, request: Request<Body>, turn: Turn) -> Result<OriginResponse, Failure> {
         let began = Moment::now();
-        let answered = self.origin.send(request, patience).await;
+        let answered = self.origin.send(request, turn).await;
         self.metrics.called_origin(began, answered.as_ref().err());
         answered
     }

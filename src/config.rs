@@ -21,9 +21,9 @@ use self::setting::{Size, Span};
 use self::table::{ConfigError, File, Item, Keys, Table};
 use crate::list;
 use crate::memory::Memory;
-use crate::origin::OriginUrl;
 use crate::proxy::SiteSettings;
 use crate::redis::{RedisSettings, RedisUrl};
+use crate::upstream::OriginUrl;
 use crate::warm::WarmSettings;
 
 const LARGEST_FILE: u32 = 16 << 20;

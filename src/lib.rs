@@ -46,6 +46,7 @@ mod route;
 mod server;
 mod tasks;
 mod tls;
+mod upstream;
 mod warm;
 
 #[doc(hidden)]

@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::Instance;
 use crate::memory::Usage;
 use crate::metrics::{LATENCY_BUCKETS, RouteTotals};
-use crate::origin::UpstreamState;
 use crate::redis::Health;
+use crate::upstream::UpstreamState;
 
 #[derive(Serialize)]
 pub(super) struct Stats {

@@ -12,7 +12,7 @@ use super::buffer::{BodyBuffer, Stop};
 use super::fill::Fill;
 use crate::body::{Body, BodyError};
 use crate::clock::Moment;
-use crate::origin::QueuePolicy;
+use crate::origin::Turn;
 use crate::policy::coding::{Coding, DIGESTS, is_compressible};
 use crate::policy::conditional::{CLIENT_ONLY, add_validators, is_partial, revalidated, weakened};
 use crate::policy::entry::{Draft, Entry, vary_by_encoding};
@@ -106,10 +106,10 @@ impl Fill {
             add_validators(&mut head.headers, stale);
         }
         let has_fallback = self.stale_fallback(Some(Reason::Overloaded)).is_some();
-        let patience = if has_fallback { QueuePolicy::FailFast } else { QueuePolicy::Wait };
+        let turn = if has_fallback { Turn::FailFast } else { Turn::Queue };
         let began = Moment::now();
         let request = Request::from_parts(head, Body::Whole(self.ask.body.clone()));
-        let (head, body) = self.ask.source.call(request, patience).await?.into_parts();
+        let (head, body) = self.ask.source.call(request, turn).await?.response.into_parts();
         Ok((Arrived { status: head.status, headers: head.headers, began, revalidated: false }, body))
     }
 

@@ -17,7 +17,7 @@ use super::write::Write;
 use super::{Backend, Engine};
 use crate::body::{Body, BodyError};
 use crate::clock::Moment;
-use crate::origin::QueuePolicy;
+use crate::origin::Turn;
 use crate::policy::graphql::{self, Operation};
 use crate::policy::key;
 use crate::policy::outcome::{Outcome, Reason, Tier};
@@ -27,8 +27,8 @@ use crate::tasks::offload;
 impl Backend {
     /// Sends a request to the origin as it is, because of `reason`.
     pub(crate) async fn pass(&self, request: Request<Body>, reason: Reason) -> Answer {
-        match self.call(request, QueuePolicy::Wait).await {
-            Ok(response) => Answer::relayed(response, Outcome::Uncached(reason)),
+        match self.call(request, Turn::Queue).await {
+            Ok(answered) => Answer::relayed(answered.response, Outcome::Uncached(reason)),
             Err(failure) => Answer::failed(&failure),
         }
     }

@@ -9,7 +9,7 @@ use url::Url;
 use super::respond::Answer;
 use super::{Backend, Engine};
 use crate::body::Body;
-use crate::origin::{QueuePolicy, Resent};
+use crate::origin::Turn;
 use crate::policy::fields::X_FORWARDED_HOST;
 use crate::policy::graphql::Operation;
 use crate::policy::marker::{KeyHash, Marker};
@@ -66,11 +66,13 @@ impl Write {
     }
 
     async fn run(mut self, request: Request<Body>, reason: Reason) -> Answer {
-        let answered = self.source.call(request, QueuePolicy::Wait).await;
+        let answered = self.source.call(request, Turn::Queue).await;
+        let was_resent = answered.as_ref().is_ok_and(|answered| answered.was_resent);
+        let answered = answered.map(|answered| answered.response);
         let mut ids = Vec::new();
         let is_refusal = |response: &Response<Body>| response.status().as_u16() >= 400;
         match (&answered, &self.target) {
-            (Ok(response), _) if is_refusal(response) && response.extensions().get::<Resent>().is_none() => {
+            (Ok(response), _) if is_refusal(response) && !was_resent => {
                 self.markers.clear();
             }
             (Err(failure), _) if failure.reason.is_local() || failure.reason == Reason::Unreachable => {

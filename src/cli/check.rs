@@ -4,10 +4,10 @@ use humantime::format_duration;
 
 use crate::config::Config;
 use crate::guard::TokenPlace;
-use crate::origin::UpstreamSettings;
 use crate::policy::rules::Rules;
 use crate::redis::RedisSettings;
 use crate::route::{Route, SessionUse};
+use crate::upstream::UpstreamSettings;
 
 /// The settings that every route shows. The rest are shown where they are not the default.
 const COLUMNS: [&str; 7] = ["upstream", "cache", "ttl", "refresh", "mode", "freshness", "credentials"];

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use tower::BoxError;
 
 use crate::body::Body;
-use crate::origin::{OriginUrl, Pool};
 use crate::policy::fields::X_CACHE_TTL;
 use crate::tls::Certificates;
+use crate::upstream::{OriginUrl, Pool};
 
 /// Above all that a refresh can wait for under the default settings.
 const TIMEOUT: Duration = Duration::from_mins(10);

@@ -8,7 +8,6 @@ use super::rules;
 use super::setting::{Setting, Span, Word};
 use super::table::{ConfigError, Item, Keys, Table, suggestion};
 use crate::guard::{SessionSettings, TokenPlace};
-use crate::origin::UpstreamSettings;
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::policy::key::Fingerprint;
 use crate::policy::path::{canonical, hostname};
@@ -16,6 +15,7 @@ use crate::policy::rules::Choice;
 use crate::route::{
     BloomSettings, IdSource, Invalidates, Pattern, Rate, RateLimit, Route, Routes, SessionUse, Template,
 };
+use crate::upstream::UpstreamSettings;
 
 pub(super) const DEFAULTS: Keys = &[
     "cache",

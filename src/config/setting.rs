@@ -9,11 +9,11 @@ use ipnet::IpNet;
 use toml::de::DeValue;
 
 use super::table::{ConfigError, Item, suggestion};
-use crate::origin::OriginUrl;
 use crate::policy::rules::{Choice, Globs, LONGEST, NEVER};
 use crate::redis::RedisUrl;
 use crate::route::{Rate, Template};
 use crate::tls::{self, Certificates};
+use crate::upstream::OriginUrl;
 
 pub(super) trait Setting: Sized {
     fn read(item: Item) -> Result<Self, ConfigError>;

@@ -7,8 +7,8 @@ use http::{HeaderName, HeaderValue};
 use super::Inputs;
 use super::setting::{Setting, Span};
 use super::table::{ConfigError, Item, Keys, Table};
-use crate::origin::{OriginUrl, UpstreamSettings};
 use crate::policy::fields::is_hop_by_hop;
+use crate::upstream::{OriginUrl, UpstreamSettings};
 
 pub(super) const UPSTREAM: Keys = &[
     "url",

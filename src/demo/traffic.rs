@@ -13,8 +13,8 @@ use tower::BoxError;
 use super::api::{FOODS, SHOPS};
 use crate::body::Body;
 use crate::clock::Moment;
-use crate::origin::Pool;
 use crate::tls::Certificates;
+use crate::upstream::Pool;
 
 const CLIENTS: usize = 40;
 

@@ -18,7 +18,8 @@ use super::{Cache, Policy};
 use crate::body::Body;
 use crate::cache::{Answer, Backend};
 use crate::clock::Moment;
-use crate::origin::{Answered, Origin, QueuePolicy};
+use crate::origin::{Origin, OriginResponse, Turn};
+use crate::policy::outcome::Failure;
 use crate::policy::outcome::Reason;
 use crate::route::{Route, Routes};
 
@@ -131,8 +132,9 @@ impl CacheService {
         let (began, engine) = (Moment::now(), self.layer.cache.engine());
         let (mut head, body) = request.into_parts();
         if head.extensions.insert(Layered).is_some() {
-            let answered = self.source.call(Request::from_parts(head, body), QueuePolicy::Wait).await;
-            return answered.unwrap_or_else(|failure| Answer::failed(&failure).response);
+            let answered = self.source.call(Request::from_parts(head, body), Turn::Queue).await;
+            return answered
+                .map_or_else(|failure| Answer::failed(&failure).response, |answered| answered.response);
         }
         if let Some(OriginalUri(whole)) = head.extensions.get().cloned() {
             let inner = std::mem::replace(&mut head.uri, whole);
@@ -171,7 +173,7 @@ where
     S: Service<axum::extract::Request, Response: IntoResponse, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + Sync + 'static,
 {
-    fn send(&self, mut request: Request<Body>, _: QueuePolicy) -> BoxFuture<'_, Answered> {
+    fn send(&self, mut request: Request<Body>, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
         if let Some(InnerUri(uri)) = request.extensions_mut().remove() {
             *request.uri_mut() = uri;
         }

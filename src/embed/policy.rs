@@ -8,7 +8,7 @@ use http::Response;
 use tower::BoxError;
 
 use crate::body::Body;
-use crate::origin::Answered;
+use crate::origin::OriginResponse;
 use crate::policy::outcome::{Failure, Reason};
 use crate::policy::rules::{Credentials, LONGEST, Mode, NEVER, Rules};
 use crate::route::{Route, Template};
@@ -97,11 +97,12 @@ impl Policy {
 pub(super) async fn as_origin(
     timeout: Duration,
     call: impl Future<Output = Result<Response<Body>, BoxError>>,
-) -> Answered {
+) -> Result<OriginResponse, Failure> {
     let finished = tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind())
         .await
         .map_err(|_| Reason::Timeout)?;
     finished
         .unwrap_or_else(|_| Err("it panicked".into()))
+        .map(OriginResponse::from)
         .map_err(|error| Failure::caused(Reason::OriginError, error))
 }

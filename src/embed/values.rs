@@ -17,7 +17,7 @@ use super::{Cache, Error, Policy};
 use crate::body::Body;
 use crate::cache::{Backend, CacheRequest, Intent, Resolved};
 use crate::clock::Moment;
-use crate::origin::{Answered, Origin, QueuePolicy};
+use crate::origin::{Origin, OriginResponse, Turn};
 use crate::policy::entry::Entry;
 use crate::policy::key::{Fingerprint, KeyParts};
 use crate::policy::marker::KeyHash;
@@ -272,7 +272,7 @@ struct Loader {
 }
 
 impl Origin for Loader {
-    fn send(&self, _: Request<Body>, _: QueuePolicy) -> BoxFuture<'_, Answered> {
+    fn send(&self, _: Request<Body>, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
         let load = self.load.lock().take();
         Box::pin(async move {
             let load = load.ok_or_else(|| Failure::from(Reason::OriginError))?;

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::body::Body;
 use crate::cache::Backend;
 use crate::list;
-use crate::origin::QueuePolicy;
+use crate::origin::Turn;
 use crate::policy::marker::KeyHash;
 use crate::redis::Redis;
 use crate::route::{BloomSettings, IdSource, Route};
@@ -102,7 +102,7 @@ async fn load(source: &Backend, settings: &BloomSettings) -> Result<(BloomFilter
 async fn fetch(source: &Backend, uri: http::Uri) -> Result<Vec<u8>, String> {
     let request = Request::get(uri).header(header::ACCEPT_ENCODING, "identity").body(Body::empty());
     let request = request.map_err(|error| error.to_string())?;
-    let response = source.call(request, QueuePolicy::Wait).await.map_err(|failure| failure.to_string())?;
+    let response = source.call(request, Turn::Queue).await.map_err(|failure| failure.to_string())?.response;
     if response.status() != http::StatusCode::OK {
         return Err(format!("the source answered {}", response.status()));
     }

@@ -6,8 +6,8 @@ use ipnet::IpNet;
 
 use crate::cache::{Backend, Engine};
 use crate::guard::{Bloom, RateLimiter, SessionSettings, Sessions};
-use crate::origin::{Upstream, UpstreamSettings};
 use crate::route::{Route, Routes};
+use crate::upstream::{Upstream, UpstreamSettings};
 
 pub(crate) struct SiteSettings {
     /// Every route names one of `upstreams`.

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 use tokio_rustls::TlsConnector;
 
-use super::OriginUrl;
+use super::settings::OriginUrl;
 use crate::body::Body;
 use crate::clock::Moment;
 use crate::tls::{self, Certificates};

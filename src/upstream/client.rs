@@ -11,16 +11,16 @@ use http::{Request, Response, StatusCode, Uri};
 use http_body::Body as _;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::breaker::{Breaker, Call, Kind, PAUSE, Prospect};
 use super::exchange::{Reply, exchange};
 use super::limiter::Limiter;
 use super::pool::Pool;
-use super::{Answered, Origin, QueuePolicy, Resent, UpstreamSettings};
+use super::settings::UpstreamSettings;
 use crate::body::{Body, IdleTimeout, Observed, Progress};
 use crate::clock::Moment;
 use crate::metrics::BETWEEN_WARNINGS;
+use crate::origin::{Origin, OriginResponse, Permit, Turn};
 use crate::policy::fields::{is_event_stream, strip_hop_by_hop};
 use crate::policy::outcome::{Class, Failure, Reason};
 use crate::policy::path::canonical;
@@ -29,7 +29,7 @@ use crate::redis::Redis;
 pub(crate) struct Upstream {
     pub(crate) settings: UpstreamSettings,
     replicas: Vec<Arc<Replica>>,
-    turn: AtomicUsize,
+    rotation: AtomicUsize,
     limiter: Limiter,
     urls: RandomState,
 }
@@ -78,7 +78,7 @@ impl Upstream {
         });
         Ok(Self {
             replicas: replicas.collect::<Result<_, rustls::Error>>()?,
-            turn: AtomicUsize::new(0),
+            rotation: AtomicUsize::new(0),
             limiter: Limiter::new(&settings, redis),
             urls: RandomState::new(),
             settings,
@@ -92,18 +92,18 @@ impl Upstream {
         };
         UpstreamState {
             name: self.settings.name.clone(),
-            in_flight: self.settings.max_concurrency - self.limiter.free_permits(),
-            queued: self.limiter.queue.get(),
+            in_flight: self.limiter.in_flight(),
+            queued: self.limiter.queued(),
             max_concurrency: self.settings.max_concurrency,
             replicas: self.replicas.iter().map(replica).collect(),
         }
     }
 
     /// The healthiest replica that has not been `tried`, by turns among equals.
-    fn best(&self, turn: usize, tried: &[usize], kind: Kind, now: Moment) -> Option<usize> {
+    fn best(&self, rotation: usize, tried: &[usize], kind: Kind, now: Moment) -> Option<usize> {
         let count = self.replicas.len();
         let untried =
-            (0..count).map(|step| (turn % count + step) % count).filter(|index| !tried.contains(index));
+            (0..count).map(|step| (rotation % count + step) % count).filter(|index| !tried.contains(index));
         let prospects = untried.map(|index| (index, self.replicas[index].breaker.lock().prospect(kind, now)));
         prospects
             .filter(|(_, prospect)| *prospect != Prospect::Shut)
@@ -111,7 +111,7 @@ impl Upstream {
             .map(|(i, _)| i)
     }
 
-    async fn call(&self, request: Request<Body>, patience: QueuePolicy) -> Answered {
+    async fn call(&self, request: Request<Body>, turn: Turn) -> Result<OriginResponse, Failure> {
         let mut failure = Failure::retry_after(Reason::BreakerOpen, PAUSE);
         let kind = Kind::of(request.uri().path());
         // Before the queue, which is slow to move when the origin has stopped answering.
@@ -122,13 +122,14 @@ impl Upstream {
         if self.replicas.iter().all(is_shut) {
             return Err(failure);
         }
-        let permit = self.limiter.enter(&self.settings, patience).await?;
-        let (turn, mut tried) = (self.turn.fetch_add(1, Ordering::Relaxed), Vec::new());
+        let permit = self.limiter.admit(turn).await?;
+        let (rotation, mut tried) = (self.rotation.fetch_add(1, Ordering::Relaxed), Vec::new());
         let (head, body) = request.into_parts();
         let mut retry = RetryState { writes: !head.method.is_safe(), unsent: Some((head, body)), lost: None };
         loop {
             let now = Moment::now();
-            let (Some(index), Some((head, _))) = (self.best(turn, &tried, kind, now), &retry.unsent) else {
+            let (Some(index), Some((head, _))) = (self.best(rotation, &tried, kind, now), &retry.unsent)
+            else {
                 return Err(retry.lost.unwrap_or(failure));
             };
             let (replica, uri) = (&self.replicas[index], head.uri.clone());
@@ -137,11 +138,8 @@ impl Upstream {
                 self.record(index, answer.as_ref().map(|reply| reply.response.status()), &uri, kind, now);
                 match answer {
                     Ok(reply) => {
-                        let mut response = self.adopt(reply, replica, permit, now);
-                        if retry.lost.is_some() {
-                            response.extensions_mut().insert(Resent);
-                        }
-                        return Ok(response);
+                        let response = self.adopt(reply, replica, permit, now);
+                        return Ok(OriginResponse { response, was_resent: retry.lost.is_some() });
                     }
                     Err(failed) => failure = failed,
                 }
@@ -235,7 +233,7 @@ impl Upstream {
         &self,
         Reply { response, sender }: Reply,
         replica: &Arc<Replica>,
-        permit: OwnedSemaphorePermit,
+        permit: Permit,
         now: Moment,
     ) -> Response<Body> {
         let (mut head, body) = response.into_parts();
@@ -266,8 +264,16 @@ impl Upstream {
 }
 
 impl Origin for Upstream {
-    fn send(&self, request: Request<Body>, patience: QueuePolicy) -> BoxFuture<'_, Answered> {
-        Box::pin(self.call(request, patience))
+    fn send(&self, request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+        Box::pin(self.call(request, turn))
+    }
+
+    fn try_reserve(&self) -> Option<Permit> {
+        self.limiter.try_reserve()
+    }
+
+    fn reserve(&self) -> BoxFuture<'_, Result<Permit, Failure>> {
+        Box::pin(self.limiter.reserve())
     }
 
     fn timeout(&self) -> Duration {
