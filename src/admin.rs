@@ -11,6 +11,7 @@ mod stats;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use arc_swap::ArcSwapOption;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
@@ -21,6 +22,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::reply::Refusal;
 use crate::clock::Moment;
+use crate::postgres::Relay;
 use crate::proxy::{Proxy, Site};
 
 const LARGEST_REQUEST: usize = 16 << 20;
@@ -40,6 +42,7 @@ pub(crate) enum Readiness {
 pub(crate) struct Instance {
     pub(crate) proxy: Arc<Proxy>,
     pub(crate) reload_failed: AtomicBool,
+    pub(crate) postgres: ArcSwapOption<Relay>,
     /// A hash, which compares in constant time.
     token: Option<blake3::Hash>,
     connections: Box<dyn Fn() -> usize + Send + Sync>,
@@ -59,6 +62,7 @@ impl Instance {
         Self {
             proxy,
             reload_failed: false.into(),
+            postgres: ArcSwapOption::empty(),
             token,
             connections,
             reload,

@@ -54,6 +54,15 @@ async fn run(command: Command) -> Result<(), String> {
         Command::Check { sources, upstream } => {
             print(&check::report(&sources.inputs(upstream.upstream)?.load()?))
         }
+        Command::Postgres { sources, upstream } => {
+            let settings = sources.inputs(upstream.upstream)?.load()?.postgres;
+            print(
+                &settings
+                    .ok_or("name a file that has a [postgres] table, with --config FILE")?
+                    .schema
+                    .script(),
+            )
+        }
         Command::Explain { url, instance, variant } => {
             print(&remote::explain(&instance.client()?, &url, &variant.headers).await?)
         }

@@ -1,6 +1,7 @@
 //! A TOML file and the command line, as routes and settings. The file's shape stays in here.
 
 mod listeners;
+mod postgres;
 mod route;
 mod rules;
 mod session;
@@ -21,6 +22,7 @@ use self::setting::{Size, Span};
 use self::table::{ConfigError, File, Item, Keys, Table};
 use crate::list;
 use crate::memory::Memory;
+use crate::postgres::PostgresSettings;
 use crate::proxy::SiteSettings;
 use crate::redis::{RedisSettings, RedisUrl};
 use crate::upstream::OriginUrl;
@@ -29,8 +31,19 @@ use crate::warm::WarmSettings;
 const LARGEST_FILE: u32 = 16 << 20;
 const MOST_WARNINGS: usize = 50;
 
-const TOP: Keys =
-    &["server", "admin", "upstream", "upstreams", "redis", "memory", "defaults", "route", "session", "warm"];
+const TOP: Keys = &[
+    "server",
+    "admin",
+    "upstream",
+    "upstreams",
+    "redis",
+    "memory",
+    "defaults",
+    "route",
+    "session",
+    "warm",
+    "postgres",
+];
 const REDIS: Keys = &["url", "prefix", "timeout", "purge_log", "ca"];
 const MEMORY: Keys = &["size"];
 const WARM: Keys = &["urls", "file", "keep_fresh"];
@@ -42,6 +55,7 @@ pub(crate) struct Config {
     pub(crate) memory: u64,
     pub(crate) site: SiteSettings,
     pub(crate) warm: WarmSettings,
+    pub(crate) postgres: Option<PostgresSettings>,
     /// Settings that do nothing where they stand, or are probably not what was meant.
     pub(crate) warnings: Vec<String>,
 }
@@ -104,11 +118,12 @@ impl Inputs {
         let secure = server.tls.is_some();
         let site = SiteSettings { routes, upstreams, session, trusted_proxies, access_log, secure };
         let (memory, warm) = (memory(&top.table("memory", MEMORY)?)?, warm(&top.table("warm", WARM)?)?);
+        let postgres = postgres::read(&top)?;
         // Those of `[defaults]` come up once for each route.
         let warnings: BTreeSet<_> = file.warnings.take().into_iter().collect();
         let warnings =
             warnings.into_iter().take(MOST_WARNINGS).map(|warning| self.locate(warning, text)).collect();
-        Ok(Config { server, admin, redis, memory, site, warm, warnings })
+        Ok(Config { server, admin, redis, memory, site, warm, postgres, warnings })
     }
 
     fn redis(&self, table: &Table) -> Result<Option<RedisSettings>, ConfigError> {

@@ -21,6 +21,7 @@ pub(crate) use self::listener::{Listener, bind};
 use crate::admin::{self, Instance, Readiness, Reloaded};
 use crate::cache::Engine;
 use crate::config::{AdminSettings, Config, Inputs, ServerSettings};
+use crate::postgres::{PostgresSettings, Relay};
 use crate::proxy::{Proxy, Site};
 use crate::redis::RedisSettings;
 use crate::warm::{self, WarmSettings};
@@ -82,6 +83,7 @@ impl Server {
             Listener::start(admin_socket, Arc::new(admin::router(instance.clone())), ADMIN_CONNECTIONS, None);
         tracing::info!(proxy = %listener.address, admin = %admin_listener.address, "listening");
 
+        follow_postgres(&instance, config.postgres);
         let (warmer, warmed) = start_warming(site.clone(), config.warm);
         tokio::spawn(become_ready(instance.clone(), site, warmed));
         Ok(Self {
@@ -139,6 +141,7 @@ impl Server {
         self.instance.proxy.site.store(site.clone());
         self.listener.set_tls(config.server.tls.clone());
         self.settings = config.server;
+        follow_postgres(&self.instance, config.postgres);
         self.warmer = start_warming(site, config.warm).0;
         Ok(restart_needed)
     }
@@ -178,6 +181,14 @@ fn warn_of(config: &Config) {
     }
 }
 
+/// A relay whose settings have not changed keeps its connection.
+fn follow_postgres(instance: &Instance, settings: Option<PostgresSettings>) {
+    if instance.postgres.load().as_ref().map(|relay| &relay.settings) != settings.as_ref() {
+        let engine = &instance.site().engine;
+        instance.postgres.store(settings.map(|settings| Arc::new(Relay::start(settings, engine))));
+    }
+}
+
 /// The token is cancelled once every URL has been tried, or the task has been replaced.
 fn start_warming(site: Arc<Site>, settings: WarmSettings) -> (AbortOnDropHandle<()>, CancellationToken) {
     let warmed = CancellationToken::new();
@@ -191,6 +202,9 @@ async fn become_ready(instance: Arc<Instance>, site: Arc<Site>, warmed: Cancella
         sessions.tried().await;
     }
     drop(site);
+    if let Some(relay) = instance.postgres.load_full() {
+        relay.tried().await;
+    }
     let _ = timeout(LONGEST_WARM_UP, warmed.cancelled()).await;
     instance.set_readiness(Readiness::Ready);
 }

@@ -14,11 +14,13 @@ use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, Me
 use super::stats::Stats;
 use super::{Instance, Refusal};
 use crate::metrics::RouteTotals;
+use crate::postgres::PostgresHealth;
 
 pub(super) async fn metrics(State(instance): State<Arc<Instance>>) -> Result<impl IntoResponse, Refusal> {
     let stats = Stats::of(&instance);
     let mut page = Page::default();
     page.instance(&stats);
+    page.postgres(&stats.postgres);
     page.routes(&stats);
     page.upstreams(&stats);
     let text = TextEncoder.encode_to_string(&page.0);
@@ -58,6 +60,14 @@ impl Page {
         let states = ["off", "up", "full", "away"]
             .map(|state| sample(&[("state", state)], (state == redis.state).into()));
         self.add(GAUGE, "redis_state", "1 for the state that Redis is in.", states);
+    }
+
+    fn postgres(&mut self, health: &PostgresHealth) {
+        let states =
+            PostgresHealth::STATES.map(|state| sample(&[("state", state)], (state == health.state).into()));
+        self.add(GAUGE, "postgres_state", "1 for the state that PostgreSQL is in.", states);
+        let lag = [sample(&[], health.lag_seconds)];
+        self.add(GAUGE, "postgres_lag_seconds", "How long changes in PostgreSQL wait for their purges.", lag);
     }
 
     fn routes(&mut self, stats: &Stats) {

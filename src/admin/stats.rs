@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::Instance;
 use crate::memory::Usage;
 use crate::metrics::{LATENCY_BUCKETS, RouteTotals};
+use crate::postgres::PostgresHealth;
 use crate::redis::Health;
 use crate::upstream::UpstreamState;
 
@@ -27,6 +28,7 @@ pub(super) struct Stats {
     pub(super) blooms: BTreeMap<String, bool>,
     pub(super) memory: Usage,
     pub(super) redis: Health,
+    pub(super) postgres: PostgresHealth,
     pub(super) purge_log: PurgeLog,
     pub(super) upstreams: Vec<UpstreamState>,
     /// Upper bounds, in seconds.
@@ -61,6 +63,7 @@ impl Stats {
             blooms: site.blooms().collect(),
             memory: engine.memory.usage(),
             redis: engine.redis.health(),
+            postgres: PostgresHealth::of(instance.postgres.load().as_deref()),
             purge_log: PurgeLog { markers, queued, cut_short },
             upstreams: site.upstreams.iter().map(|upstream| upstream.state()).collect(),
             latency_buckets: LATENCY_BUCKETS.map(|micros| f64::from(micros) / 1e6),

@@ -48,6 +48,13 @@ pub(super) enum Command {
         #[command(flatten)]
         sources: Sources,
     },
+    /// Print the SQL that makes the tables in `[postgres]` purge, for you to run
+    Postgres {
+        #[command(flatten)]
+        upstream: UpstreamFlag,
+        #[command(flatten)]
+        sources: Sources,
+    },
     /// Show which route, key and settings apply to a URL, and the state of its entry
     Explain {
         /// A path such as /shop/1, or a whole URL

@@ -5,6 +5,7 @@ use humantime::format_duration;
 use crate::config::Config;
 use crate::guard::TokenPlace;
 use crate::policy::rules::Rules;
+use crate::postgres::PostgresSettings;
 use crate::redis::RedisSettings;
 use crate::route::{Route, SessionUse};
 use crate::upstream::UpstreamSettings;
@@ -37,7 +38,9 @@ pub(super) fn report(config: &Config) -> String {
     [columns(&overview), columns(&routes), warnings.join("\n")].join("\n")
 }
 
-fn overview(Config { server, admin, redis, memory, site, warm, .. }: &Config) -> Vec<(String, String)> {
+fn overview(
+    Config { server, admin, redis, memory, site, warm, postgres, .. }: &Config,
+) -> Vec<(String, String)> {
     let with = |on: bool, text: &'static str| if on { text } else { "" };
     let (tls, log) = (with(server.tls.is_some(), ", TLS"), with(site.access_log, ", access_log"));
     let (delay, timeout) = (format_duration(server.drain_delay), format_duration(server.drain_timeout));
@@ -79,6 +82,7 @@ fn overview(Config { server, admin, redis, memory, site, warm, .. }: &Config) ->
         );
         lines.extend(session.redis.iter().map(|own| ("session redis".into(), own.url.to_string())));
     }
+    lines.extend(postgres.iter().flat_map(postgres_overview));
     if !warm.urls.is_empty() {
         lines.push((
             "warm".into(),
@@ -86,6 +90,15 @@ fn overview(Config { server, admin, redis, memory, site, warm, .. }: &Config) ->
         ));
     }
     lines
+}
+
+fn postgres_overview(PostgresSettings { url, schema }: &PostgresSettings) -> Vec<(String, String)> {
+    let connection = format!("{url}, schema {}, notify {}", schema.name.as_str(), schema.notify);
+    let tables = schema.tables.iter().map(|table| {
+        let tags: Vec<_> = table.tags.iter().map(ToString::to_string).collect();
+        (format!("table {table}"), tags.join(", "))
+    });
+    [("postgres".into(), connection)].into_iter().chain(tables).collect()
 }
 
 fn upstream(settings: &UpstreamSettings) -> String {

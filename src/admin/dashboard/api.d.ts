@@ -9,6 +9,7 @@ export interface Stats {
   purges: number;
   memory: { entries: number; bytes: number; capacity: number };
   redis: { state: "off" | "up" | "full" | "away"; outages: number };
+  postgres: { state: "off" | "up" | "outdated" | "away"; problem: string | null; lag_seconds: number };
   purge_log: { markers: number; queued: number; cut_short: number };
   reload_failed: boolean;
   blooms: Record<string, boolean>;

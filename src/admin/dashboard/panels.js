@@ -25,6 +25,11 @@ const REDIS = {
   full: ["warn", "Out of memory: each instance fills for itself"],
   away: ["bad", "Serving from memory and the origin"],
 };
+const POSTGRES = {
+  up: ["good", "Purging what is committed"],
+  outdated: ["warn", "Some tables do not purge as configured"],
+  away: ["bad", "Its changes wait for their purges"],
+};
 
 /** @param {Stats} stats */
 export function drawPanels(stats) {
@@ -86,7 +91,7 @@ function drawReasons({ routes }) {
 }
 
 /** @param {Stats} stats */
-function drawHealth({ redis, memory, purge_log: log, purges, upstreams, connections, fills, waiters }) {
+function drawHealth({ redis, postgres, memory, purge_log: log, purges, upstreams, connections, fills, waiters }) {
   /** @param {string} name @param {Child[]} cells */
   const row = (name, ...cells) => h("div", h("dt", name), h("dd", ...cells));
   /** @param {(string | 0)[]} parts */
@@ -100,6 +105,13 @@ function drawHealth({ redis, memory, purge_log: log, purges, upstreams, connecti
   show(
     $("health"),
     row("Redis", line(meaning, redis.outages && plural(redis.outages, "outage")), pill(tone, redis.state)),
+    postgres.state === "off"
+      ? ""
+      : row(
+          "PostgreSQL",
+          line(POSTGRES[postgres.state][1], postgres.lag_seconds && `${duration(postgres.lag_seconds)} behind`),
+          pill(POSTGRES[postgres.state][0], postgres.state),
+        ),
     memory.capacity
       ? row(
           "Memory",
@@ -131,11 +143,15 @@ function drawHealth({ redis, memory, purge_log: log, purges, upstreams, connecti
 }
 
 /** Trouble goes at the top, because the health card may be out of sight. @param {Stats} stats */
-export function troubles({ redis, upstreams, blooms, reload_failed: reloadFailed }) {
+export function troubles({ redis, postgres, upstreams, blooms, reload_failed: reloadFailed }) {
   const [tone, meaning] = REDIS[redis.state];
   const open = upstreams.flatMap(({ replicas }) => replicas).filter(({ breaker }) => breaker === "open");
   const found = open.map(({ url }) => notice("bad", "A breaker is open.", h("code", url), " is failing."));
   if (["full", "away"].includes(redis.state)) found.push(notice(tone, `Redis is ${redis.state}.`, `${meaning}.`));
+  if (postgres.state === "outdated" || postgres.state === "away") {
+    const [severity, effect] = POSTGRES[postgres.state];
+    found.push(notice(severity, `PostgreSQL is ${postgres.state}.`, `${effect}: `, ...prose(postgres.problem), "."));
+  }
   if (reloadFailed) found.push(notice("warn", "The last reload failed.", "The log says what is wrong with the file."));
   for (const [route] of Object.entries(blooms).filter(([, loaded]) => !loaded)) {
     found.push(notice("warn", "A Bloom filter has not loaded.", "Every id gets through on ", h("code", route), "."));

@@ -1,0 +1,135 @@
+//! `postgres.url`, with `sslmode` and `sslrootcert` read as libpq reads them.
+
+use std::error::Error as _;
+use std::fmt;
+use std::path::Path;
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode};
+
+use super::tls::Trust;
+use crate::tls::{self, Certificates};
+
+const EXPECTED: &str = "expected a URL such as postgres://USER:PASSWORD@HOST:5432/DATABASE, \
+                        with special characters in the password percent-encoded";
+
+/// It prints without its user and password.
+#[derive(Clone, PartialEq)]
+pub(crate) struct PostgresUrl {
+    pub(super) config: Config,
+    pub(super) trust: Trust,
+}
+
+impl PostgresUrl {
+    /// `ca` overrules the URL's `sslrootcert`. An error never quotes the password.
+    pub(crate) fn parse(text: &str, mut ca: Option<Certificates>) -> Result<Self, String> {
+        let has_scheme = text.starts_with("postgres://") || text.starts_with("postgresql://");
+        if !has_scheme || text.matches('@').count() > 1 {
+            return Err(EXPECTED.into());
+        }
+        let after_login = text.find('@').unwrap_or(0);
+        let query_start = text[after_login..].find('?').map_or(text.len(), |at| after_login + at);
+        let (base, query) = text.split_at(query_start);
+
+        // tokio-postgres knows neither the modes that verify nor `sslrootcert`.
+        let (mut mode, mut others) = ("prefer", Vec::new());
+        for parameter in query.trim_start_matches('?').split('&').filter(|parameter| !parameter.is_empty()) {
+            match parameter.split_once('=') {
+                Some(("sslmode", value)) => mode = value,
+                Some(("sslrootcert", _)) if ca.is_some() => {}
+                Some(("sslrootcert", "system")) => ca = Some(Certificates::default()),
+                Some(("sslrootcert", file)) => {
+                    ca = Some(tls::certificates(Path::new(&*percent_decode_str(file).decode_utf8_lossy()))?);
+                }
+                _ => others.push(parameter),
+            }
+        }
+        let mut config: Config =
+            format!("{base}?{}", others.join("&")).parse().map_err(|error: tokio_postgres::Error| {
+                error.source().map_or(EXPECTED.into(), |why| format!("{why}; {EXPECTED}"))
+            })?;
+        if config.get_hosts().is_empty() {
+            return Err(format!("this names no host; {EXPECTED}"));
+        }
+        let (mode, trust) = security(mode, ca)?;
+        config.ssl_mode(mode);
+        if config.get_application_name().is_none() {
+            config.application_name("herdless");
+        }
+        Ok(Self { config, trust })
+    }
+}
+
+fn security(mode: &str, ca: Option<Certificates>) -> Result<(SslMode, Trust), String> {
+    Ok(match (&*mode.to_ascii_lowercase(), ca) {
+        ("disable", None) => (SslMode::Disable, Trust::Anyone),
+        ("disable", Some(_)) => {
+            return Err("sslmode=disable leaves no use for a certificate authority".into());
+        }
+        ("allow" | "prefer", None) => (SslMode::Prefer, Trust::Anyone),
+        ("require", None) => (SslMode::Require, Trust::Anyone),
+        ("verify-ca", Some(ca)) if !ca.is_empty() => (SslMode::Require, Trust::SignedBy(ca)),
+        ("verify-ca", _) => return Err("sslmode=verify-ca needs the authority's certificate in `ca`".into()),
+        ("allow" | "prefer" | "require" | "verify-full", ca) => {
+            (SslMode::Require, Trust::NamedHost(ca.unwrap_or_default()))
+        }
+        _ => return Err("sslmode is one of disable, prefer, require, verify-ca and verify-full".into()),
+    })
+}
+
+impl fmt::Display for PostgresUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ports = self.config.get_ports().iter().chain(std::iter::repeat(&5432));
+        let hosts = self.config.get_hosts().iter().zip(ports).map(|(host, port)| match host {
+            Host::Tcp(name) => format!("{name}:{port}"),
+            Host::Unix(folder) => format!("{}:{port}", folder.display()),
+        });
+        let mode = match (&self.trust, self.config.get_ssl_mode()) {
+            (Trust::NamedHost(_), _) => "verify-full",
+            (Trust::SignedBy(_), _) => "verify-ca",
+            (Trust::Anyone, SslMode::Disable) => "disable",
+            (Trust::Anyone, SslMode::Prefer) => "prefer",
+            (Trust::Anyone, _) => "require",
+        };
+        let database = self.config.get_dbname().unwrap_or_default();
+        write!(f, "postgres://{}/{database}?sslmode={mode}", hosts.collect::<Vec<_>>().join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_prints_where_it_leads_and_not_who_logs_in() {
+        for (written, printed) in [
+            ("postgres://app:hun?ter2@db/shop", "postgres://db:5432/shop?sslmode=prefer"),
+            (
+                "postgresql://a:1,b:2/shop?password=x&sslmode=Verify-Full",
+                "postgres://a:1,b:2/shop?sslmode=verify-full",
+            ),
+            (
+                "postgres://db/shop?sslmode=require&sslrootcert=system",
+                "postgres://db:5432/shop?sslmode=verify-full",
+            ),
+        ] {
+            assert_eq!(PostgresUrl::parse(written, None).unwrap().to_string(), printed);
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_without_the_password() {
+        for (written, named) in [
+            ("postgres://app:x@hunter2@db/shop", "percent-encoded"),
+            ("mysql://app:hunter2@db/shop", "postgres://"),
+            ("postgres://app:hunter2@db/shop?schema=public", "`schema`"),
+            ("postgres://app:hunter2@db/shop?sslmode=yes", "verify-full"),
+            ("postgres://app:hunter2@db/shop?sslmode=verify-ca", "`ca`"),
+            ("postgres://app:hunter2@/shop", "no host"),
+        ] {
+            let error = PostgresUrl::parse(written, None).err().unwrap();
+            assert!(error.contains(named) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}
