@@ -1,49 +1,103 @@
 //! Certificates and keys from PEM files, as rustls configurations.
 
+mod verifier;
+
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ServerConfig};
+
+use self::verifier::Verifier;
 
 pub(crate) type Certificates = Box<[CertificateDer<'static>]>;
 
+/// A certificate chain and its private key, with which one side of a connection proves who it is.
+#[derive(Clone)]
+pub(crate) struct Identity(Arc<CertifiedKey>);
+
+impl Identity {
+    pub(crate) fn load(cert: &Path, key: &Path) -> Result<Self, String> {
+        let chain = certificates(cert)?;
+        // The parser's own message is left out, because it can quote the key.
+        let secret = PrivateKeyDer::from_pem_slice(&read_pem(key)?)
+            .map_err(|_| format!("{} holds no PEM private key, or one with a passphrase", key.display()))?;
+        let pair = CertifiedKey::from_der(chain.into(), secret, &provider())
+            .map_err(|error| format!("cannot use {} with {}: {error}", key.display(), cert.display()))?;
+        Ok(Self(Arc::new(pair)))
+    }
+
+    fn resolver(&self) -> Arc<SingleCertAndKey> {
+        Arc::new(self.0.clone().into())
+    }
+}
+
+/// A certificate fits only one key, so comparing the chains is enough.
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.cert == other.0.cert
+    }
+}
+
+/// How to speak TLS to a server: an origin or Redis.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct ClientTls {
+    /// Trusted besides the system's roots.
+    pub(crate) ca: Certificates,
+    /// Presented to a server that asks for a client certificate.
+    pub(crate) identity: Option<Identity>,
+}
+
+impl ClientTls {
+    pub(crate) fn config(&self) -> Result<ClientConfig, rustls::Error> {
+        let provider = provider();
+        let verifier = Verifier::new(&self.ca, provider.signature_verification_algorithms)?;
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        Ok(match &self.identity {
+            Some(identity) => builder.with_client_cert_resolver(identity.resolver()),
+            None => builder.with_no_client_auth(),
+        })
+    }
+}
+
+/// A client with no certificate of its own.
+pub(crate) fn client(ca: &Certificates) -> Result<ClientConfig, rustls::Error> {
+    ClientTls { ca: ca.clone(), identity: None }.config()
+}
+
+/// A listener that offers HTTP/2 and HTTP/1.1.
+pub(crate) fn server(identity: &Identity) -> Result<Arc<ServerConfig>, rustls::Error> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(identity.resolver());
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Ok(Arc::new(config))
+}
+
 pub(crate) fn certificates(file: &Path) -> Result<Certificates, String> {
-    let found = CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    match found {
+    match CertificateDer::pem_slice_iter(&read_pem(file)?).collect::<Result<Certificates, _>>() {
         Ok(found) if found.is_empty() => Err(format!("{} holds no PEM certificate", file.display())),
-        Ok(found) => Ok(found.into()),
+        Ok(found) => Ok(found),
         Err(error) => Err(format!("cannot read certificates from {}: {error}", file.display())),
     }
 }
 
-/// Named, because a program that embeds us may have compiled in a second one.
+/// Drops a byte-order mark, which would hide the first `BEGIN` line from the parser.
+fn read_pem(file: &Path) -> Result<Vec<u8>, String> {
+    let bytes = std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
+}
+
+/// The provider is named outright: rustls cannot choose one if a program that embeds this library
+/// has compiled in a second.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere in seconds")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
-}
-
-/// Trusts the system's roots and `ca`.
-pub(crate) fn client(ca: &Certificates) -> Result<ClientConfig, rustls::Error> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    for certificate in ca {
-        roots.add(certificate.clone())?;
-    }
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
-}
-
-pub(crate) fn server(cert: &Path, key: &Path) -> Result<Arc<ServerConfig>, String> {
-    let chain = certificates(cert)?;
-    // The parser's own message can quote the key.
-    let secret = PrivateKeyDer::from_pem_file(key)
-        .map_err(|_| format!("cannot read a PEM private key from {}", key.display()))?;
-    let mut config = ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain.into(), secret))
-        .map_err(|error| format!("cannot use {} with {}: {error}", key.display(), cert.display()))?;
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(Arc::new(config))
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::Inputs;
-use super::setting::{UNBRACED, lacks_braces};
-use super::table::{ConfigError, Keys, Table};
-use crate::tls;
+use super::setting::{Setting, UNBRACED, lacks_braces};
+use super::table::{ConfigError, Item, Keys, Table};
+use crate::tls::{self, Identity};
 
 pub(super) const SERVER: Keys =
     &["listen", "trusted_proxies", "drain_delay", "drain_timeout", "access_log", "max_connections", "tls"];
@@ -32,23 +32,29 @@ pub(crate) struct AdminSettings {
     pub(crate) token: Option<String>,
 }
 
-/// With `trusted_proxies` and `access_log`, which are about requests and not about the listener.
+/// `tls = { cert, key }`, in `[server]` and wherever a client certificate is taken.
+impl Setting for Identity {
+    fn read(item: Item) -> Result<Self, ConfigError> {
+        let table = item.table(TLS)?;
+        let (cert, key): (PathBuf, PathBuf) = (table.require("cert")?, table.require("key")?);
+        Self::load(&cert, &key).map_err(|error| item.error(error))
+    }
+}
+
+/// Reads `[server]`. Its `trusted_proxies` and `access_log` are returned apart, in that order,
+/// because they concern requests and not the listener.
 pub(super) fn server(
     top: &Table,
     inputs: &Inputs,
 ) -> Result<(ServerSettings, Vec<IpNet>, bool), ConfigError> {
     let table = top.table("server", SERVER)?;
-    let tls = table.table("tls", TLS)?;
-    let certificate = || {
-        let (cert, key): (PathBuf, PathBuf) = (tls.require("cert")?, tls.require("key")?);
-        tls::server(&cert, &key).map_err(|error| table.error("tls", error))
-    };
+    let tls = table.get("tls")?.as_ref().map(tls::server);
     let settings = ServerSettings {
         listen: inputs.listen.or(table.get("listen")?).unwrap_or((Ipv4Addr::LOCALHOST, 8080).into()),
         drain_delay: table.get("drain_delay")?.unwrap_or_default(),
         drain_timeout: table.get("drain_timeout")?.unwrap_or(Duration::from_secs(20)),
         max_connections: table.count("max_connections", 1..=10_000_000)?.unwrap_or(20_000),
-        tls: tls.is_present().then(certificate).transpose()?,
+        tls: tls.transpose().map_err(|error| table.error("tls", error))?,
     };
     Ok((
         settings,

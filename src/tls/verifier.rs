@@ -1,0 +1,96 @@
+//! Checks a server's certificate as rustls does, and also accepts a self-signed one named in `ca`.
+//!
+//! `openssl req -x509` marks its certificate as an authority and gives it no `subjectAltName`.
+//! rustls refuses such a certificate from a server even when it is trusted, where curl accepts it.
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+#[derive(Debug)]
+pub(super) struct Verifier {
+    /// The system's roots and `ca`.
+    roots: RootCertStore,
+    ca: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    pub(super) fn new(
+        ca: &[CertificateDer<'static>],
+        algorithms: WebPkiSupportedAlgorithms,
+    ) -> Result<Self, Error> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        for certificate in ca {
+            roots.add(certificate.clone())?;
+        }
+        Ok(Self { roots, ca: ca.to_vec(), algorithms })
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let parsed = ParsedCertificate::try_from(presented)?;
+        // Whoever holds the key of a certificate in `ca` could sign one for any name, so the two
+        // exceptions below give that server no power that it lacked.
+        let is_in_ca = self.ca.iter().any(|trusted| trusted == presented);
+        let (roots, algorithms) = (&self.roots, self.algorithms.all);
+        match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms) {
+            // webpki checks the dates first, so an expired certificate does not come this way.
+            Err(error) if is_authority(&error) && is_in_ca => {}
+            Err(error) if is_authority(&error) => {
+                let fix = "the server's certificate is self-signed; if it is the right one, name it as `ca`";
+                return Err(Error::General(fix.into()));
+            }
+            checked => checked?,
+        }
+        match verify_server_name(&parsed, name) {
+            Err(error) if has_no_names(&error) && is_in_ca => {}
+            checked => checked?,
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+/// Whether a certificate was refused for being an authority's. rustls passes this error of
+/// webpki's on with no variant of its own, so it is known by its name.
+fn is_authority(error: &Error) -> bool {
+    matches!(error, Error::InvalidCertificate(CertificateError::Other(cause)) if cause.to_string() == "CaUsedAsEndEntity")
+}
+
+fn has_no_names(error: &Error) -> bool {
+    matches!(error, Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. }) if presented.is_empty())
+}
