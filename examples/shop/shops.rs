@@ -53,7 +53,7 @@ pub(crate) async fn router(cache: Cache) -> Result<Router, herdless::Error> {
     cache.invalidate_tag("list").await;
 
     // The list is cached as a whole response, and each shop as a value.
-    let whole_responses = cache.layer(&policy.clone().tag("list"));
+    let whole_responses = cache.named_layer("shops", &policy.clone().tag("list"));
     Ok(Router::new()
         .route(
             "/shops",

@@ -69,7 +69,7 @@ impl Cache {
     /// let cache = Cache::builder().connect().await?;
     /// let app = Router::new()
     ///     .route("/menu", get(async || "soup"))
-    ///     .layer(cache.layer(&Policy::new(Duration::from_secs(3600))));
+    ///     .layer(cache.named_layer("public", &Policy::new(Duration::from_secs(3600))));
     ///
     /// for expected in ["None", "3600"] {
     ///     let response = app.clone().oneshot(Request::get("/menu").body(Body::empty())?).await?;
@@ -80,9 +80,22 @@ impl Cache {
     /// ```
     #[must_use]
     pub fn layer(&self, policy: &Policy) -> CacheLayer {
+        self.layer_in_scope(&[ROUTE], policy)
+    }
+
+    /// A [`layer`](Self::layer) whose entries no layer of another name can see.
+    ///
+    /// Name your layers if two applications or routers share one cache or Redis prefix. Otherwise a
+    /// client that sends the other's `Host` is served the other's pages.
+    #[must_use]
+    pub fn named_layer(&self, name: &str, policy: &Policy) -> CacheLayer {
+        self.layer_in_scope(&[name, "(named layer)"], policy)
+    }
+
+    fn layer_in_scope(&self, scope: &[&str], policy: &Policy) -> CacheLayer {
         let mut rules = policy.rules.clone();
         rules.key.headers.push(header::HOST);
-        let scope = policy.tags.iter().map(String::as_str).chain([ROUTE]);
+        let scope = policy.tags.iter().map(String::as_str).chain(scope.iter().copied());
         let routes = Arc::new(Routes::new(policy.tagged(Route::plain(ROUTE, rules, scope))));
         CacheLayer { cache: self.clone(), routes, timeout: policy.timeout }
     }

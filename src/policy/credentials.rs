@@ -91,8 +91,8 @@ mod tests {
     #[test]
     fn the_session_cookie_is_a_credential_whatever_else_is_set() {
         let rules =
-            Rules { session_cookie: Some("_gas".into()), credential_headers: vec![], ..Rules::default() };
-        let mut fields = headers(&[("cookie", "_gas=1")]);
+            Rules { session_cookie: Some("_gat".into()), credential_headers: vec![], ..Rules::default() };
+        let mut fields = headers(&[("cookie", "_gat=1")]);
         rules.drop_ignored_cookies(&mut fields);
         assert!(rules.has_credentials(&fields));
     }

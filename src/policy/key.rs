@@ -8,7 +8,11 @@ use http::{HeaderMap, HeaderName, Method, header};
 use smallvec::SmallVec;
 
 use super::credentials::cookies;
-use super::rules::{Credentials, KeyRules, Rules};
+use super::rules::{ANALYTICS_COOKIES, Choice, Credentials, KeyRules, Rules};
+
+/// What stands for the default `ignore_cookies` in a fingerprint, so that stored keys stay valid.
+/// Entries are safe to share between the two lists, because the origin never saw an ignored cookie.
+const DEFAULT_COOKIES_IN_VERSION_1: [&str; 5] = ["_ga*", "_gid", "_gcl_*", "_fbp", "_hj*"];
 
 /// A key's parts, each after its length. Memory goes by these bytes, and Redis by their hash.
 pub(crate) type Key = Arc<[u8]>;
@@ -62,14 +66,17 @@ impl Fingerprint {
     ///
     /// This is part of the stored format. A setting added later must add nothing at its default.
     pub(crate) fn of(rules: &Rules, scope: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
-        use super::rules::Choice;
         let mut parts = KeyParts::default();
         parts.push_list(scope);
         parts.push(rules.freshness.word());
         parts.push_list(rules.credentials.map(Choice::word));
         parts.push_list(&rules.credential_headers);
         parts.push_list(&rules.session_cookie);
-        parts.push_list(&rules.ignore_cookies.0);
+        if rules.ignore_cookies.0 == ANALYTICS_COOKIES {
+            parts.push_list(DEFAULT_COOKIES_IN_VERSION_1);
+        } else {
+            parts.push_list(&rules.ignore_cookies.0);
+        }
         parts.push(rules.set_cookie.word());
         parts.push([rules.graphql, rules.compress, rules.key.sort_query].map(u8::from));
         parts.push_list(&rules.key.ignore_query.0);

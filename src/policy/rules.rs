@@ -13,6 +13,27 @@ pub(crate) const NEVER: Duration = Duration::MAX;
 /// Any other time is at most ten years, which keeps every sum of them far from overflowing.
 pub(crate) const LONGEST: Duration = Duration::from_hours(24 * 3653);
 
+/// The default `ignore_cookies`: those of Google Analytics and Ads, Meta's pixel and Hotjar. A wider
+/// pattern such as `_ga*` would also remove an application's own `_gallery_session`.
+pub(super) const ANALYTICS_COOKIES: [&str; 16] = [
+    "_ga",
+    "_ga_*",
+    "_gac_*",
+    "_gaexp",
+    "_gali",
+    "_gat",
+    "_gat_*",
+    "_gid",
+    "_gcl_*",
+    "_fbp",
+    "_hjid",
+    "_hjSession*",
+    "_hjFirstSeen",
+    "_hjIncludedIn*",
+    "_hjAbsoluteSessionInProgress",
+    "_hjTLDTest",
+];
+
 /// Who waits for the refresh of a stale entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -108,7 +129,7 @@ pub(crate) struct KeyRules {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ErrorIf {
     pub(crate) status: Vec<StatusCode>,
-    /// A JSON pointer, and the value that hashes an error. With no value, anything but null does.
+    /// A JSON pointer, and the value that marks an error. With no value, anything but null does.
     pub(crate) json: Option<(String, Option<serde_json::Value>)>,
 }
 
@@ -155,7 +176,7 @@ impl Default for Rules {
                 HeaderName::from_static("x-api-key"),
             ],
             session_cookie: None,
-            ignore_cookies: Globs(["_ga*", "_gid", "_gcl_*", "_fbp", "_hj*"].map(String::from).into()),
+            ignore_cookies: Globs(ANALYTICS_COOKIES.map(String::from).into()),
             set_cookie: SetCookie::Bypass,
             cache_methods: vec![Method::GET],
             graphql: false,

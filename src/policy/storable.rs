@@ -117,19 +117,25 @@ impl Exchange<'_> {
         let pragma = !targeted
             && !self.response.contains_key(header::CACHE_CONTROL)
             && lists(self.response, header::PRAGMA, "no-cache");
-        // A page made for a cookie is shared on the origin's word, never on a guess.
-        let personal = rules.credentials.is_none() && !shared && self.request.contains_key(header::COOKIE);
+        // A page made for a cookie may be that user's own, so it is shared only on the origin's word.
+        let is_personal = rules.credentials.is_none()
+            && self.request.contains_key(header::COOKIE)
+            && !directives.public
+            && !lists(self.response, header::VARY, "cookie");
         let lifetime = match stated_lifetime(directives, targeted, self.response, self.arrival) {
             None if !guessable && !directives.public => return Err(Reason::NoLifetime),
             _ if directives.no_cache => Duration::ZERO,
             Some(stated) => stated,
-            None if pragma || personal => Duration::ZERO,
+            None if pragma || is_personal => Duration::ZERO,
             None => guessed_lifetime(self.response, self.arrival),
         };
         let lifetimes = Lifetimes::by_origin(rules, lifetime, directives, self.response, self.arrival);
         let has_validator =
             [header::ETAG, header::LAST_MODIFIED].iter().any(|name| self.response.contains_key(name));
-        if has_validator
+        if is_personal && has_validator && lifetime.is_zero() && lifetimes.while_refreshing.is_zero() {
+            // The next user's request would revalidate it, and a date or a version number can match for anyone.
+            Err(Reason::Authorization)
+        } else if has_validator
             || [lifetimes.refresh, lifetimes.while_refreshing, lifetimes.if_error]
                 .iter()
                 .any(|span| !span.is_zero())

@@ -227,3 +227,15 @@ async fn two_layers_on_one_request_do_not_wait_for_each_other() {
     assert_eq!(send(&app, Request::get("/menu").header("cookie", "a=2")).await.0, "1");
     assert_eq!(patiently("an answer", send(&same, Request::get("/menu"))).await.0, "2");
 }
+
+#[tokio::test]
+async fn layers_of_different_names_share_nothing_whatever_the_host() {
+    let cache = Cache::builder().connect().await.unwrap();
+    let app = |name: &'static str| {
+        Router::new().route("/report", get(async move || name)).layer(cache.named_layer(name, &hour()))
+    };
+
+    for name in ["internal", "public"] {
+        assert_eq!(send(&app(name), Request::get("/report").header("host", "internal.test")).await.0, name);
+    }
+}

@@ -21,6 +21,7 @@ mod limits;
 mod locks;
 mod origin_freshness;
 mod origin_protection;
+mod outside_the_key;
 mod posts;
 mod purging;
 mod rate_limit;

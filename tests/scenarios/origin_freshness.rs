@@ -174,7 +174,7 @@ async fn a_page_made_for_a_cookie_is_not_shared_on_a_guess_or_in_an_outage() {
         rig.get(path).header("cookie", "sid=ann").await;
         rig.origin.set(path, Reply::raw(""));
 
-        assert_eq!(rig.get(path).header("cookie", "sid=bob").await.status, 504, "{path}");
+        assert_eq!(rig.get(path).header("cookie", "sid=bob").await.status, 502, "{path}");
     }
 }
 
