@@ -60,6 +60,7 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
         ("memory.", MEMORY),
         ("session.", session::SESSION),
         ("warm.", WARM),
+        ("postgres.", postgres::POSTGRES),
         ("", route::DEFAULTS),
         ("", route::ROUTE_ONLY),
         ("key.", rules::KEY),

@@ -22,6 +22,7 @@ mod locks;
 mod origin_freshness;
 mod origin_protection;
 mod outside_the_key;
+mod postgres;
 mod posts;
 mod purging;
 mod rate_limit;

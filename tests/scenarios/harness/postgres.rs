@@ -1,0 +1,132 @@
+//! A real PostgreSQL server, and `psql` to talk to it.
+
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+use super::{Certificate, Process, free_port, until};
+
+/// PostgreSQL refuses to run as root, so root runs it as this user and group.
+const NOBODY: u32 = 65_534;
+const PASSWORD: &str = "hunter2";
+
+/// The folder with the server's programs. Debian keeps that off the `PATH`.
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let debians = Path::new("/usr/lib/postgresql").read_dir().into_iter().flatten().flatten();
+    let mut folders = std::env::split_paths(&path).chain(debians.map(|version| version.path().join("bin")));
+    let initdb = folders.find_map(|folder| folder.join("initdb").canonicalize().ok());
+    initdb.expect("these tests need PostgreSQL installed").with_file_name("")
+});
+
+pub(crate) struct Postgres {
+    process: Process,
+    port: u16,
+    dir: TempDir,
+}
+
+impl Postgres {
+    pub(crate) async fn start() -> Self {
+        Self::start_with(None).await
+    }
+
+    /// With a certificate, it takes TLS connections only.
+    pub(crate) async fn start_with(certificate: Option<&Certificate>) -> Self {
+        let dir = TempDir::new().unwrap();
+        let is_root = dir.path().metadata().unwrap().uid() == 0;
+        let give = |path: &Path| chown(path, is_root.then_some(NOBODY), None).unwrap();
+        let save = |name: &str, content: &[u8]| {
+            let file = dir.path().join(name);
+            std::fs::write(&file, content).unwrap();
+            std::fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
+            give(&file);
+        };
+        give(dir.path());
+        save("password", PASSWORD.as_bytes());
+        let initdb = Process::spawn(server_program("initdb", &dir).args([
+            "--pgdata=data",
+            "--username=app",
+            "--pwfile=password",
+            "--auth=scram-sha-256",
+            "--encoding=UTF8",
+            "--no-locale",
+            "--no-sync",
+        ]));
+        assert!(initdb.until_exit().await.success());
+        if let Some(Certificate { cert, key, .. }) = certificate {
+            save("data/server.crt", &std::fs::read(cert).unwrap());
+            save("data/server.key", &std::fs::read(key).unwrap());
+            save("data/postgresql.auto.conf", b"ssl = on");
+            save("data/pg_hba.conf", b"hostssl all all 127.0.0.1/32 scram-sha-256");
+        }
+        let port = free_port();
+        Self { process: launch(port, &dir).await, port, dir }
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("postgres://app:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// Runs a script, which must succeed, and returns the rows that it printed.
+    pub(crate) async fn run(&self, script: &str) -> String {
+        self.attempt(script).await.unwrap()
+    }
+
+    /// The same, or else the error that stopped it.
+    pub(crate) async fn attempt(&self, script: &str) -> Result<String, String> {
+        let mut psql = Command::new(PROGRAMS.join("psql"));
+        psql.args(["-XAtq", "--set=ON_ERROR_STOP=1", &self.url()]);
+        let mut psql =
+            psql.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        psql.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
+        let output = tokio::task::spawn_blocking(|| psql.wait_with_output()).await.unwrap().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+        if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    }
+
+    /// Waits until a query gives this one value.
+    pub(crate) async fn until(&self, query: &str, value: &str) {
+        until(&format!("`{query}` gives {value}"), async || self.run(query).await == value).await;
+    }
+
+    /// Ends every process of the server at once, with no checkpoint.
+    pub(crate) async fn crash(&self) {
+        self.process.signal("QUIT");
+        self.process.until_exit().await;
+    }
+
+    /// Starts it again after a crash, which it recovers from.
+    pub(crate) async fn recover(&mut self) {
+        self.process = launch(self.port, &self.dir).await;
+    }
+}
+
+impl Drop for Postgres {
+    /// Killed outright, the server would leave its children and its shared memory behind.
+    fn drop(&mut self) {
+        server_program("pg_ctl", &self.dir).args(["stop", "-D", "data", "-m", "immediate"]).output().ok();
+    }
+}
+
+fn server_program(name: &str, dir: &TempDir) -> Command {
+    let mut command = Command::new(PROGRAMS.join(name));
+    if dir.path().metadata().unwrap().uid() == NOBODY {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir(dir);
+    command
+}
+
+async fn launch(port: u16, dir: &TempDir) -> Process {
+    let args = ["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string(), "-k", "", "-F"];
+    // Some distributions' default settings send the log to a file.
+    let process = Process::spawn(server_program("postgres", dir).args(args).arg("--logging_collector=off"));
+    process.until_log("ready to accept connections").await;
+    process
+}
