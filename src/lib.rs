@@ -42,6 +42,7 @@ mod origin;
 mod policy;
 mod postgres;
 mod proxy;
+mod purge;
 mod redis;
 mod route;
 mod server;

@@ -18,6 +18,7 @@ use crate::list;
 use crate::policy::fields::header_pair;
 use crate::policy::marker::{KeyHash, Marker};
 use crate::proxy::{Site, parse_url};
+use crate::purge::{MOST_TARGETS, Target};
 use crate::redis::Reach;
 use crate::warm::{self, FillError, Report};
 
@@ -32,6 +33,9 @@ pub(super) struct Purge {
     url: Option<String>,
     prefix: Option<String>,
     tag: Option<String>,
+    urls: Option<Vec<String>>,
+    prefixes: Option<Vec<String>>,
+    tags: Option<Vec<String>>,
     #[serde(default)]
     all: bool,
     #[serde(default)]
@@ -61,24 +65,58 @@ pub(super) struct NewIds {
     ids: Vec<Box<RawValue>>,
 }
 
-pub(super) async fn purge(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Purge>) -> Reply {
-    let site = instance.site();
-    let (by, markers) = match (&asked.url, &asked.prefix, asked.tag.as_deref().map(str::trim), asked.all) {
-        (Some(url), None, None, false) => ("url", site.url_markers(url).map_err(Refusal::bad)?),
-        (None, Some(prefix), None, false) => {
-            ("prefix", vec![Site::prefix_marker(prefix).map_err(Refusal::bad)?])
+impl Purge {
+    fn targets(self) -> Result<Vec<Target>, Refusal> {
+        let singles = [&self.url, &self.prefix, &self.tag].into_iter().flatten().count();
+        let has_lists = self.urls.is_some() || self.prefixes.is_some() || self.tags.is_some();
+        if singles > 1 || self.all == (singles == 1 || has_lists) {
+            return Err(Refusal::bad(
+                r#"give one "url", "prefix" or "tag"; or lists of "urls", "prefixes" and "tags"; or "all": true"#,
+            ));
         }
-        (None, None, Some(""), false) => return Err(Refusal::bad("the tag is empty")),
-        (None, None, Some(tag), false) => ("tag", vec![KeyHash::tag(tag.as_bytes()).into()]),
-        (None, None, None, true) => ("all", vec![Marker::all()]),
-        _ => return Err(Refusal::bad(r#"give exactly one of "url", "prefix", "tag" and "all": true"#)),
-    };
-    let markers: Vec<_> = markers.into_iter().map(|marker| marker.soft(asked.soft)).collect();
+        let named =
+            |one: Option<String>, list: Option<Vec<String>>| one.into_iter().chain(list.unwrap_or_default());
+        let targets: Vec<_> = (named(self.url, self.urls).map(Target::Url))
+            .chain(named(self.prefix, self.prefixes).map(Target::Prefix))
+            .chain(named(self.tag, self.tags).map(Target::Tag))
+            .chain(self.all.then_some(Target::All))
+            .collect();
+        at_most(MOST_TARGETS, targets.len(), "urls, prefixes and tags")?;
+        Ok(targets)
+    }
+}
+
+/// One bad target refuses them all, so that a caller never has to ask which were purged.
+pub(super) async fn purge(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Purge>) -> Reply {
+    let (site, soft) = (instance.site(), asked.soft);
+    let targets = asked.targets()?;
+    let mut markers = Vec::new();
+    for target in &targets {
+        let found = match target {
+            Target::Url(url) => site.url_markers(url),
+            Target::Prefix(prefix) => Site::prefix_marker(prefix).map(|marker| vec![marker]),
+            Target::Tag(tag) if tag.trim().is_empty() => Err("the tag is empty".into()),
+            Target::Tag(tag) => Ok(vec![KeyHash::tag(tag.trim().as_bytes()).into()]),
+            Target::All => Ok(vec![Marker::all()]),
+        };
+        let found = found.map_err(|error| Refusal::bad(format!("{}: {error}", target.describe())))?;
+        markers.extend(found.into_iter().map(|marker| marker.soft(soft)));
+    }
     let reach = site.engine.purge(&markers).await;
-    // A query or a host part may hold a secret.
-    let path = asked.url.or(asked.prefix).and_then(|url| Some(parse_url(&url).ok()?.1));
-    tracing::info!(by, path, tag = asked.tag, soft = asked.soft, "purged");
+    log(&targets, soft);
     Ok((status(reach), Json(json!({ "purged": if reach == Reach::Fleet { "fleet" } else { "queued" } }))))
+}
+
+fn log(targets: &[Target], soft: bool) {
+    // A query or a host part may hold a secret.
+    let path = |url| parse_url(url).ok().map(|(_, path)| path);
+    match targets {
+        [Target::Url(url)] => tracing::info!(by = "url", path = path(url), soft, "purged"),
+        [Target::Prefix(prefix)] => tracing::info!(by = "prefix", path = path(prefix), soft, "purged"),
+        [Target::Tag(tag)] => tracing::info!(by = "tag", tag, soft, "purged"),
+        [Target::All] => tracing::info!(by = "all", soft, "purged"),
+        list => tracing::info!(by = "list", count = list.len(), soft, "purged"),
+    }
 }
 
 pub(super) async fn refresh(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Refresh>) -> Reply {

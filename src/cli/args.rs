@@ -170,20 +170,21 @@ pub(super) struct Variant {
     pub(super) headers: Vec<String>,
 }
 
-#[derive(Flags, serde::Serialize)]
-#[group(required = true, multiple = false)]
+#[derive(Flags)]
+#[group(required = true)]
 pub(super) struct Aim {
-    /// This path, with any host, variant and query. With a ?, that query only
-    url: Option<String>,
-    /// Every path that starts with this
-    #[arg(long)]
-    prefix: Option<String>,
-    /// Every entry with this tag
-    #[arg(long)]
-    tag: Option<String>,
+    /// These paths, with any host, variant and query. With a ?, that query only
+    #[arg(value_name = "URL")]
+    pub(super) urls: Vec<String>,
+    /// Every path that starts with this. May be repeated
+    #[arg(long = "prefix", value_name = "PREFIX")]
+    pub(super) prefixes: Vec<String>,
+    /// Every entry with this tag. May be repeated
+    #[arg(long = "tag", value_name = "TAG")]
+    pub(super) tags: Vec<String>,
     /// Everything
-    #[arg(long)]
-    all: bool,
+    #[arg(long, conflicts_with_all = ["urls", "prefixes", "tags"])]
+    pub(super) all: bool,
 }
 
 impl Sources {

@@ -68,11 +68,19 @@ pub(super) async fn purge(client: &Client, aim: Aim, soft: bool) -> Result<Strin
     struct Purged {
         purged: String,
     }
-    let mut body = json!(aim);
-    let looks_like_a_pattern = |text: &str| text.ends_with('*') || text.contains('{');
-    if ["url", "prefix", "tag"].iter().filter_map(|by| body[by].as_str()).any(looks_like_a_pattern) {
+    let Aim { urls, prefixes, tags, all } = aim;
+    let looks_like_a_pattern = |text: &String| text.ends_with('*') || text.contains('{');
+    if urls.iter().chain(&prefixes).chain(&tags).any(looks_like_a_pattern) {
         eprintln!("warning: * and {{name}} match only themselves; for all below a path, use --prefix /path/");
     }
+    // A single target goes by its own name, which an instance of an earlier release understands too.
+    let mut body = match (&urls[..], &prefixes[..], &tags[..]) {
+        ([], [], []) => json!({ "all": all }),
+        ([url], [], []) => json!({ "url": url }),
+        ([], [prefix], []) => json!({ "prefix": prefix }),
+        ([], [], [tag]) => json!({ "tag": tag }),
+        _ => json!({ "urls": urls, "prefixes": prefixes, "tags": tags }),
+    };
     body["soft"] = soft.into();
     let Purged { purged } = client.call("/purge", Some(body)).await?;
     let done = if soft { "marked stale" } else { "purged" };

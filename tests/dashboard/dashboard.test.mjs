@@ -84,7 +84,27 @@ test("a purge by URL, prefix or tag drops the entry, and a soft one leaves it st
   await sees("#explain-result", /^stale/);
 });
 
-test("a purge that looks like a pattern gets a warning", async (t) => {
+test("a list purges each of its members", async (t) => {
+  const { page, sees, submit, isHit } = await startRig(t, browser);
+  const hits = () => Promise.all(["/shop/1", "/shop/2", "/shop/3"].map(isHit));
+  await hits();
+  for (const [by, list] of Object.entries({ URL: "/shop/1, /shop/2", Tag: "shop:1, shop:2" })) {
+    await page.getByRole("radio", { name: by }).check();
+    await submit("What to purge", list);
+    await sees("#purge-result", list.replace(",", " or"));
+    assert.deepEqual(await hits(), [false, false, true]);
+  }
+});
+
+test("the prefix of every path needs the same confirmation as everything", async (t) => {
+  const { page, sees, submit } = await startRig(t, browser);
+  await page.getByRole("radio", { name: "Prefix" }).check();
+  await submit("What to purge", "https://staging.example.com/");
+  await page.getByRole("button", { name: "Purge everything" }).click();
+  await sees("#purge-result", "Every entry is gone, for every host");
+});
+
+test("a purge that looks like a pattern is refused", async (t) => {
   const { sees, submit } = await startRig(t, browser);
   await submit("What to purge", "/shop/*");
   await sees("#purge-result", "no wildcards");

@@ -138,7 +138,7 @@ async fn check_refuses_routes_that_cannot_work() {
 }
 
 #[tokio::test]
-async fn purge_takes_a_url_a_prefix_a_tag_or_all() {
+async fn purge_takes_urls_prefixes_tags_or_all() {
     let rig = Rig::with("route = [{ path = '/shop/{id}', tags = ['shop:{id}'] }]").await;
     rig.get("/shop/1").await;
 
@@ -146,6 +146,8 @@ async fn purge_takes_a_url_a_prefix_a_tag_or_all() {
         (&["purge", "/shop/1"][..], "None"),
         (&["purge", "--prefix", "/shop"], "None"),
         (&["purge", "--tag", "shop:1"], "None"),
+        (&["purge", "/other", "--tag", "shop:2", "--tag", "shop:1"], "None"),
+        (&["purge", "/other", "/shop/1"], "None"),
         (&["purge", "--all"], "None"),
         (&["purge", "--all", "--soft"], "Void"),
     ] {

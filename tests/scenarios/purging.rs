@@ -1,5 +1,6 @@
 //! Purging through the admin API: what each kind covers, in both tiers and on every instance.
 
+mod lists;
 mod log;
 mod races;
 mod writes;

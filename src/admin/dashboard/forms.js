@@ -15,7 +15,9 @@ const ENTRY = {
   purged: ["", "The next request goes to the origin."],
   unstorable: ["warn", "The origin's last answer could not be stored."],
 };
-const WILDCARD_ADVICE = "`*` and `{name}` match only themselves. For all below a path, purge the prefix `/path/`.";
+/** The API's name for a list of each kind. @type {Record<string, string>} */
+const LISTS = { url: "urls", prefix: "prefixes", tag: "tags" };
+const WILDCARD_ADVICE = "Nothing was purged. For all below a path, purge the prefix `/path/`.";
 
 /** A list of the values that are set. @param {Record<string, string | number | null>} values */
 function facts(values) {
@@ -58,18 +60,35 @@ async function confirmed() {
   return dialog.returnValue === "yes";
 }
 
-/** @param {Fields} field */
+/** A URL may have commas in it and a tag spaces, so each kind of list is split in its own way.
+ * @param {string} by @param {string} text */
+function split(by, text) {
+  return text.split(by === "tag" ? "," : /,?\s+/).map((item) => item.trim()).filter(Boolean);
+}
+
+/** Hosts are not told apart, so the prefix `https://example.com/` is every entry too. @param {string} prefix */
+const isRoot = (prefix) => /^(https?:\/\/[^/]*)?\/*$/i.test(prefix);
+
+/** A purge does not know how many entries it matched, so the message does not say that any did.
+ * @param {Fields} field */
 async function purge(field) {
-  const [by, what, soft] = [field("by"), field("what"), field("soft") !== ""];
-  if (by === "all" && !(await confirmed())) return [];
-  const { status } = await call("purge", { [by]: by === "all" || what, soft });
-  const subject = by === "all" ? ["Every entry"] : [by === "url" ? "" : `Everything with the ${by} `, h("code", what)];
-  const result = [...subject, soft ? " is marked stale" : " is gone"];
+  const [by, soft] = [field("by"), field("soft") !== ""];
+  const items = split(by, field("what"));
+  if (by !== "all" && !items.length) return [notice("bad", "Nothing was purged.", "The list is empty.")];
+  if (items.some((item) => /\*$|\{/.test(item))) {
+    return [notice("bad", "There are no wildcards.", ...prose(WILDCARD_ADVICE))];
+  }
+  const isEverything = by === "all" || (by === "prefix" && items.some(isRoot));
+  if (isEverything && !(await confirmed())) return [];
+  const { status } = await call("purge", by === "all" ? { all: true, soft } : { [LISTS[by]]: items, soft });
+  $("explain-result").replaceChildren();
+  const named = items.flatMap((item) => [" or ", h("code", item)]).slice(1);
+  const subject = isEverything ? ["Every entry"] : [`Any entry with the ${by === "url" ? "URL" : by} `, ...named];
+  const result = [...subject, soft ? " is marked stale" : " is gone", by === "url" || by === "prefix" ? ", for every host" : ""];
   return [
     status === 202
       ? notice("warn", "Queued.", ...result, " on this instance. The others follow when Redis is back.")
       : notice("good", "Purged.", ...result, "."),
-    /\*$|\{/.test(what) ? notice("warn", "There are no wildcards.", ...prose(WILDCARD_ADVICE)) : "",
   ];
 }
 
