@@ -45,7 +45,10 @@ impl Body {
         if bytes.is_empty() { Self::empty() } else { Self::stream(Self::Whole(bytes)) }
     }
 
-    pub(crate) fn upload(body: hyper::body::Incoming) -> Self {
+    pub(crate) fn upload<B>(body: B) -> Self
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
         Self::with_idle_timeout(body, UPLOAD_TIMEOUT)
     }
 

@@ -64,8 +64,8 @@ pub(crate) struct Config {
 #[derive(Clone, Default)]
 pub(crate) struct Inputs {
     pub(crate) file: Option<PathBuf>,
-    /// What stands for the file when there is none.
-    pub(crate) built_in: &'static str,
+    /// The TOML to read when there is no file.
+    pub(crate) text: String,
     pub(crate) upstream: Option<OriginUrl>,
     pub(crate) redis: Option<RedisUrl>,
     pub(crate) listen: Option<SocketAddr>,
@@ -78,7 +78,7 @@ impl Inputs {
     pub(crate) fn load(&self) -> Result<Config, String> {
         let text = match &self.file {
             Some(file) => list::read(file, LARGEST_FILE)?,
-            None => self.built_in.into(),
+            None => self.text.clone(),
         };
         self.parse(&text).map_err(|error| self.locate(error, &text))
     }
@@ -163,7 +163,7 @@ fn warm(table: &Table) -> Result<WarmSettings, ConfigError> {
         urls.extend(list::urls(&file).map_err(|error| table.error("file", error))?);
     }
     if let Some(error) =
-        urls.iter().find_map(|url| Some(format!("`{url}`: {}", crate::proxy::parse_url(url).err()?)))
+        urls.iter().find_map(|url| Some(format!("`{url}`: {}", crate::route::parse_url(url).err()?)))
     {
         return Err(table.error(if table.has("file") { "file" } else { "urls" }, error));
     }

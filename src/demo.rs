@@ -4,18 +4,17 @@ mod api;
 mod traffic;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Inputs;
-use crate::server::{Listener, Server, bind};
+use crate::server::{Listener, Server, bind, for_every_peer};
 
 const API_CONNECTIONS: usize = 4096;
 
 pub(crate) async fn run(mut inputs: Inputs, with_traffic: bool) -> Result<(), String> {
     let api = start_api((Ipv4Addr::LOCALHOST, 0).into())?;
-    inputs.built_in = include_str!("../config/demo.toml");
+    inputs.text = include_str!("../config/demo.toml").into();
     inputs.upstream = Some(format!("http://{}", api.address).parse()?);
     let server = Server::start(inputs)?;
     let (proxy, admin) = server.addresses();
@@ -40,7 +39,7 @@ pub(crate) async fn run_api(address: SocketAddr) -> Result<(), String> {
 }
 
 fn start_api(address: SocketAddr) -> Result<Listener, String> {
-    Ok(Listener::start(bind(address, "--listen")?, Arc::new(api::router()), API_CONNECTIONS, None))
+    Ok(Listener::start(bind(address, "--listen")?, for_every_peer(api::router()), API_CONNECTIONS, None))
 }
 
 fn tour(proxy: SocketAddr, admin: SocketAddr, with_traffic: bool) -> String {

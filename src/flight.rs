@@ -1,4 +1,4 @@
-//! Single-flight: of all who ask for a key at once, one leads and the rest follow its news.
+//! Single-flight: of all who ask for a key at once, one leads and the rest follow its events.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -7,70 +7,72 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-type Board<K, N> = Arc<Mutex<HashMap<K, watch::Receiver<Option<N>>>>>;
+/// The flights that are under way.
+type Table<K, E> = Arc<Mutex<HashMap<K, watch::Receiver<Option<E>>>>>;
 
-pub(crate) struct Flights<K, N>(Board<K, N>);
+pub(crate) struct Flights<K, E>(Table<K, E>);
 
-pub(crate) enum Role<K: Hash + Eq, N> {
-    Leader(Leader<K, N>),
-    Follower(Follower<N>),
+pub(crate) enum Joined<K: Hash + Eq, E> {
+    Leader(Leader<K, E>),
+    Follower(Follower<E>),
 }
 
 /// Ends its flight when dropped, so followers outlive a leader that panics or is cancelled.
-pub(crate) struct Leader<K: Hash + Eq, N> {
+pub(crate) struct Leader<K: Hash + Eq, E> {
     /// Dropped first, so that nobody joins a flight that has ended.
-    seat: Seat<K, N>,
-    news: watch::Sender<Option<N>>,
+    registration: Registration<K, E>,
+    events: watch::Sender<Option<E>>,
 }
 
-struct Seat<K: Hash + Eq, N> {
-    board: Board<K, N>,
+/// Removes a flight from the table when dropped.
+struct Registration<K: Hash + Eq, E> {
+    table: Table<K, E>,
     key: K,
 }
 
-pub(crate) struct Follower<N>(watch::Receiver<Option<N>>);
+pub(crate) struct Follower<E>(watch::Receiver<Option<E>>);
 
-impl<K: Hash + Eq + Clone, N> Flights<K, N> {
+impl<K: Hash + Eq + Clone, E> Flights<K, E> {
     pub(crate) fn new() -> Self {
-        Self(Board::default())
+        Self(Table::default())
     }
 
-    pub(crate) fn join(&self, key: &K) -> Role<K, N> {
-        let mut board = self.0.lock();
-        if let Some(news) = board.get(key) {
-            return Role::Follower(Follower(news.clone()));
+    pub(crate) fn join(&self, key: &K) -> Joined<K, E> {
+        let mut table = self.0.lock();
+        if let Some(events) = table.get(key) {
+            return Joined::Follower(Follower(events.clone()));
         }
-        let (news, receiver) = watch::channel(None);
-        board.insert(key.clone(), receiver);
-        Role::Leader(Leader { seat: Seat { board: self.0.clone(), key: key.clone() }, news })
+        let (events, receiver) = watch::channel(None);
+        table.insert(key.clone(), receiver);
+        Joined::Leader(Leader {
+            registration: Registration { table: self.0.clone(), key: key.clone() },
+            events,
+        })
     }
 }
 
-impl<K: Hash + Eq, N> Leader<K, N> {
-    /// Tells present and future followers, and flies on.
-    pub(crate) fn announce(&self, news: N) {
-        self.news.send_replace(Some(news));
+impl<K: Hash + Eq, E> Leader<K, E> {
+    /// Tells present and future followers. The flight goes on.
+    pub(crate) fn announce(&self, event: E) {
+        self.events.send_replace(Some(event));
     }
 
-    pub(crate) fn land(self, news: N) {
-        drop(self.seat);
-        self.news.send_replace(Some(news));
-    }
-
-    pub(crate) fn follow(&self) -> Follower<N> {
-        Follower(self.news.subscribe())
+    /// Ends the flight with one last event.
+    pub(crate) fn finish(self, event: E) {
+        drop(self.registration);
+        self.events.send_replace(Some(event));
     }
 }
 
-impl<K: Hash + Eq, N> Drop for Seat<K, N> {
+impl<K: Hash + Eq, E> Drop for Registration<K, E> {
     fn drop(&mut self) {
-        self.board.lock().remove(&self.key);
+        self.table.lock().remove(&self.key);
     }
 }
 
-impl<N: Clone> Follower<N> {
-    /// The latest news that this follower has not had. `None` once there will be no more.
-    pub(crate) async fn next(&mut self) -> Option<N> {
+impl<E: Clone> Follower<E> {
+    /// The latest event that this follower has not had. `None` once there will be no more.
+    pub(crate) async fn next(&mut self) -> Option<E> {
         self.0.changed().await.ok()?;
         self.0.borrow_and_update().clone()
     }
@@ -82,16 +84,16 @@ mod tests {
 
     fn pair(flights: &Flights<u8, &'static str>) -> (Leader<u8, &'static str>, Follower<&'static str>) {
         match (flights.join(&1), flights.join(&1)) {
-            (Role::Leader(leader), Role::Follower(follower)) => (leader, follower),
+            (Joined::Leader(leader), Joined::Follower(follower)) => (leader, follower),
             _ => panic!("the first to join leads and the second follows"),
         }
     }
 
     #[tokio::test]
-    async fn a_follower_hears_of_a_landing_that_came_before_it_listened() {
+    async fn a_follower_hears_of_an_end_that_came_before_it_listened() {
         let flights = Flights::new();
         let (leader, mut follower) = pair(&flights);
-        leader.land("soup");
+        leader.finish("soup");
         assert_eq!(follower.next().await, Some("soup"));
     }
 

@@ -25,6 +25,7 @@
 //! # }
 //! ```
 
+mod access_log;
 mod admin;
 mod body;
 mod cache;
@@ -34,6 +35,7 @@ mod config;
 mod demo;
 mod embed;
 mod flight;
+mod frontend;
 mod guard;
 mod list;
 mod memory;
@@ -45,6 +47,7 @@ mod proxy;
 mod purge;
 mod redis;
 mod route;
+mod running;
 mod server;
 mod tasks;
 mod template;

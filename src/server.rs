@@ -10,27 +10,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
+pub(crate) use self::connection::for_every_peer;
 pub(crate) use self::listener::{Listener, bind};
 use crate::admin::{self, Instance, Readiness, Reloaded};
-use crate::cache::Engine;
 use crate::config::{AdminSettings, Config, Inputs, ServerSettings};
-use crate::postgres::{PostgresSettings, Relay};
-use crate::proxy::{Proxy, Site};
 use crate::redis::RedisSettings;
-use crate::warm::{self, WarmSettings};
+use crate::running::RunningProxy;
 
 const ADMIN_CONNECTIONS: usize = 512;
-/// The longest that `[warm]` keeps an instance from being ready.
-const LONGEST_WARM_UP: Duration = Duration::from_secs(30);
-/// For letting go of locks, and for the purges of writes that were cut short.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// After a drain has timed out, how long abandoned tasks get to release locks and to purge for their writes.
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Server {
     inputs: Inputs,
@@ -42,7 +35,6 @@ pub(crate) struct Server {
     admin_address: SocketAddr,
     signals: Signals,
     reloads: mpsc::Receiver<Reloaded>,
-    warmer: AbortOnDropHandle<()>,
 }
 
 /// The settings that a reload cannot change.
@@ -67,40 +59,41 @@ impl Server {
         warn_of(&config);
         let fixed = Fixed::of(&config);
         let signals = Signals::watch().map_err(|error| format!("cannot watch for signals: {error}"))?;
-        // Without it the limit is often 1024. If it is refused, that limit stands.
+        // The limit on open files is often only 1024. If it cannot be raised, the proxy runs within it.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let socket = bind(fixed.listen, "--listen, or `listen` in [server]")?;
         let admin_socket = bind(fixed.admin.listen, "--admin-listen, or `listen` in [admin]")?;
 
-        let engine = Engine::start(config.memory, config.redis);
-        let site = Arc::new(Site::new(config.site, &engine, None)?);
-        let proxy = Arc::new(Proxy { site: ArcSwap::new(site.clone()) });
-        let listener =
-            Listener::start(socket, proxy.clone(), fixed.max_connections, config.server.tls.clone());
+        let (settings, token) = (config.server.clone(), config.admin.token.clone());
+        let proxy = RunningProxy::start(config)?;
+        let frontend = proxy.frontend();
+        let for_peer = move |peer| frontend.for_connection(peer);
+        let listener = Listener::start(socket, for_peer, fixed.max_connections, settings.tls.clone());
         let (reload, reloads) = mpsc::channel(1);
-        let instance = Arc::new(Instance::new(proxy, config.admin.token, listener.counter(), reload));
-        let admin_listener =
-            Listener::start(admin_socket, Arc::new(admin::router(instance.clone())), ADMIN_CONNECTIONS, None);
+        let instance = Arc::new(Instance::new(proxy, token, listener.counter(), reload));
+        let admin_listener = Listener::start(
+            admin_socket,
+            for_every_peer(admin::router(instance.clone())),
+            ADMIN_CONNECTIONS,
+            None,
+        );
         tracing::info!(proxy = %listener.address, admin = %admin_listener.address, "listening");
 
-        follow_postgres(&instance, config.postgres);
-        let (warmer, warmed) = start_warming(site.clone(), config.warm);
-        tokio::spawn(become_ready(instance.clone(), site, warmed));
+        tokio::spawn(become_ready(instance.clone()));
         Ok(Self {
             inputs,
             fixed,
-            settings: config.server,
+            settings,
             instance,
             listener,
             admin_address: admin_listener.address,
             _admin_listener: admin_listener,
             signals,
             reloads,
-            warmer,
         })
     }
 
-    /// The proxy's and the admin listener's.
+    /// The addresses of the proxy's listener and of the admin listener.
     pub(crate) fn addresses(&self) -> (SocketAddr, SocketAddr) {
         (self.listener.address, self.admin_address)
     }
@@ -136,13 +129,10 @@ impl Server {
             tokio::task::spawn_blocking(move || inputs.load()).await.map_err(|error| error.to_string())??;
         warn_of(&config);
         let restart_needed = self.fixed.differences(&Fixed::of(&config));
-        let before = self.instance.site();
-        let site = Arc::new(Site::new(config.site, &before.engine, Some(&before))?);
-        self.instance.proxy.site.store(site.clone());
-        self.listener.set_tls(config.server.tls.clone());
-        self.settings = config.server;
-        follow_postgres(&self.instance, config.postgres);
-        self.warmer = start_warming(site, config.warm).0;
+        let settings = config.server.clone();
+        self.instance.proxy.reload(config)?;
+        self.listener.set_tls(settings.tls.clone());
+        self.settings = settings;
         Ok(restart_needed)
     }
 
@@ -150,7 +140,7 @@ impl Server {
         tracing::info!("draining");
         self.instance.set_readiness(Readiness::Draining);
         self.reloads.close();
-        self.warmer.abort();
+        self.instance.proxy.stop_warming();
         let tasks = self.instance.site().engine.tasks.clone();
         let drain = async {
             sleep(self.settings.drain_delay).await;
@@ -162,13 +152,13 @@ impl Server {
         };
         let drained = tokio::select! {
             drained = drain => drained,
-            // Someone at a terminal who will not wait.
+            // A second Ctrl-C skips the wait.
             _ = self.signals.interrupt.recv() => false,
         };
         if !drained {
             tracing::warn!("giving up on what is still in flight");
             tasks.abandon();
-            let _ = timeout(LAST_WORDS, tasks.finished()).await;
+            let _ = timeout(CLEAN_UP_TIMEOUT, tasks.finished()).await;
         }
         tasks.stop();
         tracing::info!("stopped");
@@ -181,31 +171,8 @@ fn warn_of(config: &Config) {
     }
 }
 
-/// A relay whose settings have not changed keeps its connection.
-fn follow_postgres(instance: &Instance, settings: Option<PostgresSettings>) {
-    if instance.postgres.load().as_ref().map(|relay| &relay.settings) != settings.as_ref() {
-        let engine = &instance.site().engine;
-        instance.postgres.store(settings.map(|settings| Arc::new(Relay::start(settings, engine))));
-    }
-}
-
-/// The token is cancelled once every URL has been tried, or the task has been replaced.
-fn start_warming(site: Arc<Site>, settings: WarmSettings) -> (AbortOnDropHandle<()>, CancellationToken) {
-    let warmed = CancellationToken::new();
-    let guard = warmed.clone().drop_guard();
-    (AbortOnDropHandle::new(tokio::spawn(warm::run(site, settings, || drop(guard)))), warmed)
-}
-
-async fn become_ready(instance: Arc<Instance>, site: Arc<Site>, warmed: CancellationToken) {
-    site.engine.redis.tried().await;
-    if let Some(sessions) = &site.sessions {
-        sessions.tried().await;
-    }
-    drop(site);
-    if let Some(relay) = instance.postgres.load_full() {
-        relay.tried().await;
-    }
-    let _ = timeout(LONGEST_WARM_UP, warmed.cancelled()).await;
+async fn become_ready(instance: Arc<Instance>) {
+    instance.proxy.ready().await;
     instance.set_readiness(Readiness::Ready);
 }
 

@@ -11,10 +11,10 @@ use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::cache::{Intent, Resolved, Served};
+use crate::cache::{Found, Intent, Resolution};
 use crate::clock::Moment;
 use crate::policy::outcome::{Outcome, Reason};
-use crate::proxy::Site;
+use crate::proxy::{Site, Target};
 
 /// How many URLs of one list are fetched at once.
 pub(crate) const CONCURRENCY: usize = 8;
@@ -68,17 +68,18 @@ pub(crate) async fn fill(
     url: &str,
     headers: HeaderMap,
     intent: Intent,
-) -> Result<(Served, Moment), FillError> {
-    let (ask, bypass) = site.ask(url, headers, intent).await.map_err(FillError::BadUrl)?;
+) -> Result<(Found, Moment), FillError> {
+    let Target { request, bypass, .. } =
+        site.target(url, headers, intent).await.map_err(FillError::BadUrl)?;
     if let Some(reason) = bypass {
         return Err(FillError::NotCached(reason));
     }
-    match site.engine.resolve(&ask).await {
-        Resolved::Entry(served) => {
-            let due = served.entry.fresh_until(&ask.source.route.rules);
-            Ok((served, due))
+    match site.engine.resolve(&request).await {
+        Resolution::Entry(found) => {
+            let due = found.entry.fresh_until(&request.backend.route.rules);
+            Ok((found, due))
         }
-        Resolved::Relay(
+        Resolution::Relay(
             response,
             Outcome::Uncached(reason @ (Reason::OriginError | Reason::ErrorIf | Reason::Timeout)),
         ) => Err(FillError::Failed(format!(
@@ -87,9 +88,11 @@ pub(crate) async fn fill(
             reason.name(),
             reason.advice()
         ))),
-        Resolved::Relay(_, Outcome::Uncached(reason)) => Err(FillError::NotCached(reason)),
-        Resolved::Relay(..) => Err(FillError::NotCached(Reason::Status)),
-        Resolved::Failed(failure) => Err(FillError::Failed(failure.to_string())),
+        Resolution::Relay(_, Outcome::Uncached(reason)) | Resolution::Pass(reason) => {
+            Err(FillError::NotCached(reason))
+        }
+        Resolution::Relay(..) => Err(FillError::NotCached(Reason::Status)),
+        Resolution::Failed(failure) => Err(FillError::Failed(failure.to_string())),
     }
 }
 
@@ -107,13 +110,13 @@ pub(crate) async fn warm(
         let due = next_visit(&filled);
         match filled {
             // It is cached like any other, but whoever listed it expects a page there.
-            Ok((served, _)) if !served.entry.status.is_success() => {
+            Ok((found, _)) if !found.entry.status.is_success() => {
                 report.failed.push(Failed {
                     url: url.clone(),
-                    error: format!("the origin answered {}", served.entry.status),
+                    error: format!("the origin answered {}", found.entry.status),
                 });
             }
-            Ok((served, _)) if served.outcome.spared_the_origin() => report.fresh += 1,
+            Ok((found, _)) if found.outcome.spared_the_origin() => report.fresh += 1,
             Ok(_) => report.warmed += 1,
             Err(error) => report.failed.push(Failed { url: url.clone(), error: error.to_string() }),
         }
@@ -156,7 +159,7 @@ async fn keep_fresh(site: &Site, mut schedule: BinaryHeap<Reverse<(Moment, Strin
     }
 }
 
-fn next_visit(filled: &Result<(Served, Moment), FillError>) -> Moment {
+fn next_visit(filled: &Result<(Found, Moment), FillError>) -> Moment {
     let now = Moment::now();
     filled.as_ref().map_or(now + RETRY, |(_, due)| *due).clamp(now + SHORTEST_REST, now + LONGEST_REST)
 }

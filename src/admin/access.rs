@@ -8,7 +8,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 
-use super::{Instance, Refusal};
+use super::instance::Instance;
+use super::reply::Refusal;
 use crate::policy::path::hostname;
 
 pub(super) async fn check(State(instance): State<Arc<Instance>>, request: Request, next: Next) -> Response {

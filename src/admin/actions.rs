@@ -11,15 +11,15 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::Instance;
+use super::instance::Instance;
 use super::reply::{Posted, Refusal};
 use crate::cache::Intent;
 use crate::list;
 use crate::policy::fields::header_pair;
 use crate::policy::marker::{KeyHash, Marker};
-use crate::proxy::{Site, parse_url};
 use crate::purge::{MOST_TARGETS, Target};
 use crate::redis::Reach;
+use crate::route::{parse_url, prefix_marker};
 use crate::warm::{self, FillError, Report};
 
 const MOST_IDS: usize = 100_000;
@@ -93,8 +93,8 @@ pub(super) async fn purge(State(instance): State<Arc<Instance>>, Posted(asked): 
     let mut markers = Vec::new();
     for target in &targets {
         let found = match target {
-            Target::Url(url) => site.url_markers(url),
-            Target::Prefix(prefix) => Site::prefix_marker(prefix).map(|marker| vec![marker]),
+            Target::Url(url) => site.routes.url_markers(url),
+            Target::Prefix(prefix) => prefix_marker(prefix).map(|marker| vec![marker]),
             Target::Tag(tag) if tag.trim().is_empty() => Err("the tag is empty".into()),
             Target::Tag(tag) => Ok(vec![KeyHash::tag(tag.trim().as_bytes()).into()]),
             Target::All => Ok(vec![Marker::all()]),
@@ -121,7 +121,7 @@ fn log(targets: &[Target], soft: bool) {
 
 pub(super) async fn refresh(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Refresh>) -> Reply {
     let site = instance.site();
-    match warm::fill(&site, &asked.url, headers(&asked.headers)?, Intent::Force).await {
+    match warm::fill(&site, &asked.url, headers(&asked.headers)?, Intent::Refresh).await {
         Ok((served, _)) => {
             Ok((status(site.engine.redis.reach()), Json(json!({ "status": served.entry.status.as_u16() }))))
         }

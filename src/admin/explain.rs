@@ -7,11 +7,12 @@ use axum::extract::{RawQuery, State};
 use http::HeaderMap;
 use serde::{Serialize, Serializer};
 
-use super::Instance;
+use super::instance::Instance;
 use super::reply::Refusal;
 use crate::cache::{Inspection, Intent};
 use crate::policy::fields::header_line;
 use crate::policy::outcome::Reason;
+use crate::proxy::Target;
 
 #[derive(Serialize)]
 pub(super) struct Explanation {
@@ -52,10 +53,10 @@ pub(super) async fn explain(
     }
     let url = url.ok_or_else(|| Refusal::bad("say which URL, as in /explain?url=/shop/1"))?;
     let site = instance.site();
-    let (ask, bypass) = site.ask(&url, headers, Intent::Read).await.map_err(Refusal::bad)?;
-    let entry = site.engine.inspect(&ask).await;
-    let stopped = site.refusal(&ask).await.or(bypass);
-    let (route, reason) = (&ask.source.route, stopped.or(entry.reason));
+    let Target { request, bypass, refusal } =
+        site.target(&url, headers, Intent::Read).await.map_err(Refusal::bad)?;
+    let entry = site.engine.inspect(&request).await;
+    let (route, reason) = (&request.backend.route, refusal.or(bypass).or(entry.reason));
     Ok(Json(Explanation {
         url,
         route: route.name.clone(),

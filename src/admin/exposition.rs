@@ -11,8 +11,9 @@ use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 
+use super::instance::Instance;
+use super::reply::Refusal;
 use super::stats::Stats;
-use super::{Instance, Refusal};
 use crate::metrics::RouteTotals;
 use crate::postgres::PostgresHealth;
 

@@ -8,7 +8,7 @@ use axum::Json;
 use axum::extract::State;
 use serde::Serialize;
 
-use super::Instance;
+use super::instance::Instance;
 use crate::memory::Usage;
 use crate::metrics::{LATENCY_BUCKETS, RouteTotals};
 use crate::postgres::PostgresHealth;
@@ -63,7 +63,7 @@ impl Stats {
             blooms: site.blooms().collect(),
             memory: engine.memory.usage(),
             redis: engine.redis.health(),
-            postgres: PostgresHealth::of(instance.postgres.load().as_deref()),
+            postgres: PostgresHealth::of(instance.proxy.postgres.load().as_deref()),
             purge_log: PurgeLog { markers, queued, cut_short },
             upstreams: site.upstreams.iter().map(|upstream| upstream.state()).collect(),
             latency_buckets: LATENCY_BUCKETS.map(|micros| f64::from(micros) / 1e6),

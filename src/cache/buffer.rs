@@ -14,7 +14,7 @@ use crate::body::{Body, BodyError, Polled};
 
 /// All the bodies being buffered may weigh this much together, or twice `max_body` if that is more.
 const BUDGET: usize = 128 << 20;
-/// A body up to this costs no more than its connection's buffers, so a spent budget does not stop it.
+/// A body up to this size costs no more than its connection's buffers, so it is buffered even when the budget is spent.
 const SMALL: usize = 64 << 10;
 /// The most that is set aside on the word of a `Content-Length`.
 const TRUSTED_LENGTH: usize = 1 << 20;

@@ -1,194 +1,226 @@
-//! The task that fills a key: it gets the lock, fetches, and leaves the result in both tiers.
+//! The task that fills a key: it takes the fleet's lock, fetches, and writes the result to both tiers.
+//!
+//! This file runs the states in order and does the I/O with Redis. The decisions are in [`decide`]
+//! and [`conclude`], and the call to the origin is in [`fetch`].
+
+mod conclude;
+pub(super) mod decide;
+mod fetch;
+mod initiator;
+mod write_back;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::Engine;
-use super::ask::{CacheRequest, News, Resolved, Slot, Stale};
-use super::landing::{Landing, Leaves};
+use self::conclude::FillResult;
+use self::decide::Fill;
+use self::fetch::Fetch;
+use self::initiator::Initiator;
+use self::write_back::write_back;
+use super::backoff::Backoff;
+use super::engine::Engine;
+use super::event::{FlightEvent, Report, Resolution};
+use super::request::{Intent, Variant};
 use crate::clock::Moment;
 use crate::flight::Leader;
-use crate::policy::entry::{NoteKind, Record};
+use crate::policy::coding::Coding;
+use crate::policy::entry::{Entry, Metadata};
 use crate::policy::key::Key;
-use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
-use crate::redis::{Attempt, LEASE, Lock, Release, Wanting};
+use crate::policy::marker::{KeyHash, Marker, PurgeKeys};
+use crate::policy::mirror::{PurgeStatus, Stamp};
+use crate::policy::outcome::Reason;
+use crate::redis::{Attempt, LEASE, Lock, Wanting};
+use crate::tasks::offload;
 
-pub(super) struct Fill {
-    pub(super) engine: Arc<Engine>,
-    pub(super) ask: Arc<CacheRequest>,
-    pub(super) slot: Slot,
-    pub(super) stale: Option<Stale>,
-    /// The key's last answer was an unstorable 4xx.
-    pub(super) struck: bool,
-    /// Why this fill is outside any flight, if it is.
-    pub(super) alone: Option<Reason>,
-    /// The request that started it. If this is dropped, that request follows the flight like any other.
-    pub(super) fetcher: Option<oneshot::Sender<Resolved>>,
+/// The states of a fill, in the order that it goes through them.
+enum State {
+    /// Asking Redis for the lock, and waiting if another instance has it. `id_in_redis` identifies
+    /// the copy that was found stale or missing, so that Redis can hand over a newer one instead.
+    Locking {
+        id_in_redis: Bytes,
+    },
+    /// Redis is off or away, so there is no lock to take.
+    WithoutRedis,
+    Fetching(Option<Lock>),
+    WritingBack(Option<Lock>, Box<FillResult>),
+    /// What the followers are told, and the answer for the request that started the fill if it fetched one.
+    Done(FlightEvent, Option<Resolution>),
 }
 
-impl Fill {
-    /// `seen` is the id of the copy in Redis that was found wanting, or `None` if Redis could not say.
-    pub(super) async fn lead(mut self: Box<Self>, leader: Leader<Key, News>, seen: Option<Bytes>) {
-        match self.turn(seen).await {
-            Ok(lock) => {
-                let (news, answer) = self.run(lock).await;
-                leader.land(news);
-                self.answer(answer);
-            }
-            Err(news) => leader.land(news),
+pub(super) struct FillTask {
+    engine: Arc<Engine>,
+    fill: Fill,
+    initiator: Initiator,
+}
+
+impl FillTask {
+    /// The receiver is for the request that starts the fill.
+    pub(super) fn new(engine: Arc<Engine>, fill: Fill) -> (Box<Self>, oneshot::Receiver<Report>) {
+        let (initiator, report) = Initiator::new();
+        (Box::new(Self { engine, fill, initiator }), report)
+    }
+
+    /// Fills the key for a flight. `id_in_redis` is `None` if Redis could not be read.
+    pub(super) async fn lead(self: Box<Self>, leader: Leader<Key, FlightEvent>, id_in_redis: Option<Bytes>) {
+        self.run(
+            id_in_redis.map_or(State::WithoutRedis, |id_in_redis| State::Locking { id_in_redis }),
+            Some(leader),
+        )
+        .await;
+    }
+
+    /// Fetches for one request, with no flight and no lock.
+    pub(super) async fn fetch_alone(self: Box<Self>) {
+        self.run(State::Fetching(None), None).await;
+    }
+
+    async fn run(mut self: Box<Self>, mut state: State, leader: Option<Leader<Key, FlightEvent>>) {
+        let (event, resolution) = loop {
+            state = match state {
+                State::Locking { id_in_redis } => self.lock(id_in_redis).await,
+                State::WithoutRedis => self.check_local_backoff(),
+                State::Fetching(lock) => {
+                    let result = self.fetch_while_holding(lock.as_ref()).await;
+                    State::WritingBack(lock, Box::new(result))
+                }
+                State::WritingBack(lock, result) => {
+                    write_back(&self.engine, &self.fill, result.write_back, lock).await;
+                    State::Done(result.event, result.resolution)
+                }
+                State::Done(event, resolution) => break (event, resolution),
+            };
+        };
+        // The flight ends first, or this client's next request could join it and get the same result again.
+        if let Some(leader) = leader {
+            leader.finish(event.clone());
         }
+        self.initiator.tell(resolution.map_or(Report::Event(event), Report::Fetched));
     }
 
-    pub(super) async fn go_alone(mut self: Box<Self>, reason: Reason) {
-        self.alone = Some(reason);
-        let (_, answer) = self.run(None).await;
-        self.answer(answer);
-    }
-
-    pub(super) fn answer(&mut self, resolved: Option<Resolved>) {
-        if let (Some(fetcher), Some(resolved)) = (self.fetcher.take(), resolved) {
-            // Its client may have hung up.
-            let _ = fetcher.send(resolved);
-        }
-    }
-
-    /// The stale copy, if the request that started this fill may be served it.
-    pub(super) fn stale_fallback(&self, failed: Option<Reason>) -> Option<&Stale> {
-        self.stale.as_ref().filter(|stale| self.ask.takes(stale, failed, self.engine.redis.purges()))
-    }
-
-    /// Waits for the lock, or for news that makes it needless. Without Redis there is no lock to have.
-    async fn turn(&mut self, seen: Option<Bytes>) -> Result<Option<Lock>, News> {
-        let engine = self.engine.clone();
-        let forced = self.ask.intent.replaces();
-        let despite_backoff = forced
-            || (self.ask.rules().follows_origin() && self.stale_fallback(Some(Reason::Backoff)).is_none());
-        if let Some(mut seen) = seen {
-            let address = self.ask.address(&self.slot, &engine.redis);
-            let released = engine.redis.listen_for(&address);
-            let origin = &self.ask.source.origin;
-            let deadline =
-                Moment::now() + origin.queue_timeout() + origin.timeout() + origin.timeout() + LEASE;
-            let mut waiting = None;
-            loop {
-                let wanting = Wanting { id: (!forced).then(|| seen.clone()), despite_backoff };
-                match engine.redis.lock(&address, wanting).await {
-                    Ok(Attempt::Locked(lock)) => return Ok(Some(lock)),
-                    Ok(Attempt::Changed(copy)) => match copy.record.and_then(|record| self.news_of(record)) {
-                        Some(news) => return Err(news),
-                        None => seen = copy.id,
-                    },
-                    Ok(Attempt::Backoff { status, left }) => {
-                        engine.back_off(&self.slot.key, status, left);
-                        return Err(self.failed(Failure::answered(Reason::Backoff, status, Some(left))));
+    async fn lock(&mut self, mut id_in_redis: Bytes) -> State {
+        let Self { engine, fill, initiator } = self;
+        let (address, purges) = (engine.address(&fill.request, &fill.variant), engine.purges());
+        // Listening starts before the first attempt, so that a release just after it is not missed.
+        let released = engine.redis.listen_for(&address);
+        // The longest that another instance's fill can take: its queue, the head, the body, and a lapsing lease.
+        let origin = &fill.request.backend.origin;
+        let deadline = Moment::now() + origin.queue_timeout() + origin.timeout() + origin.timeout() + LEASE;
+        let mut counted_as_waiter = None;
+        loop {
+            let id = (!fill.request.intent.is_forced()).then(|| id_in_redis.clone());
+            let despite_backoff = fill.ignores_backoff(purges, Moment::now());
+            let (attempt, now) =
+                (engine.redis.lock(&address, Wanting { id, despite_backoff }).await, Moment::now());
+            match attempt {
+                Err(_) => return State::WithoutRedis,
+                Ok(Attempt::Locked(lock)) => return State::Fetching(Some(lock)),
+                Ok(Attempt::Changed(stored)) => {
+                    id_in_redis = stored.id;
+                    let Some(record) = stored.record else { continue };
+                    let is_usable = record.is_usable(fill.request.rules(), purges, now);
+                    if is_usable {
+                        engine.memory.insert(&fill.variant.key, &record);
                     }
-                    Ok(Attempt::Busy) if Moment::now() > deadline => {
-                        return Err(self.failed(Reason::Timeout.into()));
+                    if let Some(event) = fill.on_filled_elsewhere(record, is_usable) {
+                        return State::Done(event, None);
                     }
-                    Ok(Attempt::Busy) => {
-                        if self.stale_fallback(None).is_some() {
-                            self.fetcher = None;
-                        } else if self.fetcher.is_some() {
-                            waiting.get_or_insert_with(|| engine.metrics.waiters.enter());
-                        }
-                        released.wait().await;
+                }
+                Ok(Attempt::Backoff { status, left }) => {
+                    let backoff = Backoff { status, until: now + left };
+                    engine.backoffs.insert(&fill.variant.key, backoff);
+                    return State::Done(fill.failed(backoff.failure(now)), None);
+                }
+                Ok(Attempt::Busy) if now > deadline => {
+                    return State::Done(fill.failed(Reason::Timeout.into()), None);
+                }
+                Ok(Attempt::Busy) => {
+                    if let Some(stale) = fill.stale_fallback(None, purges, now) {
+                        initiator.tell(Report::Event(FlightEvent::Refreshing(stale.clone())));
+                    } else if initiator.is_waiting() {
+                        counted_as_waiter.get_or_insert_with(|| engine.metrics.waiters.enter());
                     }
-                    Err(_) => break,
+                    released.wait().await;
                 }
             }
         }
-        match engine.backoff(&self.slot.key, Moment::now()).filter(|_| !despite_backoff) {
-            Some(failure) => Err(self.failed(failure)),
-            None => Ok(None),
+    }
+
+    fn check_local_backoff(&self) -> State {
+        let now = Moment::now();
+        match self.engine.backoffs.get(&self.fill.variant.key, now) {
+            Some(backoff) if !self.fill.ignores_backoff(self.engine.purges(), now) => {
+                State::Done(self.fill.failed(backoff.failure(now)), None)
+            }
+            _ => State::Fetching(None),
         }
     }
 
-    /// What another instance's fill means for this flight. `None` if it has still to fetch.
-    fn news_of(&mut self, record: Record) -> Option<News> {
-        let usable = self.engine.is_usable(&record, self.ask.rules(), Moment::now());
-        if usable {
-            self.engine.memory.insert(&self.slot.key, &record);
-        }
-        match record {
-            // Even a purged one will do for those who came before the purge.
-            Record::Entry(entry) => Some(News::Entry {
-                entry,
-                slot: self.slot.clone(),
-                outcome: Outcome::Waited(Tier::Redis),
-                forced: false,
-            }),
-            Record::Note(note) => match &note.kind {
-                NoteKind::Varies(vary) => Some(News::Varies(vary.clone())),
-                NoteKind::HitForPass(reason) => Some(News::Alone(*reason)),
-                NoteKind::ProvisionalHitForPass => {
-                    (self.struck, self.stale) = (usable, None);
-                    None
-                }
-            },
+    async fn fetch_while_holding(&mut self, lock: Option<&Lock>) -> FillResult {
+        let Some(lock) = lock else { return self.fetch(false).await };
+        tokio::select! {
+            result = self.fetch(true) => result,
+            never = lock.keep() => match never {},
         }
     }
 
-    pub(super) fn failed(&self, failure: Failure) -> News {
-        News::Failed(failure, self.stale.clone())
-    }
-
-    async fn run(&mut self, lock: Option<Lock>) -> (News, Option<Resolved>) {
+    async fn fetch(&mut self, has_lock: bool) -> FillResult {
         let engine = self.engine.clone();
         let _filling = engine.metrics.fills.enter();
-        let work = async {
-            if self.ask.intent.replaces() {
-                // Or the purge that the lock's last holder made would seem later than this fetch.
-                engine.redis.catch_up().await;
-            }
-            // Before the origin is asked, so that any purge that it might have missed is later.
-            let stamp = engine.redis.purges().stamp();
-            let fetched = self.fetch().await;
-            self.landing(fetched, stamp, lock.is_some()).await
-        };
-        let Landing { leaves, news, answer } = match &lock {
-            Some(lock) => tokio::select! { landing = work => landing, never = lock.keep() => match never {} },
-            None => work.await,
-        };
-        self.leave(leaves, lock).await;
-        (news, answer)
+        let is_forced = self.fill.request.intent.is_forced();
+        if is_forced {
+            // A forced refresh purges older copies. Read the log before stamping, or the previous
+            // holder's purge would look newer than this fetch and kill the entry that it stores.
+            engine.redis.catch_up().await;
+        }
+        // The stamp is taken before the origin is asked, so any purge that its answer may have missed is later.
+        let mut stamp = engine.purges().stamp();
+        let verdict = Fetch { engine: &engine, fill: &self.fill, initiator: &mut self.initiator }.run().await;
+        if is_forced
+            && !self.sets_first_value(has_lock)
+            && let Some((variant, purge_keys)) = self.fill.destination(&verdict)
+        {
+            stamp = self.purge_older_copies(&variant, purge_keys, stamp).await;
+        }
+        let result = self.fill.conclude(verdict, stamp, engine.purges(), Moment::now());
+        if let FlightEvent::Entry { entry, .. } = &result.event {
+            self.compress(entry).await;
+        }
+        result
     }
 
-    async fn leave(&self, leaves: Leaves, mut lock: Option<Lock>) {
-        let Engine { redis, memory, backoffs, .. } = &*self.engine;
-        match leaves {
-            Leaves::Nothing => {
-                Lock::release(lock, Release::Nothing).await;
-            }
-            Leaves::Backoff(status, span) => {
-                self.engine.back_off(&self.slot.key, status, span);
-                Lock::release(lock, Release::Backoff(status, span)).await;
-            }
-            Leaves::Records { records, worth_sharing } => {
-                if self.alone.is_some() && worth_sharing {
-                    let wanting = Wanting { id: None, despite_backoff: true };
-                    if let Ok(Attempt::Locked(taken)) =
-                        redis.lock(&self.ask.address(&self.slot, redis), wanting).await
-                    {
-                        lock = Some(taken);
-                    }
-                }
-                let addressed = records.iter().filter(|_| lock.is_some());
-                let addressed: Vec<_> =
-                    addressed.map(|(slot, record)| (self.ask.address(slot, redis), record)).collect();
-                // A successor has the lock, and whatever it fetches is newer than this.
-                if !Lock::release(lock, Release::Records(&addressed)).await {
-                    return;
-                }
-                backoffs.remove(&blake3::hash(&self.slot.key));
-                for (slot, record) in &records {
-                    memory.insert(&slot.key, record);
-                }
-                if records.iter().all(|(slot, _)| *slot != self.slot) {
-                    memory.remove(&self.slot.key);
-                }
-            }
+    /// Whether this sets a key that the fleet is known to have nothing for. That needs no purge, so
+    /// warming many keys does not fill the purge log.
+    fn sets_first_value(&self, has_lock: bool) -> bool {
+        self.fill.request.intent == Intent::Set
+            && self.fill.previous.stale().is_none()
+            && (has_lock || self.engine.redis.is_off())
+    }
+
+    /// Purges the copies of the entry that other instances hold in memory, for a forced fill.
+    /// Returns the stamp for the new copy, which has to outlive that purge but no other.
+    async fn purge_older_copies(&self, variant: &Variant, purge_keys: PurgeKeys, stamp: Stamp) -> Stamp {
+        let purges = self.engine.purges();
+        let is_live =
+            |keys| Metadata::new(Moment::now(), stamp, keys).purge_status(purges) == PurgeStatus::Live;
+        let copies = [&self.fill.variant, variant].map(|variant| KeyHash::entry(&variant.key));
+        // Without the lock, another forced fill may have begun later and ended sooner. Its copy is the newer one.
+        let is_latest = is_live(purge_keys.with(copies));
+        self.engine.purge(&copies.map(Marker::from)).await;
+        let after_purge = purges.stamp();
+        if is_latest && is_live(purge_keys) { after_purge } else { stamp }
+    }
+
+    /// Compresses the entry in the coding that its fetcher wants, so that Redis stores that form too.
+    /// If memory cannot keep the entry, a form made later would be made again for every request, so all are made now.
+    async fn compress(&self, entry: &Arc<Entry>) {
+        let wanted = Coding::wanted(&self.fill.request.head.headers);
+        let all = !self.engine.memory.can_hold(entry.body.len());
+        if entry.compressed.is_some() && (all || wanted.is_some()) {
+            let (length, entry) = (entry.body.len(), entry.clone());
+            let codings = Coding::ALL.into_iter().filter(move |&coding| all || wanted == Some(coding));
+            offload(length, move || codings.for_each(|coding| entry.compress(coding))).await;
         }
     }
 }

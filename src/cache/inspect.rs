@@ -1,9 +1,10 @@
-//! Says what the tiers hold for a request, and changes nothing.
+//! Reads what the tiers hold for a request, without fetching or changing anything.
 
 use serde::Serialize;
 
-use super::Engine;
-use super::ask::{CacheRequest, Slot};
+use super::engine::Engine;
+use super::lookup::decide::newest;
+use super::request::{CacheRequest, Variant};
 use crate::clock::{Moment, seconds_rounded_up};
 use crate::policy::entry::{NoteKind, Record};
 use crate::policy::outcome::{Reason, Tier};
@@ -15,7 +16,7 @@ pub(crate) struct Inspection {
     /// The key in Redis.
     #[serde(skip)]
     pub(crate) key: String,
-    /// Why its last answer was not stored.
+    /// Why the key's last response was not stored.
     #[serde(skip)]
     pub(crate) reason: Option<Reason>,
     state: &'static str,
@@ -29,30 +30,23 @@ pub(crate) struct Inspection {
 }
 
 impl Engine {
-    pub(crate) async fn inspect(&self, ask: &CacheRequest) -> Inspection {
-        let mut slot = ask.slot(Vary::default());
-        let mut found = self.best_copy(ask, &slot).await;
-        if let Some((Record::Note(note), _)) = &found
-            && let NoteKind::Varies(vary) = &note.kind
-        {
-            slot = ask.slot(vary.clone());
-            found = self.best_copy(ask, &slot).await;
-        }
-        let (rules, now) = (ask.rules(), Moment::now());
+    pub(crate) async fn inspect(&self, request: &CacheRequest) -> Inspection {
+        let (variant, found) = self.find_variant(request).await;
+        let (rules, now) = (request.rules(), Moment::now());
         let mut inspection = Inspection {
-            key: ask.address(&slot, &self.redis).name,
+            key: self.address(request, &variant).name,
             state: "missing",
-            vary: slot.vary.0.iter().map(ToString::to_string).collect(),
-            reason: self.backoff(&slot.key, now).map(|failure| failure.reason),
+            vary: variant.vary.0.iter().map(ToString::to_string).collect(),
+            reason: self.backoffs.get(&variant.key, now).map(|_| Reason::Backoff),
             ..Inspection::default()
         };
         let Some((record, tier)) = found else { return inspection };
-        let usable = self.is_usable(&record, rules, now);
+        let is_usable = record.is_usable(rules, self.purges(), now);
         match record {
-            Record::Entry(_) if !usable => inspection.state = "purged",
+            Record::Entry(_) if !is_usable => inspection.state = "purged",
             Record::Entry(entry) => {
                 let left = entry.time_left(rules, now);
-                inspection.state = if self.is_fresh(&entry, rules, now) { "fresh" } else { "stale" };
+                inspection.state = if entry.is_fresh(rules, self.purges(), now) { "fresh" } else { "stale" };
                 inspection.tier = Some(tier.name());
                 inspection.status = Some(entry.status.as_u16());
                 inspection.age_seconds = Some(entry.age(now).as_secs());
@@ -61,10 +55,10 @@ impl Engine {
                 inspection.bytes = Some(entry.body.len());
             }
             Record::Note(note) => match note.kind {
-                NoteKind::HitForPass(reason) if usable => {
+                NoteKind::HitForPass(reason) if is_usable => {
                     (inspection.state, inspection.reason) = ("unstorable", Some(reason));
                 }
-                NoteKind::ProvisionalHitForPass if usable => {
+                NoteKind::ProvisionalHitForPass if is_usable => {
                     (inspection.state, inspection.reason) = ("unstorable", Some(Reason::Status));
                 }
                 _ => {}
@@ -73,23 +67,35 @@ impl Engine {
         inspection
     }
 
-    /// The record that a request would go by, or else a purged one.
-    async fn best_copy(&self, ask: &CacheRequest, slot: &Slot) -> Option<(Record, Tier)> {
-        let shared = self.redis.get(&ask.address(slot, &self.redis)).await.ok().and_then(|copy| copy.record);
-        let (rules, now) = (ask.rules(), Moment::now());
-        let unexpired = |record: Option<Record>| record.filter(|record| !record.has_expired(rules, now));
-        let is_better = |shared: &Record, held: &Record| match held {
-            Record::Entry(entry) if self.is_fresh(entry, rules, now) => false,
-            _ => {
-                self.is_usable(shared, rules, now)
-                    && (!self.is_usable(held, rules, now) || shared.supersedes(held))
-            }
-        };
-        match (unexpired(self.memory.get(&slot.key)), unexpired(shared)) {
-            (Some(held), shared) if !shared.as_ref().is_some_and(|shared| is_better(shared, &held)) => {
-                Some((held, Tier::Memory))
-            }
-            (_, shared) => shared.map(|record| (record, Tier::Redis)),
+    /// The record that a lookup would go by, if either tier has one that is usable.
+    pub(crate) async fn peek(&self, request: &CacheRequest) -> Option<(Record, Tier)> {
+        let found = self.find_variant(request).await.1;
+        found.filter(|(record, _)| record.is_usable(request.rules(), self.purges(), Moment::now()))
+    }
+
+    async fn find_variant(&self, request: &CacheRequest) -> (Variant, Option<(Record, Tier)>) {
+        let mut variant = request.variant(Vary::default());
+        let mut found = self.find(request, &variant).await;
+        if let Some((Record::Note(note), _)) = &found
+            && let NoteKind::Varies(vary) = &note.kind
+        {
+            variant = request.variant(vary.clone());
+            found = self.find(request, &variant).await;
         }
+        (variant, found)
+    }
+
+    /// The record that a lookup would go by, or failing that, one that has been purged.
+    async fn find(&self, request: &CacheRequest, variant: &Variant) -> Option<(Record, Tier)> {
+        let (rules, in_memory) = (request.rules(), self.memory.get(&variant.key));
+        if matches!(&in_memory, Some(Record::Entry(entry)) if entry.is_fresh(rules, self.purges(), Moment::now()))
+        {
+            return in_memory.map(|record| (record, Tier::Memory));
+        }
+        let in_redis =
+            self.redis.get(&self.address(request, variant)).await.ok().and_then(|stored| stored.record);
+        let now = Moment::now();
+        newest(in_memory.clone(), in_redis.clone(), |record| record.is_usable(rules, self.purges(), now))
+            .or_else(|| newest(in_memory, in_redis, |record| !record.has_expired(rules, now)))
     }
 }

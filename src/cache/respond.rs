@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header};
 use http_body::Body as _;
 
 use crate::body::Body;
@@ -17,6 +17,7 @@ use crate::policy::fields::{X_CACHE_TTL, expose_to_scripts};
 use crate::policy::outcome::{Failure, Outcome, Reason, Ttl};
 use crate::policy::rules::Rules;
 
+/// A response for a client, with what became of its request.
 pub(crate) struct Answer {
     pub(crate) response: Response<Body>,
     pub(crate) outcome: Outcome,
@@ -28,20 +29,28 @@ pub(crate) struct Answer {
 pub(super) struct Representation {
     portion: Portion,
     pub(super) coding: Option<Coding>,
+    /// The client's own values for the request ids that the origin echoed into the entry.
+    request_ids: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Representation {
     pub(super) fn of(request: &Parts, entry: &Entry) -> Self {
         let is_get = matches!(request.method, Method::GET | Method::HEAD);
         let portion = if is_get { portion(&request.headers, entry) } else { Portion::Whole };
-        // Ranges count the plain bytes.
-        let packs = entry.compressed.is_some() && matches!(portion, Portion::Whole | Portion::NotModified);
-        Self { portion, coding: packs.then(|| Coding::wanted(&request.headers)).flatten() }
+        // Ranges are cut from the uncompressed body.
+        let may_compress =
+            entry.compressed.is_some() && matches!(portion, Portion::Whole | Portion::NotModified);
+        let own_id = |name: &HeaderName| Some((name.clone(), request.headers.get(name)?.clone()));
+        Self {
+            portion,
+            coding: may_compress.then(|| Coding::wanted(&request.headers)).flatten(),
+            request_ids: entry.headers.request_ids().filter_map(own_id).collect(),
+        }
     }
 }
 
 impl Answer {
-    /// `headers` is an empty map to build in.
+    /// The entry's headers are added to `headers`.
     pub(super) fn from_entry(
         entry: &Entry,
         representation: &Representation,
@@ -52,6 +61,14 @@ impl Answer {
     ) -> Self {
         for (name, value) in entry.headers.to_send() {
             headers.append(name, value);
+        }
+        if outcome.spared_the_origin() {
+            for name in entry.headers.request_ids() {
+                headers.remove(name);
+            }
+            for (name, value) in &representation.request_ids {
+                headers.insert(name, value.clone());
+            }
         }
         let mut body = &entry.body;
         if let Some(coding) = representation.coding
@@ -112,7 +129,7 @@ impl Answer {
     }
 
     /// Drops the body for a HEAD, which hyper does not do on HTTP/2.
-    pub(super) fn for_method(mut self, method: &Method) -> Self {
+    pub(crate) fn for_method(mut self, method: &Method) -> Self {
         if method == Method::HEAD {
             let body = std::mem::replace(self.response.body_mut(), Body::empty());
             if let Some(length) = body.size_hint().exact().filter(|&length| length > 0) {
@@ -130,7 +147,7 @@ fn stale_status(outcome: Outcome, overdue: Duration) -> HeaderValue {
     HeaderValue::from_bytes(&[status.as_bytes(), ttl.as_bytes()].concat()).unwrap_or(status)
 }
 
-fn insert(headers: &mut HeaderMap, name: http::HeaderName, value: String) {
+fn insert(headers: &mut HeaderMap, name: HeaderName, value: String) {
     headers.extend(HeaderValue::try_from(value).ok().map(|value| (name, value)));
 }
 
@@ -141,7 +158,7 @@ fn without_content(status: StatusCode, headers: &mut HeaderMap) -> (StatusCode, 
     (status, Bytes::new())
 }
 
-/// RFC 9110 §15.3.7.
+/// The body of a 206, with its `Content-Range` or multipart framing (RFC 9110 §15.3.7).
 fn cut(body: &Bytes, ranges: &[RangeInclusive<usize>], headers: &mut HeaderMap) -> Bytes {
     let span =
         |range: &RangeInclusive<usize>| format!("bytes {}-{}/{}", range.start(), range.end(), body.len());

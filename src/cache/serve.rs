@@ -1,4 +1,4 @@
-//! The engine's HTTP face: sorts requests into hits, lookups, passes and writes.
+//! The engine's HTTP side: sorts requests into memory hits, lookups, passes and writes.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -6,140 +6,169 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use futures_util::future::Either;
 use http::request::Parts;
-use http::{HeaderMap, Method, Request, Response, header};
+use http::{HeaderMap, Method, Request};
 use http_body::Body as _;
 
-use super::ask::{CacheRequest, Intent, Resolved, Served};
+use super::backend::Backend;
 use super::buffer::{BodyBuffer, Stop};
-use super::landing::Widened;
+use super::context::Context;
+use super::engine::Engine;
+use super::event::{Found, Resolution};
+use super::request::{CacheRequest, Intent};
 use super::respond::{Answer, Representation};
 use super::write::Write;
-use super::{Backend, Engine};
 use crate::body::{Body, BodyError};
 use crate::clock::Moment;
-use crate::origin::Turn;
+use crate::policy::entry::{Entry, NoteKind, Record};
 use crate::policy::graphql::{self, Operation};
-use crate::policy::key;
+use crate::policy::key::{self, KeyParts};
 use crate::policy::outcome::{Outcome, Reason, Tier};
-use crate::route::{Interpretation, Routes};
+use crate::policy::reuse::mismatch;
+use crate::policy::rules::Rules;
+use crate::policy::vary::Vary;
+use crate::route::Routes;
 use crate::tasks::offload;
 
-impl Backend {
-    /// Sends a request to the origin as it is, because of `reason`.
-    pub(crate) async fn pass(&self, request: Request<Body>, reason: Reason) -> Answer {
-        match self.call(request, Turn::Queue).await {
-            Ok(answered) => Answer::relayed(answered.response, Outcome::Uncached(reason)),
-            Err(failure) => Answer::failed(&failure),
-        }
-    }
-
-    /// The last step for every request.
-    pub(crate) fn conclude(&self, answer: Answer, method: &Method, began: Moment) -> Response<Body> {
-        self.metrics.answered(answer.outcome, began.elapsed(), answer.cost);
-        answer.for_method(method).response
-    }
-}
-
 impl Engine {
-    /// Answers a request that has no body from memory, if that takes no waiting. A hit takes its headers.
-    pub(crate) fn hit(&self, source: &Backend, request: &mut Parts, now: Moment) -> Option<Answer> {
-        let rules = &source.route.rules;
-        if !matches!(request.method, Method::GET | Method::HEAD) || rules.bypass(request, false).is_some() {
+    /// Answers a request that has no body from memory, if that takes no waiting.
+    /// A hit empties the request's headers, because their map is reused for the response.
+    pub(crate) fn hit(&self, backend: &Backend, head: &mut Parts, context: &Context) -> Option<Answer> {
+        if !matches!(head.method, Method::GET | Method::HEAD)
+            || backend.bypass(head, context, false).is_some()
+        {
             return None;
         }
-        self.recalled(source, request, &[], now)
+        self.hit_with_body(backend, head, context, &[], context.began)
     }
 
-    fn recalled(&self, source: &Backend, request: &mut Parts, body: &[u8], now: Moment) -> Option<Answer> {
-        let rules = &source.route.rules;
-        let mut key = key::of_request(source.route.fingerprint, rules, request, body);
-        let entry = self.fresh(&mut key, &request.headers, rules, now)?;
-        let representation = Representation::of(request, &entry);
-        if representation.coding.is_some_and(|coding| entry.awaits(coding).is_some()) {
+    fn hit_with_body(
+        &self,
+        backend: &Backend,
+        head: &mut Parts,
+        context: &Context,
+        body: &[u8],
+        now: Moment,
+    ) -> Option<Answer> {
+        let rules = &backend.route.rules;
+        let mut key = key::of_request(backend.route.fingerprint, rules, head, &context.key, body);
+        let entry = self.fresh_in_memory(&mut key, head, rules, now)?;
+        let representation = Representation::of(head, &entry);
+        if representation.coding.is_some_and(|coding| entry.pending_form(coding).is_some()) {
             return None;
         }
-        // The request's map has room enough, and hyper keeps the response's for the next request.
-        let mut headers = std::mem::take(&mut request.headers);
+        // hyper reuses a response's map for the next request, so this way a hit allocates none.
+        let mut headers = std::mem::take(&mut head.headers);
         headers.clear();
         Some(Answer::from_entry(&entry, &representation, Outcome::Hit(Tier::Memory), rules, now, headers))
     }
 
-    /// Answers any request. `routes` say what a write makes stale.
-    pub(crate) async fn answer(
-        self: &Arc<Self>,
-        source: &Arc<Backend>,
-        routes: &Arc<Routes>,
-        mut head: Parts,
-        body: Body,
-    ) -> Answer {
-        let bypass = source.route.rules.bypass(&mut head, !body.is_end_stream());
-        // A mutation fires `invalidates` whoever sends it.
-        let may_mutate = Interpretation::routes_of(&source.route, &head)
-            .any(|route| route.rules.takes_as_graphql(&head.method) && !route.invalidates.is_empty());
-        match bypass {
-            Some(reason) if !may_mutate => {
-                self.relay(source, routes, head, body, reason, Operation::Other).await
+    /// The fresh entry that memory holds for a request, if it does. This is the first step of a
+    /// lookup on its own, without the allocations that the later steps need.
+    pub(crate) fn fresh_in_memory(
+        &self,
+        key: &mut KeyParts,
+        head: &Parts,
+        rules: &Rules,
+        now: Moment,
+    ) -> Option<Arc<Entry>> {
+        let fresh = |record, selected_by: Option<&Vary>| match record {
+            Record::Entry(entry)
+                if entry.is_fresh(rules, self.purges(), now)
+                    && mismatch(&entry, selected_by, head, rules).is_none() =>
+            {
+                Some(entry)
             }
-            _ => Box::pin(self.read(source, routes, head, body, bypass)).await,
+            _ => None,
+        };
+        let record = self.memory.get(key.as_bytes())?;
+        if let Record::Note(note) = &record
+            && let NoteKind::Varies(vary) = &note.kind
+            && record.is_usable(rules, self.purges(), now)
+        {
+            vary.select(key, &head.headers);
+            return fresh(self.memory.get(key.as_bytes())?, Some(vary));
         }
+        fresh(record, None)
     }
 
-    /// Sends an uncached request on, as a write if it is one to the route of any of its readings.
-    fn relay<'a>(
+    /// Answers any request. `routes` say what a write purges.
+    pub(crate) async fn answer(
         self: &Arc<Self>,
-        source: &'a Arc<Backend>,
+        backend: &Arc<Backend>,
         routes: &Arc<Routes>,
+        request: Request<Body>,
+        context: &Context,
+    ) -> Answer {
+        let (mut head, body) = request.into_parts();
+        let bypass = backend.bypass(&mut head, context, !body.is_end_stream());
+        // A GraphQL mutation fires `invalidates` whoever sends it, so even an uncached body has to be parsed.
+        let may_mutate = context
+            .routes(&backend.route)
+            .any(|route| route.rules.takes_as_graphql(&head.method) && !route.invalidates.is_empty());
+        let handler = Handler { engine: self, backend, routes, context };
+        match bypass {
+            Some(reason) if !may_mutate => handler.relay(head, body, reason, Operation::Other).await,
+            _ => Box::pin(handler.read(head, body, bypass)).await,
+        }
+    }
+}
+
+/// What the handling of one request works with.
+#[derive(Clone, Copy)]
+struct Handler<'a> {
+    engine: &'a Arc<Engine>,
+    backend: &'a Arc<Backend>,
+    routes: &'a Arc<Routes>,
+    context: &'a Context,
+}
+
+impl Handler<'_> {
+    /// Sends an uncached request on: as a write if any interpretation of its path makes it one, or else as a pass.
+    fn relay(
+        self,
         head: Parts,
         body: Body,
         reason: Reason,
         operation: Operation,
-    ) -> impl Future<Output = Answer> + use<'a> {
-        if Interpretation::routes_of(&source.route, &head)
-            .any(|route| route.rules.changes(&head.method, operation))
-        {
-            let write = Write::new(self, source, routes, &head, operation);
-            Either::Left(write.send(Request::from_parts(head, body), reason))
+    ) -> impl Future<Output = Answer> {
+        let Self { engine, backend, routes, context } = self;
+        if context.routes(&backend.route).any(|route| operation.changes_origin(&head.method, &route.rules)) {
+            let write = Write::new(engine, backend, routes, &head, context, operation);
+            Either::Left(write.send(Request::from_parts(head, body), context.clone(), reason))
         } else {
-            Either::Right(source.pass(Request::from_parts(head, body), reason))
+            Either::Right(backend.pass(Request::from_parts(head, body), context, reason))
         }
     }
 
-    async fn read(
-        self: &Arc<Self>,
-        source: &Arc<Backend>,
-        routes: &Arc<Routes>,
-        mut head: Parts,
-        body: Body,
-        bypass: Option<Reason>,
-    ) -> Answer {
-        let rules = &source.route.rules;
-        let is_graphql = Interpretation::routes_of(&source.route, &head)
-            .any(|route| route.rules.takes_as_graphql(&head.method));
-        let unkeyed = |head, body, reason, operation| {
-            self.relay(source, routes, head, body, bypass.unwrap_or(reason), operation)
-        };
+    /// Buffers the request's body, which the key and GraphQL need, and looks the request up unless
+    /// there is a `bypass`.
+    async fn read(self, mut head: Parts, body: Body, bypass: Option<Reason>) -> Answer {
+        let Self { engine, backend, context, .. } = self;
+        let is_graphql =
+            context.routes(&backend.route).any(|route| route.rules.takes_as_graphql(&head.method));
         let mut bytes = Bytes::new();
         let _claim;
         if !body.is_end_stream() {
-            let mut gather = BodyBuffer::new(body, rules.max_body, &self.buffers);
-            gather.run().await;
-            let reason = match gather.outcome() {
-                Ok(()) => None,
-                Err(Stop::TooLarge) => Some(Reason::RequestTooLarge),
-                Err(Stop::BuffersFull) => Some(Reason::BuffersFull),
-                Err(Stop::Broken(BodyError::Stalled)) => return Answer::failed(&Reason::SlowRequest.into()),
-                Err(Stop::Broken(BodyError::CutOff(_))) => return Answer::failed(&Reason::BadRequest.into()),
-            };
-            if let Some(reason) = reason {
+            let mut buffer = BodyBuffer::new(body, backend.route.rules.max_body, &engine.buffers);
+            buffer.run().await;
+            if let Err(stop) = buffer.outcome() {
+                let reason = match stop {
+                    Stop::TooLarge => Reason::RequestTooLarge,
+                    Stop::BuffersFull => Reason::BuffersFull,
+                    Stop::Broken(BodyError::Stalled) => return Answer::failed(&Reason::SlowRequest.into()),
+                    Stop::Broken(BodyError::CutOff(_)) => return Answer::failed(&Reason::BadRequest.into()),
+                };
+                // An operation that cannot be read may be a mutation.
                 let operation = if is_graphql { Operation::Mutation } else { Operation::Other };
-                return unkeyed(head, gather.hand_over().unwrap_or(Body::empty()), reason, operation).await;
+                let body = buffer.hand_over().unwrap_or(Body::empty());
+                return self.relay(head, body, bypass.unwrap_or(reason), operation).await;
             }
-            (bytes, _claim) = gather.finish();
+            (bytes, _claim) = buffer.finish();
         }
         if is_graphql {
             // Only a query has an entry, so a hit needs no parsing.
             if bypass.is_none()
-                && let Some(answer) = self.recalled(source, &mut head, &bytes, Moment::now())
+                && let Some(answer) = engine.hit_with_body(backend, &mut head, context, &bytes, Moment::now())
             {
                 return answer;
             }
@@ -148,38 +177,38 @@ impl Engine {
                 .await
                 .unwrap_or(Operation::Mutation);
             if operation != Operation::Query || bypass.is_some() {
-                return unkeyed(head, Body::once(bytes), Reason::NotAQuery, operation).await;
+                return self
+                    .relay(head, Body::once(bytes), bypass.unwrap_or(Reason::NotAQuery), operation)
+                    .await;
             }
         }
-        let ask = Arc::new(CacheRequest::of_request(source.clone(), Intent::Read, head, bytes));
-        match self.resolve(&ask).await {
-            Resolved::Entry(served) => self.serve(&ask, served).await,
-            // The fill asked for all of it, and the client wants only a part of something huge.
-            Resolved::Relay(whole, Outcome::Uncached(reason @ Reason::TooLarge))
-                if ask.head.headers.contains_key(header::RANGE)
-                    && whole.extensions().get::<Widened>().is_some() =>
-            {
-                drop(whole);
-                source
-                    .pass(Request::from_parts(ask.head.clone(), Body::Whole(ask.body.clone())), reason)
-                    .await
+        self.look_up(CacheRequest::new(backend.clone(), Intent::Read, head, bytes, context.clone())).await
+    }
+
+    async fn look_up(self, request: CacheRequest) -> Answer {
+        let request = Arc::new(request);
+        match self.engine.resolve(&request).await {
+            Resolution::Entry(found) => self.serve_entry(&request, found).await,
+            Resolution::Relay(response, outcome) => Answer::relayed(response, outcome),
+            Resolution::Pass(reason) => {
+                let unchanged = Request::from_parts(request.head.clone(), Body::Whole(request.body.clone()));
+                Box::pin(self.backend.pass(unchanged, self.context, reason)).await
             }
-            Resolved::Relay(response, outcome) => Answer::relayed(response, outcome),
-            Resolved::Failed(failure) => Answer::failed(&failure),
+            Resolution::Failed(failure) => Answer::failed(&failure),
         }
     }
 
-    async fn serve(
-        self: &Arc<Self>,
-        ask: &CacheRequest,
-        Served { entry, outcome, key, withheld }: Served,
+    async fn serve_entry(
+        self,
+        request: &CacheRequest,
+        Found { entry, outcome, key, withheld }: Found,
     ) -> Answer {
-        let representation = Representation::of(&ask.head, &entry);
-        // The first to want a coding makes it. Until it is ready, others get the plain bytes.
+        let representation = Representation::of(&request.head, &entry);
+        // The first request that wants a coding makes it. Until that is done, others get the uncompressed body.
         if let Some(coding) = representation.coding
-            && entry.awaits(coding).is_some_and(|started| !started.swap(true, Ordering::Relaxed))
+            && entry.pending_form(coding).is_some_and(|started| !started.swap(true, Ordering::Relaxed))
         {
-            let (engine, entry) = (self.clone(), entry.clone());
+            let (engine, entry) = (self.engine.clone(), entry.clone());
             offload(entry.body.len(), move || {
                 entry.compress(coding);
                 engine.memory.reweigh(&key, &entry);
@@ -188,6 +217,6 @@ impl Engine {
         }
         let headers =
             withheld.map_or_else(|| HeaderMap::with_capacity(entry.headers.len() + 4), |withheld| *withheld);
-        Answer::from_entry(&entry, &representation, outcome, ask.rules(), Moment::now(), headers)
+        Answer::from_entry(&entry, &representation, outcome, request.rules(), Moment::now(), headers)
     }
 }

@@ -191,7 +191,7 @@ impl Sources {
     pub(super) fn inputs(self, upstream: Option<String>) -> Result<Inputs, String> {
         Ok(Inputs {
             file: self.config.filter(|file| !file.is_empty()).map(PathBuf::from),
-            built_in: "",
+            text: String::new(),
             upstream: parsed("--upstream", upstream, str::parse)?,
             redis: parsed("--redis", self.redis, str::parse)?,
             listen: parsed("--listen", self.listen, address)?,

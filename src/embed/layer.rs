@@ -2,25 +2,27 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use axum::extract::OriginalUri;
 use axum::response::IntoResponse;
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
-use http::{Request, Response, Uri, header};
-use http_body::Body as _;
+use http::request::Parts;
+use http::{Request, header};
 use tower::{BoxError, Layer, Service, ServiceExt};
 
-use super::policy::as_origin;
-use super::{Cache, Policy};
+use super::cache::Cache;
+use super::policy::{Policy, as_origin};
 use crate::body::Body;
-use crate::cache::{Answer, Backend};
-use crate::clock::Moment;
+use crate::cache::{Answer, Backend, Context, Engine};
+use crate::frontend::{Admission, Frontend, Gateway};
 use crate::origin::{Origin, OriginResponse, Turn};
-use crate::policy::outcome::Failure;
-use crate::policy::outcome::Reason;
+use crate::policy::outcome::{Failure, Reason};
+use crate::policy::overrides::Overrides;
 use crate::route::{Route, Routes};
 
 const ROUTE: &str = "(layer)";
@@ -36,17 +38,10 @@ pub struct CacheLayer {
 /// A service behind a [`CacheLayer`].
 #[derive(Clone)]
 pub struct CacheService {
-    layer: CacheLayer,
-    source: Arc<Backend>,
+    frontend: Frontend<LayerGateway>,
+    /// The service itself, for requests that another layer has taken on already.
+    inner: Arc<dyn Origin>,
 }
-
-/// On a request that has been through a layer. A second one, waiting for the same key, would wait for ever.
-#[derive(Clone)]
-struct Layered;
-
-/// The URL as the service expects it, which under `Router::nest` is shorter than the one that is keyed.
-#[derive(Clone)]
-struct InnerUri(Uri);
 
 impl Cache {
     /// A layer that does for an axum service what the proxy does for an origin, with its default rules.
@@ -109,12 +104,12 @@ where
     type Service = CacheService;
 
     fn layer(&self, service: S) -> CacheService {
-        let source = Backend {
-            route: self.routes.all()[0].clone(),
-            origin: Arc::new(Behind { service, timeout: self.timeout }),
-            metrics: self.cache.engine().metrics.route(ROUTE),
-        };
-        CacheService { layer: self.clone(), source: Arc::new(source) }
+        let inner: Arc<dyn Origin> = Arc::new(InnerService { service, timeout: self.timeout });
+        let metrics = self.cache.engine().metrics.route(ROUTE);
+        let backend =
+            Arc::new(Backend { route: self.routes.all()[0].clone(), origin: inner.clone(), metrics });
+        let gateway = LayerGateway { layer: self.clone(), backend };
+        CacheService { frontend: Frontend::new(Arc::new(ArcSwap::from_pointee(gateway)), ()), inner }
     }
 }
 
@@ -127,73 +122,94 @@ where
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
 
     /// Always ready: a hit does not need the service, and a fill waits for it.
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (this, request) = (
-            self.clone(),
-            request.map(|body| Body::with_idle_timeout(axum::body::Body::new(body), Duration::MAX)),
-        );
-        Box::pin(async move { Ok(this.answer(request).await.map(axum::body::Body::new)) })
+        // A request with a context comes from an outer layer's fill. Caching it again here could
+        // mean waiting for that same fill, for ever.
+        if request.extensions().get::<Context>().is_none() {
+            return Box::pin(
+                self.frontend.call(request).map_ok(|response| response.map(axum::body::Body::new)),
+            );
+        }
+        let (inner, request) = (self.inner.clone(), request.map(|body| adopt(axum::body::Body::new(body))));
+        Box::pin(async move {
+            let sent = inner.send(request, Turn::Queue).await;
+            let response =
+                sent.map_or_else(|failure| Answer::failed(&failure).response, |sent| sent.response);
+            Ok(response.map(axum::body::Body::new))
+        })
     }
 }
 
-impl CacheService {
-    async fn answer(self, request: Request<Body>) -> Response<Body> {
-        let (began, engine) = (Moment::now(), self.layer.cache.engine());
-        let (mut head, body) = request.into_parts();
-        if head.extensions.insert(Layered).is_some() {
-            let answered = self.source.call(Request::from_parts(head, body), Turn::Queue).await;
-            return answered
-                .map_or_else(|failure| Answer::failed(&failure).response, |answered| answered.response);
-        }
+/// A gateway with one route and no guards. The application's own server has dealt with the connection.
+struct LayerGateway {
+    layer: CacheLayer,
+    backend: Arc<Backend>,
+}
+
+impl Gateway for LayerGateway {
+    type Connection = ();
+
+    fn engine(&self) -> &Engine {
+        self.layer.cache.engine()
+    }
+
+    fn backend(&self, _: &Context) -> &Backend {
+        &self.backend
+    }
+
+    fn admit(&self, head: &mut Parts, context: &mut Context, (): &()) -> Admission {
+        // `Router::nest` cuts its prefix off the URL. The key has the whole URL, and the service gets the cut one.
         if let Some(OriginalUri(whole)) = head.extensions.get().cloned() {
-            let inner = std::mem::replace(&mut head.uri, whole);
-            head.extensions.insert(InnerUri(inner));
+            context.origin_uri = Some(Box::new(std::mem::replace(&mut head.uri, whole)));
         }
         if let Some(host) = head.uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
             head.headers.insert(header::HOST, host);
         }
-        let method = head.method.clone();
-        let answer = if head.headers.contains_key(header::UPGRADE) && method.is_safe() {
-            self.source.pass(Request::from_parts(head, body), Reason::Upgrade).await
-        } else if let Some(hit) =
-            body.is_end_stream().then(|| engine.hit(&self.source, &mut head, began)).flatten()
-        {
-            hit
-        } else {
-            engine.answer(&self.source, &self.layer.routes, head, body).await
-        };
-        self.source.conclude(answer, &method, began)
+        context.key.overrides = Overrides::of(&head.headers, &self.backend.route.rules, |_, _| false);
+        context.is_upgrade = head.headers.contains_key(header::UPGRADE) && head.method.is_safe();
+        if context.is_upgrade { Admission::Pending } else { Admission::Cleared }
     }
+
+    async fn forward(&self, request: axum::extract::Request, context: &mut Context, (): &()) -> Answer {
+        let request = request.map(adopt);
+        if context.is_upgrade {
+            return self.backend.pass(request, context, Reason::Upgrade).await;
+        }
+        self.layer.cache.engine().answer(&self.backend, &self.layer.routes, request, context).await
+    }
+}
+
+/// Timeouts on the application's own bodies are the application's business.
+fn adopt(body: axum::body::Body) -> Body {
+    Body::with_idle_timeout(body, Duration::MAX)
 }
 
 impl std::fmt::Debug for CacheService {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("CacheService").field("layer", &self.layer).finish_non_exhaustive()
+        f.debug_struct("CacheService").finish_non_exhaustive()
     }
 }
 
-struct Behind<S> {
+/// The service behind a layer, as an origin.
+struct InnerService<S> {
     service: S,
     timeout: Duration,
 }
 
-impl<S> Origin for Behind<S>
+impl<S> Origin for InnerService<S>
 where
     S: Service<axum::extract::Request, Response: IntoResponse, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + Sync + 'static,
 {
-    fn send(&self, mut request: Request<Body>, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
-        if let Some(InnerUri(uri)) = request.extensions_mut().remove() {
-            *request.uri_mut() = uri;
-        }
+    fn send(&self, request: Request<Body>, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
         let call = self.service.clone().oneshot(request.map(axum::body::Body::new));
         Box::pin(as_origin(self.timeout, async {
             let response = call.await.map_err(Into::into)?.into_response();
-            Ok(response.map(|body| Body::with_idle_timeout(body, Duration::MAX)))
+            Ok(response.map(adopt))
         }))
     }
 

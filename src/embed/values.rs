@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower::BoxError;
 
-use super::policy::as_origin;
-use super::{Cache, Error, Policy};
+use super::cache::Cache;
+use super::error::Error;
+use super::policy::{Policy, as_origin};
 use crate::body::Body;
-use crate::cache::{Backend, CacheRequest, Intent, Resolved};
+use crate::cache::{Backend, CacheRequest, Context, Intent, Resolution};
 use crate::clock::Moment;
 use crate::origin::{Origin, OriginResponse, Turn};
 use crate::policy::entry::Entry;
@@ -28,7 +29,7 @@ use crate::route::Route;
 
 const ROUTE: &str = "(values)";
 
-/// The same under every policy, so that a key has one value.
+/// Values have one fingerprint whatever their policy, so that a key has one value.
 static FINGERPRINT: LazyLock<Fingerprint> = LazyLock::new(|| Fingerprint::of(&Rules::default(), [ROUTE]));
 
 /// A value, and where it came from.
@@ -42,7 +43,7 @@ pub struct Cached<T> {
 }
 
 /// A value before it is parsed.
-struct Found {
+struct Raw {
     json: Option<Bytes>,
     outcome: Outcome,
     left: Duration,
@@ -89,13 +90,18 @@ impl Cache {
         Fut: Future<Output = Result<Option<T>, E>> + Send + 'static,
     {
         let now = Moment::now();
-        let found = match self.engine().fresh(&mut key_parts(key), &HeaderMap::new(), &policy.rules, now) {
-            Some(entry) => Found::in_entry(&entry, Outcome::Hit(Tier::Memory), policy, now),
+        let raw = match self.engine().fresh_in_memory(
+            &mut key_parts(key),
+            &Request::new(()).into_parts().0,
+            &policy.rules,
+            now,
+        ) {
+            Some(entry) => Raw::in_entry(&entry, Outcome::Hit(Tier::Memory), policy, now),
             None => self.resolve(key, policy, Intent::Read, encoding(loader.clone())).await?,
         };
-        match found.parse() {
-            // An older release of the program stored it.
-            Err(_) if found.outcome.spared_the_origin() => {}
+        match raw.parse() {
+            // The cached JSON has another shape than `T`, as when an older release of the program stored it.
+            Err(_) if raw.outcome.spared_the_origin() => {}
             parsed => return parsed,
         }
         self.refresh(key, policy, loader).await
@@ -133,7 +139,7 @@ impl Cache {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<Option<T>, E>> + Send + 'static,
     {
-        self.resolve(key, policy, Intent::Force, encoding(loader)).await?.parse()
+        self.resolve(key, policy, Intent::Refresh, encoding(loader)).await?.parse()
     }
 
     /// Stores `value` in place of any other, on every instance. Use it to warm a key.
@@ -201,31 +207,28 @@ impl Cache {
         self.engine().purge(&[KeyHash::path(&path(key)).into()]).await
     }
 
-    async fn resolve(&self, key: &str, policy: &Policy, intent: Intent, load: Load) -> Result<Found, Error> {
-        let source = Backend {
+    /// The request that stands for a value. `load` is its origin, if it may be fetched.
+    fn request(&self, key: &str, policy: &Policy, intent: Intent, load: Option<Load>) -> CacheRequest {
+        let backend = Backend {
             route: Arc::new(policy.tagged(Route::plain(ROUTE, policy.rules.clone(), [ROUTE]))),
-            origin: Arc::new(Loader { load: Mutex::new(Some(load)), timeout: policy.timeout }),
+            origin: Arc::new(Loader { load: Mutex::new(load), timeout: policy.timeout }),
             metrics: self.engine().metrics.route(ROUTE),
         };
         let (head, body) = Request::new(Bytes::new()).into_parts();
-        let ask = CacheRequest {
-            source: Arc::new(source),
-            intent,
-            key: key_parts(key).finish(),
-            path: path(key).into(),
-            head,
-            body,
-        };
-        match self.engine().resolve(&Arc::new(ask)).await {
-            Resolved::Entry(served) => {
-                Ok(Found::in_entry(&served.entry, served.outcome, policy, Moment::now()))
-            }
-            Resolved::Relay(response, outcome) => {
+        let (key, path) = (key_parts(key).finish(), path(key).into());
+        CacheRequest { backend: Arc::new(backend), intent, key, path, head, body, context: Context::new() }
+    }
+
+    async fn resolve(&self, key: &str, policy: &Policy, intent: Intent, load: Load) -> Result<Raw, Error> {
+        match self.engine().resolve(&Arc::new(self.request(key, policy, intent, Some(load)))).await {
+            Resolution::Entry(found) => Ok(Raw::in_entry(&found.entry, found.outcome, policy, Moment::now())),
+            Resolution::Relay(response, outcome) => {
                 let (head, body) = response.into_parts();
                 let json = body.collect().await.map_err(|error| Error::Loader(Arc::new(error)))?.to_bytes();
-                Ok(Found { json: head.status.is_success().then_some(json), outcome, left: Duration::ZERO })
+                Ok(Raw { json: head.status.is_success().then_some(json), outcome, left: Duration::ZERO })
             }
-            Resolved::Failed(failure) => Err(Error::of(failure)),
+            Resolution::Pass(reason) => Err(Error::of(reason.into())),
+            Resolution::Failed(failure) => Err(Error::of(failure)),
         }
     }
 }
@@ -242,7 +245,7 @@ fn path(key: &str) -> String {
     format!("value:{}", blake3::hash(key.as_bytes()).to_hex())
 }
 
-impl Found {
+impl Raw {
     fn in_entry(entry: &Entry, outcome: Outcome, policy: &Policy, now: Moment) -> Self {
         let json = entry.status.is_success().then(|| entry.body.clone());
         Self { json, outcome, left: entry.time_left(&policy.rules, now) }
@@ -265,7 +268,7 @@ where
     Box::pin(async { Ok(loader().await.map_err(Into::into)?.as_ref().map(serde_json::to_vec).transpose()?) })
 }
 
-/// An origin that answers once, which is as often as one request asks.
+/// A caller's loader as an origin. It can be called once, which is all that one lookup needs.
 struct Loader {
     load: Mutex<Option<Load>>,
     timeout: Duration,

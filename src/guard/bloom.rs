@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Limited};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::body::Body;
-use crate::cache::Backend;
+use crate::cache::{Backend, Context};
 use crate::list;
 use crate::origin::Turn;
 use crate::policy::marker::KeyHash;
@@ -32,13 +32,13 @@ pub(crate) struct Bloom {
 impl Bloom {
     /// Starts loading. Until that is done, it goes by `before`'s filter.
     pub(crate) fn start(
-        source: Arc<Backend>,
+        backend: Arc<Backend>,
         settings: BloomSettings,
         redis: Arc<Redis>,
         before: Option<&Self>,
     ) -> Self {
         let filter = Arc::new(ArcSwapOption::new(before.and_then(|before| before.filter.load_full())));
-        let loader = tokio::spawn(keep_loaded(filter.clone(), source, settings, redis.clone()));
+        let loader = tokio::spawn(keep_loaded(filter.clone(), backend, settings, redis.clone()));
         Self { filter, redis, _loader: AbortOnDropHandle::new(loader) }
     }
 
@@ -55,23 +55,23 @@ impl Bloom {
 
 async fn keep_loaded(
     filter: Arc<ArcSwapOption<BloomFilter>>,
-    source: Arc<Backend>,
+    backend: Arc<Backend>,
     settings: BloomSettings,
     redis: Arc<Redis>,
 ) {
     redis.follow_ids().await;
     let mut retry = FIRST_RETRY;
     loop {
-        let pause = match load(&source, &settings).await {
+        let pause = match load(&backend, &settings).await {
             Ok((loaded, ids)) => {
                 let bytes = loaded.num_bits() / 8;
                 filter.store(Some(Arc::new(loaded)));
-                tracing::info!(route = source.route.name, ids, bytes, "bloom filter loaded");
+                tracing::info!(route = backend.route.name, ids, bytes, "bloom filter loaded");
                 retry = FIRST_RETRY;
                 settings.reload
             }
             Err(error) => {
-                tracing::warn!(route = source.route.name, "bloom filter not loaded: {error}");
+                tracing::warn!(route = backend.route.name, "bloom filter not loaded: {error}");
                 let pause = retry.min(settings.reload);
                 retry = pause.saturating_mul(2);
                 pause
@@ -81,12 +81,12 @@ async fn keep_loaded(
     }
 }
 
-async fn load(source: &Backend, settings: &BloomSettings) -> Result<(BloomFilter, usize), String> {
-    let (route, share) = (source.route.clone(), settings.false_positives * MARGIN);
+async fn load(backend: &Backend, settings: &BloomSettings) -> Result<(BloomFilter, usize), String> {
+    let (route, share) = (backend.route.clone(), settings.false_positives * MARGIN);
     let read: Box<dyn FnOnce() -> Result<String, String> + Send> = match settings.source.clone() {
         IdSource::File(file) => Box::new(move || list::read(&file, list::LARGEST)),
         IdSource::Origin(uri) => {
-            let bytes = fetch(source, uri).await?;
+            let bytes = fetch(backend, uri).await?;
             Box::new(move || list::text(&bytes).map(Cow::into_owned))
         }
     };
@@ -99,10 +99,14 @@ async fn load(source: &Backend, settings: &BloomSettings) -> Result<(BloomFilter
     built.await.map_err(|error| error.to_string())?
 }
 
-async fn fetch(source: &Backend, uri: http::Uri) -> Result<Vec<u8>, String> {
+async fn fetch(backend: &Backend, uri: http::Uri) -> Result<Vec<u8>, String> {
     let request = Request::get(uri).header(header::ACCEPT_ENCODING, "identity").body(Body::empty());
     let request = request.map_err(|error| error.to_string())?;
-    let response = source.call(request, Turn::Queue).await.map_err(|failure| failure.to_string())?.response;
+    let response = backend
+        .call(request, &Context::new(), Turn::Queue)
+        .await
+        .map_err(|failure| failure.to_string())?
+        .response;
     if response.status() != http::StatusCode::OK {
         return Err(format!("the source answered {}", response.status()));
     }

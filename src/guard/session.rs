@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::policy::credentials::cookies;
-use crate::policy::key::LoggedIn;
 use crate::policy::outcome::Reason;
 use crate::redis::{Redis, RedisError, RedisSettings, SessionStore};
 
@@ -54,21 +52,31 @@ impl Sessions {
         self.settings.forward.iter().any(|(_, ours)| is(ours.as_str()))
     }
 
-    pub(crate) fn token<'a>(&self, request: &'a HeaderMap) -> Option<&'a str> {
-        let token = match &self.settings.place {
-            TokenPlace::Cookie(wanted) => cookies(request).find(|(name, _)| *name == wanted.as_bytes())?.1,
-            TokenPlace::Header(name) => request.get(name)?.as_bytes(),
-        };
-        let token = str::from_utf8(token).ok()?;
+    /// Whether the request has the session's header or cookie, even one that cannot be a live token.
+    pub(crate) fn has_token(&self, request: &HeaderMap) -> bool {
+        self.presented(request).is_some()
+    }
+
+    fn presented<'a>(&self, request: &'a HeaderMap) -> Option<&'a [u8]> {
+        match &self.settings.place {
+            TokenPlace::Cookie(wanted) => {
+                Some(cookies(request).find(|(name, _)| *name == wanted.as_bytes())?.1)
+            }
+            TokenPlace::Header(name) => Some(request.get(name)?.as_bytes()),
+        }
+    }
+
+    fn token<'a>(&self, request: &'a HeaderMap) -> Option<&'a str> {
+        let token = str::from_utf8(self.presented(request)?).ok()?;
         let bare = token.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         Some(bare.map_or(token, |(_, token)| token.trim()))
             .filter(|token| (1..=LONGEST_TOKEN).contains(&token.len()))
     }
 
     /// Slides the session's expiry, and tells the origin whose it is.
-    pub(crate) async fn identify(&self, request: &mut Parts) -> Result<(), Reason> {
+    pub(crate) async fn identify(&self, request: &mut HeaderMap) -> Result<(), Reason> {
         let SessionSettings { key: (before, after), ttl, forward, .. } = &self.settings;
-        let key = [before, self.token(&request.headers).ok_or(Reason::NoSession)?, after].concat();
+        let key = [before, self.token(request).ok_or(Reason::NoSession)?, after].concat();
         let touched = self.store.touch(&key, *ttl, forward.iter().map(|(field, _)| field.as_str())).await;
         if let Err(RedisError::Denied(_)) = touched
             && !self.denied.swap(true, Ordering::Relaxed)
@@ -80,10 +88,9 @@ impl Sessions {
         for ((_, name), value) in forward.iter().zip(values) {
             // A value with a line break in it is left out.
             if let Some(value) = value.and_then(|value| HeaderValue::from_bytes(&value).ok()) {
-                request.headers.insert(name, value);
+                request.insert(name, value);
             }
         }
-        request.extensions.insert(LoggedIn);
         Ok(())
     }
 }

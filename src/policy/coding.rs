@@ -64,7 +64,7 @@ impl Coding {
         (weight > 0.0 && weight >= identity).then_some(best)
     }
 
-    /// `None` if it would be no smaller.
+    /// Compresses a body. `None` if the result would be no smaller.
     pub(crate) fn compress(self, body: &[u8]) -> Option<Vec<u8>> {
         let mut compressed = match self {
             Self::Gzip => {
@@ -87,7 +87,7 @@ impl Coding {
         (compressed.len() < body.len()).then_some(compressed)
     }
 
-    /// Stops one byte past `limit`, so that a caller can tell and a bomb cannot go off.
+    /// Stops one byte past `limit`. That bounds a decompression bomb, and lets the caller see the excess.
     pub(crate) fn decompress(self, compressed: &[u8], limit: usize) -> std::io::Result<Vec<u8>> {
         let reader: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(compressed)),

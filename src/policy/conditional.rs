@@ -2,29 +2,19 @@
 
 use std::ops::RangeInclusive;
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 
 use super::coding::Coding;
 use super::entry::Entry;
-use super::fields::{date, list};
+use super::etag;
+use super::fields::{date, is_byte_range, list};
 
 /// More than this many ranges get the whole body, which is cheaper for everyone.
 const MOST_RANGES: usize = 16;
-/// So do several ranges that come to more than this, since those are copied for each request.
+/// Several ranges that add up to more than this get the whole body, since a multipart body is
+/// copied for each request.
 const LARGEST_MULTIPART: usize = 64 << 10;
-
-/// What a client may send to get less than the whole answer, or to steer a cache. No fill carries them.
-pub(crate) const CLIENT_ONLY: [HeaderName; 8] = [
-    header::IF_NONE_MATCH,
-    header::IF_MODIFIED_SINCE,
-    header::RANGE,
-    header::IF_RANGE,
-    header::IF_MATCH,
-    header::IF_UNMODIFIED_SINCE,
-    header::CACHE_CONTROL,
-    header::PRAGMA,
-];
 
 /// How much of an entry a request is asking for.
 #[derive(Debug, PartialEq, Eq)]
@@ -35,14 +25,38 @@ pub(crate) enum Portion {
     Unsatisfiable,
 }
 
-/// Whether the request might be for less than the whole.
+pub(crate) fn asks_for_bytes(request: &HeaderMap) -> bool {
+    request.get(header::RANGE).is_some_and(is_byte_range)
+}
+
+/// Removes what a client sent to get less than the whole response, or to steer caches, so that
+/// the origin's response can serve everyone.
+pub(crate) fn ask_for_whole(request: &mut HeaderMap) {
+    // A range in another unit than bytes is part of the key, and stays.
+    if asks_for_bytes(request) {
+        request.remove(header::RANGE);
+    }
+    for name in [
+        header::IF_NONE_MATCH,
+        header::IF_MODIFIED_SINCE,
+        header::IF_RANGE,
+        header::IF_MATCH,
+        header::IF_UNMODIFIED_SINCE,
+        header::CACHE_CONTROL,
+        header::PRAGMA,
+    ] {
+        request.remove(name);
+    }
+}
+
+/// Whether the request has a condition or a range, and so might be for less than the whole entry.
 pub(crate) fn is_partial(request: &HeaderMap) -> bool {
     request
         .keys()
         .any(|name| matches!(*name, header::IF_NONE_MATCH | header::IF_MODIFIED_SINCE | header::RANGE))
 }
 
-/// RFC 9111 §4.3.2, which leaves `If-Match` and `If-Unmodified-Since` to origins.
+/// Evaluates a request's conditions and range by RFC 9111 §4.3.2, which leaves `If-Match` and `If-Unmodified-Since` to origins.
 pub(crate) fn portion(request: &HeaderMap, entry: &Entry) -> Portion {
     if !entry.status.is_success() || !is_partial(request) {
         Portion::Whole
@@ -55,9 +69,9 @@ pub(crate) fn portion(request: &HeaderMap, entry: &Entry) -> Portion {
 
 fn is_unchanged(request: &HeaderMap, entry: &Entry) -> bool {
     if request.contains_key(header::IF_NONE_MATCH) {
-        let tag = entry.headers.get(&header::ETAG);
-        let ours = tag.as_ref().map(|tag| opaque(tag.as_bytes()));
-        return list(request, header::IF_NONE_MATCH).any(|tag| tag == b"*" || Some(opaque(tag)) == ours);
+        let stored = entry.headers.get(&header::ETAG);
+        let is_stored = |tag| stored.as_ref().is_some_and(|stored| etag::matches(stored.as_bytes(), tag));
+        return list(request, header::IF_NONE_MATCH).any(|tag| tag == b"*" || is_stored(tag));
     }
     let since = request.get(header::IF_MODIFIED_SINCE).and_then(date);
     let modified =
@@ -68,7 +82,7 @@ fn is_unchanged(request: &HeaderMap, entry: &Entry) -> bool {
 fn ranges(request: &HeaderMap, entry: &Entry) -> Option<Portion> {
     let asked = request.get(header::RANGE).filter(|_| entry.status == StatusCode::OK)?;
     // RFC 9110 §13.1.5: only a strong validator can vouch for the bytes that the client already has.
-    // A date does not say whether those were compressed.
+    // A date is not enough for a client that may have been given a compressed form.
     let may_be_compressed = entry.compressed.is_some() && Coding::wanted(request).is_some();
     let vouches = |theirs: &HeaderValue| {
         !theirs.as_bytes().starts_with(b"W/")
@@ -94,16 +108,6 @@ fn ranges(request: &HeaderMap, entry: &Entry) -> Option<Portion> {
     }
 }
 
-/// An entity tag as weak comparison sees it.
-fn opaque(tag: &[u8]) -> &[u8] {
-    tag.strip_prefix(b"W/").unwrap_or(tag)
-}
-
-/// The tag of the same content in other bytes.
-pub(crate) fn weakened(tag: &HeaderValue) -> Option<HeaderValue> {
-    HeaderValue::from_bytes(&[b"W/", opaque(tag.as_bytes())].concat()).ok()
-}
-
 /// Asks the origin to say 304 if `stale` is still good.
 pub(crate) fn add_validators(request: &mut HeaderMap, stale: &Entry) {
     for (validator, condition) in
@@ -115,10 +119,11 @@ pub(crate) fn add_validators(request: &mut HeaderMap, stale: &Entry) {
     }
 }
 
-/// RFC 9111 §3.2 and §4.3.4: the entry's fields, updated by a 304. `None` if that is about other content.
+/// The entry's headers, updated by those of a 304 (RFC 9111 §3.2 and §4.3.4). `None` if the 304 has
+/// another `ETag`, and so is about other content.
 pub(crate) fn revalidated(stale: &Entry, mut update: HeaderMap) -> Option<HeaderMap> {
     if let (Some(ours), Some(theirs)) = (stale.headers.get(&header::ETAG), update.get(header::ETAG))
-        && opaque(ours.as_bytes()) != opaque(theirs.as_bytes())
+        && !etag::matches(ours.as_bytes(), theirs.as_bytes())
     {
         return None;
     }

@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderValue, header};
 
 use super::fields::cut;
-use super::rules::Rules;
+use super::rules::{Credentials, Rules};
 
 fn pairs(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all(header::COOKIE).into_iter();
@@ -46,7 +46,7 @@ impl Rules {
         let lines = names.flat_map(|name| {
             headers.get_all(name).into_iter().map(|value| (name.as_str().as_bytes(), value.as_bytes()))
         });
-        // RFC 9111 leaves cookies to the origin's `Vary` and `private`.
+        // With no `credentials` setting RFC 9111 applies, and there a cookie is not a credential.
         let counts = move |name: &[u8]| {
             self.credentials.is_some()
                 && self.credential_headers.contains(&header::COOKIE)
@@ -61,6 +61,11 @@ impl Rules {
 
     pub(crate) fn has_credentials(&self, headers: &HeaderMap) -> bool {
         self.credentials_in(headers).next().is_some()
+    }
+
+    /// Whether the request has credentials, and the route does not cache such requests.
+    pub(crate) fn bypasses_credentials(&self, headers: &HeaderMap) -> bool {
+        self.credentials == Some(Credentials::Bypass) && self.has_credentials(headers)
     }
 
     fn keys_cookie(&self, name: &[u8]) -> bool {

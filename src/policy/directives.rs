@@ -24,6 +24,8 @@ pub(crate) struct Directives {
     pub(crate) stale_if_error: Option<Duration>,
     /// The fields named by `private="…"` and `no-cache="…"`, which forbid storing only those.
     pub(crate) withheld: Vec<HeaderName>,
+    /// They came from `CDN-Cache-Control`.
+    pub(crate) is_targeted: bool,
 }
 
 impl Directives {
@@ -36,12 +38,17 @@ impl Directives {
         directives
     }
 
+    /// The directives that bind a shared cache: those of `CDN-Cache-Control`, or else of `Cache-Control`.
+    pub(crate) fn for_shared_cache(response: &HeaderMap) -> Self {
+        Self::targeted(response).unwrap_or_else(|| Self::of(response))
+    }
+
     /// `CDN-Cache-Control`, unless it is absent, empty or not a structured field.
     pub(crate) fn targeted(response: &HeaderMap) -> Option<Self> {
         let lines: Vec<_> =
             response.get_all("cdn-cache-control").iter().map(http::HeaderValue::as_bytes).collect();
         let dictionary: sfv::Dictionary = sfv::Parser::new(&lines.join(&b',')).parse().ok()?;
-        let mut directives = Self::default();
+        let mut directives = Self { is_targeted: true, ..Self::default() };
         for (name, entry) in &dictionary {
             let ListEntry::Item(item) = entry else { continue };
             let name = name.as_str().as_bytes();
@@ -49,7 +56,7 @@ impl Directives {
                 (BareItem::Integer(seconds), true) => {
                     directives.note(name, Some(seconds.to_string().as_bytes()));
                 }
-                // RFC 9213 §2.1: a value of the wrong type spoils the field.
+                // RFC 9213 §2.1: a value of the wrong type makes the whole field invalid.
                 (_, true) => return None,
                 (BareItem::Boolean(false), false) => {}
                 (BareItem::String(fields), false) => directives.note(name, Some(fields.as_str().as_bytes())),
@@ -89,7 +96,7 @@ impl Directives {
         }
     }
 
-    /// RFC 9111 §4.2.4.
+    /// Whether the response may never be served stale (RFC 9111 §4.2.4).
     pub(crate) fn forbid_stale(&self) -> bool {
         self.no_cache || self.must_revalidate || self.proxy_revalidate || self.s_maxage.is_some()
     }

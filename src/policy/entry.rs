@@ -2,25 +2,23 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 
-use super::coding::{Coding, is_compressible};
-use super::conditional::weakened;
-use super::fields::{X_CACHE_TTL, date, expose_to_scripts, extend_list, lists};
-use super::freshness::Lifetimes;
-use super::marker::{KeyHash, PurgeKeys};
+use super::coding::Coding;
+use super::etag;
+use super::lifetimes::Lifetimes;
+use super::marker::PurgeKeys;
 use super::mirror::{Memo, Mirror, PurgeStatus, Stamp};
 use super::outcome::Reason;
 use super::rules::{Mode, NEVER, Rules};
-use super::storable::Terms;
 use super::stored_headers::StoredHeaders;
 use super::vary::Vary;
 use crate::clock::Moment;
 
-/// How far a time may have moved on its way to Redis's clock and back.
+/// How far a time may drift by being converted to Redis's clock and back.
 const CLOCK_SLACK: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug)]
@@ -29,7 +27,7 @@ pub(crate) enum Record {
     Note(Arc<Note>),
 }
 
-/// What every record carries, so that one test can say whether it has been purged.
+/// What every record carries: when it was stored, and what is needed to tell whether it has been purged.
 #[derive(Debug)]
 pub(crate) struct Metadata {
     pub(crate) stored: Moment,
@@ -38,6 +36,7 @@ pub(crate) struct Metadata {
     memo: Memo,
 }
 
+/// What is known about a key that has no entry of its own.
 #[derive(Debug)]
 pub(crate) struct Note {
     pub(crate) metadata: Metadata,
@@ -47,11 +46,12 @@ pub(crate) struct Note {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum NoteKind {
-    /// The key's entries are its variants.
+    /// The key's responses vary by these headers, and each variant's entry has a key of its own.
     Varies(Vary),
-    /// Its answers are unstorable, so requests do not wait for one another.
+    /// The key's responses are unstorable, so its requests go to the origin without waiting for one another.
     HitForPass(Reason),
-    /// Its last answer was an unstorable 4xx, which may have been about that one client.
+    /// The key's last response was an unstorable 4xx, which may have been about that one client.
+    /// One more request fetches for everyone before the key becomes hit-for-pass.
     ProvisionalHitForPass,
 }
 
@@ -91,9 +91,10 @@ impl Metadata {
         mirror.purge_status(&self.purge_keys, self.stamp, &self.memo)
     }
 
-    /// Its status for a request that arrived at `horizon`: purges since then are not that request's concern.
-    pub(crate) fn purge_status_at(&self, horizon: Stamp, mirror: &Mirror) -> PurgeStatus {
-        if self.stamp.covers(horizon) { PurgeStatus::Live } else { self.purge_status(mirror) }
+    /// The record's status for a request that arrived when the purge log stood at `arrival`. A record
+    /// fetched after all the purges that the request could know of will do, even if it is purged now.
+    pub(crate) fn purge_status_at(&self, arrival: Stamp, mirror: &Mirror) -> PurgeStatus {
+        if self.stamp.covers(arrival) { PurgeStatus::Live } else { self.purge_status(mirror) }
     }
 }
 
@@ -105,7 +106,7 @@ impl Record {
         }
     }
 
-    /// As it was stored.
+    /// The `ttl` that it was stored with, whatever the route's is now.
     pub(crate) fn ttl(&self) -> Duration {
         match self {
             Self::Entry(entry) => entry.lifetimes.ttl,
@@ -117,6 +118,11 @@ impl Record {
     pub(crate) fn supersedes(&self, other: &Self) -> bool {
         let (this, other) = (self.metadata(), other.metadata());
         this.stamp.position > other.stamp.position || this.stored.since(other.stored) > CLOCK_SLACK
+    }
+
+    /// Whether it has neither expired nor been purged. It may be stale.
+    pub(crate) fn is_usable(&self, rules: &Rules, purges: &Mirror, now: Moment) -> bool {
+        !self.has_expired(rules, now) && self.metadata().purge_status(purges) != PurgeStatus::Purged
     }
 
     pub(crate) fn has_expired(&self, rules: &Rules, now: Moment) -> bool {
@@ -146,71 +152,13 @@ impl Record {
     }
 }
 
-/// An answer that is whole and storable, and needs only a metadata to be an entry.
-pub(crate) struct Draft {
-    pub(crate) terms: Terms,
-    pub(crate) status: StatusCode,
-    pub(crate) headers: HeaderMap,
-    pub(crate) body: Bytes,
-    pub(crate) cost: Duration,
-}
-
-impl Draft {
-    /// The tags that the origin gave it.
-    pub(crate) fn tags(&self) -> impl Iterator<Item = KeyHash> {
-        let lines = ["surrogate-key", "cache-tag"].into_iter().flat_map(|name| self.headers.get_all(name));
-        let tags = lines.flat_map(|line| line.as_bytes().split(|byte| matches!(byte, b' ' | b'\t' | b',')));
-        tags.filter(|tag| !tag.is_empty()).map(KeyHash::tag)
-    }
-
-    /// Returns the entry, and the fields that were kept out of it for the client that fetched.
-    pub(crate) fn into_entry(mut self, metadata: Metadata, wall: SystemTime) -> (Entry, HeaderMap) {
-        let headers = &mut self.headers;
-        let mut withheld = HeaderMap::new();
-        for name in &self.terms.withheld {
-            if let header::Entry::Occupied(lines) = headers.entry(name) {
-                withheld.extend(lines.remove_entry_mult().1.map(|line| (name.clone(), line)));
-            }
-        }
-        for name in [header::CONTENT_LENGTH, header::AGE, header::TRAILER, X_CACHE_TTL] {
-            headers.remove(name);
-        }
-        // RFC 9110 §6.6.1
-        if headers.get(header::DATE).and_then(date).is_none()
-            && let Ok(now) = httpdate::fmt_http_date(wall).try_into()
-        {
-            headers.insert(header::DATE, now);
-        }
-        expose_to_scripts(headers);
-        let compressible = self.terms.transformable && is_compressible(headers, self.body.len());
-        if compressible {
-            vary_by_encoding(headers);
-        }
-        let entry = Entry {
-            metadata,
-            lifetimes: self.terms.lifetimes,
-            status: self.status,
-            headers: headers.iter().map(|(name, value)| (name.clone(), value.as_bytes())).collect(),
-            body: self.body,
-            cost: self.cost,
-            compressed: compressible.then(OnceLock::new),
-        };
-        (entry, withheld)
-    }
-}
-
-pub(crate) fn vary_by_encoding(headers: &mut HeaderMap) {
-    if !lists(headers, header::VARY, "accept-encoding") {
-        extend_list(headers, header::VARY, HeaderValue::from_static("Accept-Encoding"));
-    }
-}
-
 impl Entry {
     pub(crate) fn age(&self, now: Moment) -> Duration {
         self.lifetimes.initial_age.saturating_add(now.since(self.metadata.stored))
     }
 
-    /// By the shorter of the stored and the present `ttl`. [`NEVER`] does not count down.
+    /// How much longer it is kept, by the shorter of the `ttl` that it was stored with and the route's
+    /// present one. [`NEVER`] does not count down.
     pub(crate) fn time_left(&self, rules: &Rules, now: Moment) -> Duration {
         let allowed = if rules.follows_origin() {
             self.lifetimes.refresh.saturating_add(rules.ttl)
@@ -229,8 +177,9 @@ impl Entry {
         self.metadata.stored + self.lifetimes.refresh.min(allowed)
     }
 
-    pub(crate) fn is_fresh(&self, rules: &Rules, now: Moment) -> bool {
-        now < self.fresh_until(rules)
+    /// Whether it is within its `refresh`, and no purge has touched it, not even a soft one.
+    pub(crate) fn is_fresh(&self, rules: &Rules, purges: &Mirror, now: Moment) -> bool {
+        now < self.fresh_until(rules) && self.metadata.purge_status(purges) == PurgeStatus::Live
     }
 
     /// Whether every request must ask the origin about it for itself, as `no-cache` demands.
@@ -240,7 +189,7 @@ impl Entry {
             && self.lifetimes.while_refreshing.is_zero()
     }
 
-    /// Whether it may be served stale: while it is refreshed, or else because the refresh has `failed`.
+    /// Whether it may be served stale. `failed` is why its refresh failed, or `None` while that is under way.
     pub(crate) fn may_serve_stale(&self, rules: &Rules, failed: Option<Reason>, now: Moment) -> bool {
         let window = match failed {
             None => Duration::ZERO,
@@ -255,7 +204,7 @@ impl Entry {
     /// `None` if the entry is not one to compress.
     fn compressed(&self) -> Option<&Compressed> {
         let fresh = || Compressed {
-            etag: self.headers.get(&header::ETAG).as_ref().and_then(weakened),
+            etag: self.headers.get(&header::ETAG).as_ref().and_then(etag::recoded),
             ..Compressed::default()
         };
         Some(self.compressed.as_ref()?.get_or_init(|| Box::new(fresh())))
@@ -276,8 +225,8 @@ impl Entry {
         Some((compressed.forms[coding as usize].body.get()?.as_ref()?, compressed.etag.as_ref()))
     }
 
-    /// If the form in `coding` has yet to be made, whether somebody has started on it.
-    pub(crate) fn awaits(&self, coding: Coding) -> Option<&AtomicBool> {
+    /// `None` if the form in `coding` exists or never will. Otherwise a flag that is set by whoever starts on it.
+    pub(crate) fn pending_form(&self, coding: Coding) -> Option<&AtomicBool> {
         let form = &self.compressed()?.forms[coding as usize];
         form.body.get().is_none().then_some(&form.started)
     }

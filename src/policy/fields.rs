@@ -66,6 +66,34 @@ pub(crate) fn media_type(headers: &HeaderMap) -> &[u8] {
     headers.get(header::CONTENT_TYPE).map_or(b"", |value| cut(value.as_bytes(), b';').0)
 }
 
+/// Whether a `Range` value counts bytes, and not items or some other unit of the origin's own.
+pub(crate) fn is_byte_range(range: &HeaderValue) -> bool {
+    cut(range.as_bytes(), b'=').0.eq_ignore_ascii_case(b"bytes")
+}
+
+/// Whether the header identifies one request. Origins echo these, so a stored value is another client's.
+pub(crate) fn is_request_id(name: &str) -> bool {
+    matches!(
+        name,
+        "x-request-id"
+            | "request-id"
+            | "x-client-request-id"
+            | "x-ms-client-request-id"
+            | "x-correlation-id"
+            | "correlation-id"
+            | "x-trace-id"
+            | "x-amzn-trace-id"
+            | "x-cloud-trace-context"
+            | "traceparent"
+            | "tracestate"
+            | "b3"
+            | "x-b3-traceid"
+            | "x-b3-spanid"
+            | "x-b3-parentspanid"
+            | "sentry-trace"
+    )
+}
+
 pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
     media_type(headers).eq_ignore_ascii_case(b"text/event-stream")
 }
@@ -98,7 +126,7 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, unwanted: impl Fn(&str) 
             let named = members(value.as_bytes()).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
             doomed.extend(named.filter_map(|token| HeaderName::from_bytes(token).ok()));
         } else if name == header::TRANSFER_ENCODING {
-            // RFC 9112 §6.3: the chunks framed this message, so a length beside them is a lie.
+            // RFC 9112 §6.3: the chunks framed this message, so a `Content-Length` beside them is wrong.
             doomed.push(header::CONTENT_LENGTH);
         }
     }
@@ -131,13 +159,13 @@ pub(crate) fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: Hea
     }
 }
 
-/// The error does not quote the header, which may be a credential.
+/// Parses a header that an operator typed. The error does not quote it, since it may be a credential.
 pub(crate) fn header_pair(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
     let parsed = name.trim().parse().ok().zip(value.trim().parse().ok());
     parsed.ok_or_else(|| "a header has a name with no spaces, and a value with no line breaks".into())
 }
 
-/// A header as curl takes it.
+/// Parses `Name: value`, as curl takes a header.
 pub(crate) fn header_line(line: &str) -> Result<(HeaderName, HeaderValue), String> {
     let (name, value) = line.split_once(':').ok_or("write a header as `Name: value`")?;
     header_pair(name, value)

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes as Raw;
 
 use super::entry::{Entry, Metadata, Note, NoteKind, Record};
-use super::freshness::Lifetimes;
+use super::lifetimes::Lifetimes;
 use super::marker::{KeyHash, PurgeKeys};
 use super::mirror::Stamp;
 use super::outcome::Reason;

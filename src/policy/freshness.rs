@@ -1,124 +1,169 @@
-//! How long an answer lives: by the route's times, or by RFC 9111 §4.2.
+//! Decides a response's lifetimes: from the route's settings, or from its headers by RFC 9111.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use http::{HeaderMap, StatusCode, header};
+use http::header;
 
 use super::directives::Directives;
-use super::fields::{date, delta_seconds, list};
-use super::rules::{NEVER, Rules};
+use super::entry::Entry;
+use super::exchange::Exchange;
+use super::fields::{date, lists};
+use super::lifetimes::Lifetimes;
+use super::outcome::Reason;
+use super::rules::{Freshness, NEVER, Rules, is_negative};
 
-/// The longest lifetime guessed from `Last-Modified`.
-const LONGEST_GUESS: Duration = Duration::from_hours(24);
+/// The longest heuristic lifetime, however old `Last-Modified` is.
+const LONGEST_HEURISTIC: Duration = Duration::from_hours(24);
 
-/// An entry's times. `ttl` and `refresh` count from when it was stored, the windows from `refresh`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Lifetimes {
-    pub(crate) ttl: Duration,
-    pub(crate) refresh: Duration,
-    /// How old the answer already was.
-    pub(crate) initial_age: Duration,
-    pub(crate) while_refreshing: Duration,
-    pub(crate) if_error: Duration,
-    pub(crate) if_unreachable: Duration,
-}
-
-/// What the clocks and the dice said when an answer arrived.
-#[derive(Clone, Copy)]
-pub(crate) struct Arrival {
-    pub(crate) wall: SystemTime,
-    /// From sending the request to the answer's head.
-    pub(crate) delay: Duration,
-    /// Between 0 and 1.
-    pub(crate) random: f64,
-}
-
-pub(crate) fn is_negative(status: StatusCode) -> bool {
-    matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE)
-}
-
-impl Rules {
-    pub(crate) fn ttl_for(&self, status: StatusCode) -> Duration {
-        if is_negative(status) { self.negative_ttl } else { self.ttl }
+/// The lifetimes of the entry that a response would become, or why it may have none.
+/// `previous` is the entry that it would replace.
+pub(crate) fn lifetimes(
+    exchange: &Exchange,
+    rules: &Rules,
+    previous: Option<&Entry>,
+) -> Result<Lifetimes, Reason> {
+    // An origin may give an error a lifetime, but clients are better off with the previous entry.
+    if let (Some(failure), Some(previous)) = (exchange.failure(rules), previous)
+        && previous.may_serve_stale(rules, Some(failure.reason), exchange.arrival.now)
+    {
+        return Err(failure.reason);
     }
+    if rules.follows_origin() { by_origin(exchange, rules) } else { by_route(exchange, rules) }
 }
 
-impl Lifetimes {
-    pub(crate) fn by_route(
-        rules: &Rules,
-        status: StatusCode,
-        response: &HeaderMap,
-        arrival: Arrival,
-    ) -> Self {
-        let share = 1.0 - rules.jitter * arrival.random;
-        let shortened = |span: Duration| if span == NEVER { span } else { span.mul_f64(share) };
-        let ttl = rules.ttl_for(status);
-        Self {
-            ttl: shortened(ttl),
-            refresh: shortened(rules.refresh.min(ttl)),
-            initial_age: age(response),
-            while_refreshing: NEVER,
-            if_error: NEVER,
-            if_unreachable: NEVER,
+fn by_route(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
+    let Exchange { status, response, arrival, .. } = *exchange;
+    let ttl = rules.ttl_for(status);
+    let is_stored = matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308) || is_negative(status);
+    if !is_stored || ttl.is_zero() {
+        return Err(Reason::Status);
+    }
+    if rules.freshness != Freshness::Force {
+        for directives in
+            [Some(Directives::of(response)), Directives::targeted(response)].into_iter().flatten()
+        {
+            if directives.no_store {
+                return Err(Reason::NoStore);
+            } else if directives.private || !directives.withheld.is_empty() {
+                return Err(Reason::Private);
+            } else if directives.no_cache {
+                return Err(Reason::NoCache);
+            }
         }
     }
-
-    /// `lifetime` is the answer's freshness lifetime. The route's `ttl` is how long it is kept after that.
-    pub(crate) fn by_origin(
-        rules: &Rules,
-        lifetime: Duration,
-        directives: &Directives,
-        response: &HeaderMap,
-        arrival: Arrival,
-    ) -> Self {
-        // §4.2.3. `Date` has whole seconds, so a fraction of apparent age is only rounding.
-        let apparent = arrival.wall.duration_since(sent_at(response, arrival)).unwrap_or_default();
-        let initial_age = Duration::from_secs(apparent.as_secs()).max(age(response) + arrival.delay);
-        let refresh = lifetime.saturating_sub(initial_age);
-        let already_stale = initial_age.saturating_sub(lifetime);
-        let window = |allowed: Option<Duration>| match allowed {
-            Some(span) if !directives.forbid_stale() => span.saturating_sub(already_stale),
-            _ => Duration::ZERO,
-        };
-        Self {
-            ttl: refresh.saturating_add(rules.ttl),
-            refresh,
-            initial_age,
-            while_refreshing: window(directives.stale_while_revalidate),
-            if_error: window(directives.stale_if_error),
-            // §4.2.4: a disconnected cache may serve stale, unless the origin has said how far.
-            // An answer that was never fresh may be one user's own.
-            if_unreachable: window(directives.stale_if_error.or((!lifetime.is_zero()).then_some(NEVER))),
-        }
-    }
-}
-
-/// §4.2.1. `Expires` is not consulted when the directives came from `CDN-Cache-Control`.
-pub(crate) fn stated_lifetime(
-    directives: &Directives,
-    targeted: bool,
-    response: &HeaderMap,
-    arrival: Arrival,
-) -> Option<Duration> {
-    directives.s_maxage.or(directives.max_age).or_else(|| {
-        let expires = date(response.get(header::EXPIRES).filter(|_| !targeted)?);
-        // §5.3: a date that cannot be read is in the past.
-        Some(expires.and_then(|at| at.duration_since(sent_at(response, arrival)).ok()).unwrap_or_default())
+    let share = 1.0 - rules.jitter * arrival.random;
+    let jittered = |span: Duration| if span == NEVER { span } else { span.mul_f64(share) };
+    Ok(Lifetimes {
+        ttl: jittered(ttl),
+        refresh: jittered(rules.refresh.min(ttl)),
+        initial_age: exchange.age(),
+        while_refreshing: NEVER,
+        if_error: NEVER,
+        if_unreachable: NEVER,
     })
 }
 
+/// RFC 9111 §3 and §4.2, for a shared cache.
+fn by_origin(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
+    let directives = Directives::for_shared_cache(exchange.response);
+    check_shareable(exchange, rules, &directives)?;
+    // A page made for a cookie may be that user's own, so it is shared only on the origin's word.
+    let is_personal = rules.credentials.is_none()
+        && exchange.request.headers.contains_key(header::COOKIE)
+        && !directives.public
+        && !lists(exchange.response, header::VARY, "cookie");
+    // RFC 9110 §15.1
+    let allows_heuristic = directives.public
+        || matches!(
+            exchange.status.as_u16(),
+            200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
+        );
+    let lifetime = match stated_lifetime(exchange, &directives) {
+        None if !allows_heuristic => return Err(Reason::NoLifetime),
+        _ if directives.no_cache => Duration::ZERO,
+        Some(stated) => stated,
+        None if is_personal || has_pragma_no_cache(exchange, &directives) => Duration::ZERO,
+        None => heuristic_lifetime(exchange),
+    };
+    let lifetimes = less_age(lifetime, exchange, rules, &directives);
+    let Lifetimes { refresh, while_refreshing, if_error, .. } = lifetimes;
+    let has_validator =
+        [header::ETAG, header::LAST_MODIFIED].iter().any(|name| exchange.response.contains_key(name));
+    if !has_validator && [refresh, while_refreshing, if_error].iter().all(Duration::is_zero) {
+        Err(if directives.no_cache { Reason::NoCache } else { Reason::NoLifetime })
+    } else if is_personal && lifetime.is_zero() && while_refreshing.is_zero() {
+        // The next user's request would revalidate it, and a date or a version number can match for anyone.
+        Err(Reason::Authorization)
+    } else {
+        Ok(lifetimes)
+    }
+}
+
+fn check_shareable(exchange: &Exchange, rules: &Rules, directives: &Directives) -> Result<(), Reason> {
+    // The first five answer one request's range or condition. RFC 6585 forbids storing the last four.
+    let is_specific =
+        matches!(exchange.status.as_u16(), 100..200 | 206 | 304 | 412 | 416 | 428 | 429 | 431 | 511);
+    let allows_credentials = directives.public || directives.must_revalidate || directives.s_maxage.is_some();
+    if is_specific || (directives.must_understand && exchange.status.canonical_reason().is_none()) {
+        Err(Reason::Status)
+    } else if directives.no_store && !directives.must_understand {
+        Err(Reason::NoStore) // §5.2.2.3
+    } else if directives.private {
+        Err(Reason::Private) // §5.2.2.7
+    } else if rules.credentials.is_none()
+        && !allows_credentials
+        && rules.has_credentials(&exchange.request.headers)
+    {
+        Err(Reason::Authorization) // §3.5
+    } else {
+        Ok(())
+    }
+}
+
+/// §4.2.1. `CDN-Cache-Control` overrides `Expires` as well as `Cache-Control` (RFC 9213 §2.2).
+fn stated_lifetime(exchange: &Exchange, directives: &Directives) -> Option<Duration> {
+    directives.s_maxage.or(directives.max_age).or_else(|| {
+        let expires = date(exchange.response.get(header::EXPIRES).filter(|_| !directives.is_targeted)?);
+        // §5.3: a date that cannot be read is in the past.
+        Some(expires.and_then(|at| at.duration_since(exchange.date()).ok()).unwrap_or_default())
+    })
+}
+
+/// §5.4: `Pragma` predates `Cache-Control`, and a server that sends only it still means it.
+fn has_pragma_no_cache(exchange: &Exchange, directives: &Directives) -> bool {
+    !directives.is_targeted
+        && !exchange.response.contains_key(header::CACHE_CONTROL)
+        && lists(exchange.response, header::PRAGMA, "no-cache")
+}
+
 /// §4.2.2: a tenth of the time since the last change.
-pub(crate) fn guessed_lifetime(response: &HeaderMap, arrival: Arrival) -> Duration {
-    let modified = response.get(header::LAST_MODIFIED).and_then(date);
-    let unchanged = modified.and_then(|at| sent_at(response, arrival).duration_since(at).ok());
-    (unchanged.unwrap_or_default() / 10).min(LONGEST_GUESS)
+fn heuristic_lifetime(exchange: &Exchange) -> Duration {
+    let modified = exchange.response.get(header::LAST_MODIFIED).and_then(date);
+    let unchanged = modified.and_then(|at| exchange.date().duration_since(at).ok());
+    (unchanged.unwrap_or_default() / 10).min(LONGEST_HEURISTIC)
 }
 
-fn sent_at(response: &HeaderMap, arrival: Arrival) -> SystemTime {
-    response.get(header::DATE).and_then(date).unwrap_or(arrival.wall)
-}
-
-/// §5.1: the first member counts, and an invalid one is ignored.
-fn age(response: &HeaderMap) -> Duration {
-    list(response, header::AGE).next().and_then(delta_seconds).unwrap_or_default()
+/// Takes the age that a response arrived with off its freshness `lifetime`, and then off its stale
+/// windows. The route's `ttl` is how long the entry is kept once it is stale.
+fn less_age(lifetime: Duration, exchange: &Exchange, rules: &Rules, directives: &Directives) -> Lifetimes {
+    // §4.2.3. `Date` has whole seconds, so a fraction of apparent age is only rounding.
+    let apparent = exchange.arrival.wall.duration_since(exchange.date()).unwrap_or_default();
+    let initial_age = Duration::from_secs(apparent.as_secs()).max(exchange.age() + exchange.arrival.delay);
+    let refresh = lifetime.saturating_sub(initial_age);
+    let already_stale = initial_age.saturating_sub(lifetime);
+    let window = |allowed: Option<Duration>| match allowed {
+        Some(span) if !directives.forbid_stale() => span.saturating_sub(already_stale),
+        _ => Duration::ZERO,
+    };
+    // §4.2.4 lets a cache that cannot reach the origin serve stale without limit. That is not done
+    // for a response that was never fresh, since it may be one user's own.
+    let if_disconnected = (!lifetime.is_zero()).then_some(NEVER);
+    Lifetimes {
+        ttl: refresh.saturating_add(rules.ttl),
+        refresh,
+        initial_age,
+        while_refreshing: window(directives.stale_while_revalidate),
+        if_error: window(directives.stale_if_error),
+        if_unreachable: window(directives.stale_if_error.or(if_disconnected)),
+    }
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::fields::media_type;
+use super::rules::Rules;
 
 const DEEPEST: usize = 128;
 const MOST_TOKENS: usize = 50_000;
@@ -19,6 +20,13 @@ pub(crate) enum Operation {
     Other,
     /// A mutation, or something we cannot see into that may be one, such as a persisted operation.
     Mutation,
+}
+
+impl Operation {
+    /// Whether a request with this operation may change the origin: by its method, or as a mutation.
+    pub(crate) fn changes_origin(self, method: &Method, rules: &Rules) -> bool {
+        rules.writes(method) || (self == Self::Mutation && rules.takes_as_graphql(method))
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -8,13 +8,14 @@ use http::{HeaderMap, HeaderName, Method, header};
 use smallvec::SmallVec;
 
 use super::credentials::cookies;
+use super::overrides::Overrides;
 use super::rules::{ANALYTICS_COOKIES, Choice, Credentials, KeyRules, Rules};
 
 /// What stands for the default `ignore_cookies` in a fingerprint, so that stored keys stay valid.
 /// Entries are safe to share between the two lists, because the origin never saw an ignored cookie.
 const DEFAULT_COOKIES_IN_VERSION_1: [&str; 5] = ["_ga*", "_gid", "_gcl_*", "_fbp", "_hj*"];
 
-/// A key's parts, each after its length. Memory goes by these bytes, and Redis by their hash.
+/// A key's parts, each after its length. The memory tier is keyed by these bytes, and Redis by their hash.
 pub(crate) type Key = Arc<[u8]>;
 
 /// A key while it is put together: on the stack, so that a hit allocates nothing.
@@ -29,7 +30,7 @@ impl KeyParts {
 
     pub(crate) fn push(&mut self, part: impl AsRef<[u8]>) {
         let part = part.as_ref();
-        // One more than the length, in base 128, which leaves zero to close a list.
+        // The length is a varint, and is stored plus one so that a zero byte can end a list.
         let mut length = part.len() + 1;
         while length >= 0x80 {
             self.0.push(length.to_le_bytes()[0] | 0x80);
@@ -97,12 +98,22 @@ impl Fingerprint {
     }
 }
 
-/// On a request whose session is live, so that a token which has been logged out does not find its old pages.
-#[derive(Clone)]
-pub(crate) struct LoggedIn;
+/// What a key takes from a request's context, as opposed to its head and body.
+#[derive(Clone, Default)]
+pub(crate) struct KeyContext {
+    /// The request's session is live. A token that has been logged out must not find its old pages.
+    pub(crate) is_logged_in: bool,
+    pub(crate) overrides: Overrides,
+}
 
 /// The key of a request, before any `Vary`. `body` is empty for a GET.
-pub(crate) fn of_request(fingerprint: Fingerprint, rules: &Rules, request: &Parts, body: &[u8]) -> KeyParts {
+pub(crate) fn of_request(
+    fingerprint: Fingerprint,
+    rules: &Rules,
+    request: &Parts,
+    context: &KeyContext,
+    body: &[u8],
+) -> KeyParts {
     let headers = &request.headers;
     let mut key = fingerprint.start_key();
     let is_get = matches!(request.method, Method::GET | Method::HEAD);
@@ -117,14 +128,24 @@ pub(crate) fn of_request(fingerprint: Fingerprint, rules: &Rules, request: &Part
     }
     if rules.credentials == Some(Credentials::Partition) {
         key.push_list(rules.credentials_in(headers).flat_map(<[&[u8]; 2]>::from));
-        key.push([u8::from(request.extensions.get::<LoggedIn>().is_some())]);
+        key.push([u8::from(context.is_logged_in)]);
     }
     if !is_get {
         key.push_field(headers, &header::CONTENT_TYPE);
         key.push_field(headers, &header::CONTENT_ENCODING);
         key.push(blake3::hash(body).as_bytes());
     }
+    if !context.overrides.is_empty() {
+        // A variant's key goes on with a header's name, which is never empty, so the two cannot collide.
+        key.push("");
+        key.push_list(context.overrides.parts());
+    }
     key
+}
+
+/// Whether `ignore_query` or `sort_query` changes this query on its way into the key.
+pub(crate) fn is_query_rewritten(rules: &KeyRules, query: Option<&str>) -> bool {
+    keyed_query(rules, query).as_deref() != query
 }
 
 /// The query as the key sees it. The sort is stable, since the order of a repeated name has meaning.
@@ -173,6 +194,7 @@ mod tests {
             Fingerprint::of(&rules, ["origin"]),
             &rules,
             &head,
+            &KeyContext::default(),
             body.as_deref().unwrap_or("").as_bytes(),
         )
         .finish()

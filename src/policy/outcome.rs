@@ -72,7 +72,7 @@ impl Outcome {
         matches!(self, Self::Hit(_) | Self::Stale(_) | Self::Waited(_))
     }
 
-    /// RFC 9211. A stale hit's `ttl` is added by the caller, who knows it.
+    /// The `Cache-Status` header (RFC 9211). For a stale hit, the caller adds the `ttl` parameter.
     pub(crate) fn cache_status(self) -> HeaderValue {
         match self {
             Self::Hit(Tier::Memory) | Self::Stale(Tier::Memory) => status!("hit; detail=memory"),
@@ -131,9 +131,9 @@ impl Ttl {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
-    /// The request ruled the cache out.
+    /// Something about the request ruled the cache out.
     Bypass,
-    /// The answer did.
+    /// Something about the origin's response ruled storing out.
     Unstorable,
     /// There was no good answer.
     Failed,
@@ -176,6 +176,7 @@ reasons! {
         Method "method" "the method is not in cache_methods, or a GET came with a body"
         Credentials "credentials" "the request has one of credential_headers; set credentials = \"partition\" to cache per user, or \"ignore\" to share"
         AmbiguousPath "ambiguous-path" "origins differ over %2F, ;, \\ and a leading //, and this path has another route if read their way; cover both with one {*rest} route"
+        MissingClaim "missing-claim" "the request has a token, but no live session with the field that a keyed forward header needs"
         Upgrade "upgrade" "a WebSocket is tunnelled, never cached"
         NotAQuery "not-a-query" "with graphql = true only operations that parse as a query are cached"
         RequestTooLarge "request-too-large" "the request's body is over max_body"
@@ -188,6 +189,7 @@ reasons! {
         VaryStar "vary-star" "the origin said Vary: *, which no setting overrides"
         SetCookie "set-cookie" "the answer sets a cookie; set_cookie = \"strip\" stores it without"
         Authorization "authorization" "the answer to a request with credentials is not marked public; set credentials = \"partition\" to cache per user"
+        RewrittenUrl "rewritten-url" "a redirect is not cached for a URL that key.ignore_query or key.sort_query changes, since it may point at the same key"
         NoLifetime "no-lifetime" "the origin gave no lifetime and no validator; freshness = \"route\" uses the route's own"
         TooLarge "too-large" "the body is over max_body"
         EventStream "event-stream" "an event stream is relayed, never cached"
@@ -204,7 +206,7 @@ reasons! {
         BreakerOpen "breaker-open" "the origin is failing, so calls are held back until a probe succeeds"
     }
     Refused "" {
-        BadRequest "bad-request" "the request was malformed, had a dot segment or too many readings in its path, or did not name one Host"
+        BadRequest "bad-request" "the request was malformed, had a dot segment or too many interpretations in its path, or did not name one Host"
         UriTooLong "uri-too-long" "the URL is over 16 KiB"
         SlowRequest "slow-request" "the client stopped sending its body"
         MethodNotAllowed "method-not-allowed" "the method is not in allow_methods"
@@ -238,7 +240,7 @@ impl Reason {
         }
     }
 
-    /// This instance held the call back, so it says nothing about the origin to the rest of the fleet.
+    /// Whether this instance held the call back itself, in which case the origin never saw it.
     pub(crate) fn is_local(self) -> bool {
         matches!(self, Self::Overloaded | Self::BreakerOpen)
     }
@@ -254,7 +256,7 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    /// For an answer that counts as failed. A status that claims success becomes 502.
+    /// For a response from the origin that counts as a failed fetch. A status below 400 becomes 502.
     pub(crate) fn answered(reason: Reason, status: StatusCode, retry_after: Option<Duration>) -> Self {
         let status = if status.as_u16() < 400 { StatusCode::BAD_GATEWAY } else { status };
         Self { reason, status, retry_after, cause: None }

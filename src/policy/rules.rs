@@ -2,15 +2,11 @@
 
 use std::time::Duration;
 
-use http::request::Parts;
 use http::{HeaderName, Method, StatusCode, header};
-
-use super::graphql::Operation;
-use super::outcome::Reason;
 
 /// As a `ttl`: the entry does not expire.
 pub(crate) const NEVER: Duration = Duration::MAX;
-/// Any other time is at most ten years, which keeps every sum of them far from overflowing.
+/// The longest duration other than [`NEVER`]: ten years, which keeps sums of durations from overflowing.
 pub(crate) const LONGEST: Duration = Duration::from_hours(24 * 3653);
 
 /// The default `ignore_cookies`: those of Google Analytics and Ads, Meta's pixel and Hotjar. A wider
@@ -101,10 +97,6 @@ impl Choice for SetCookie {
         &[("bypass", Self::Bypass), ("strip", Self::Strip), ("store", Self::Store)];
 }
 
-/// On a request whose path may belong to another route, with other rules, as the origin reads it.
-#[derive(Clone)]
-pub(crate) struct Ambiguous;
-
 /// Names, each either exact or a prefix followed by `*`.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Globs(pub(crate) Vec<String>);
@@ -143,7 +135,7 @@ pub(crate) struct Rules {
     pub(crate) negative_ttl: Duration,
     pub(crate) error_backoff: Duration,
     pub(crate) freshness: Freshness,
-    /// `None` leaves it to the answer, by RFC 9111 §3.5.
+    /// `None` lets the response's `Cache-Control` decide, by RFC 9111 §3.5.
     pub(crate) credentials: Option<Credentials>,
     pub(crate) credential_headers: Vec<HeaderName>,
     /// A cookie that is a credential whatever the other settings say.
@@ -193,23 +185,6 @@ impl Rules {
         self.cache_methods.contains(if method == Method::HEAD { &Method::GET } else { method })
     }
 
-    /// Why the request cannot be cached, if it cannot. If it can, its ignored cookies are removed.
-    pub(crate) fn bypass(&self, request: &mut Parts, has_body: bool) -> Option<Reason> {
-        if !self.cache {
-            return Some(Reason::CacheOff);
-        }
-        if !self.caches(&request.method) || (has_body && request.method.is_safe()) {
-            return Some(Reason::Method);
-        }
-        if request.extensions.get::<Ambiguous>().is_some() {
-            return Some(Reason::AmbiguousPath);
-        }
-        self.drop_ignored_cookies(&mut request.headers);
-        let bypasses =
-            self.credentials == Some(Credentials::Bypass) && self.has_credentials(&request.headers);
-        bypasses.then_some(Reason::Credentials)
-    }
-
     /// Whether the method may change something at the origin.
     pub(crate) fn writes(&self, method: &Method) -> bool {
         !method.is_safe() && !self.caches(method)
@@ -220,12 +195,16 @@ impl Rules {
         self.graphql && self.caches(method)
     }
 
-    /// Whether it is a write or a GraphQL mutation.
-    pub(crate) fn changes(&self, method: &Method, operation: Operation) -> bool {
-        self.writes(method) || (operation == Operation::Mutation && self.takes_as_graphql(method))
+    pub(crate) fn ttl_for(&self, status: StatusCode) -> Duration {
+        if is_negative(status) { self.negative_ttl } else { self.ttl }
     }
 
     pub(crate) fn follows_origin(&self) -> bool {
         self.freshness == Freshness::Origin
     }
+}
+
+/// Whether the status says that there is no such resource, so that `negative_ttl` applies.
+pub(super) fn is_negative(status: StatusCode) -> bool {
+    matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE)
 }

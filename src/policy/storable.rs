@@ -1,175 +1,75 @@
-//! The one rule for what may be stored, and so for what a waiter may be handed.
+//! The one rule for what may be stored, and so for what a waiting request may be given.
 
-use std::time::Duration;
-
-use http::{HeaderMap, HeaderName, StatusCode, header};
+use http::{HeaderName, header};
 
 use super::directives::Directives;
-use super::fields::{is_event_stream, lists, retry_after};
-use super::freshness::{Arrival, Lifetimes, guessed_lifetime, is_negative, stated_lifetime};
-use super::graphql;
-use super::outcome::{Failure, Reason};
-use super::rules::{Freshness, Rules, SetCookie};
+use super::entry::Entry;
+use super::exchange::Exchange;
+use super::fields::is_event_stream;
+use super::freshness::lifetimes;
+use super::lifetimes::Lifetimes;
+use super::outcome::Reason;
+use super::reuse::{depends_on_cors_origin, is_rewritten_redirect};
+use super::rules::{Rules, SetCookie};
 use super::vary::Vary;
 
-/// The terms on which an answer may be shared.
-#[derive(Debug)]
-pub(crate) struct Terms {
+/// How a response may be stored.
+#[derive(Clone, Debug)]
+pub(crate) struct Storable {
     pub(crate) lifetimes: Lifetimes,
     pub(crate) vary: Vary,
-    /// Fields that only the request which fetched the answer may see.
+    /// Headers that are not stored, and that only the request which fetched the response gets.
     pub(crate) withheld: Vec<HeaderName>,
     /// Whether the body may be served in another content coding.
     pub(crate) transformable: bool,
 }
 
-/// The head of an answer, with the request that drew it.
-pub(crate) struct Exchange<'a> {
-    pub(crate) request: &'a HeaderMap,
-    pub(crate) status: StatusCode,
-    pub(crate) response: &'a HeaderMap,
-    pub(crate) arrival: Arrival,
-}
-
-impl Exchange<'_> {
-    /// Whether the status alone makes this a failed fetch.
-    pub(crate) fn failure(&self, rules: &Rules) -> Option<Failure> {
-        let reason = match self.status.as_u16() {
-            _ if rules.error_if.status.contains(&self.status) => Reason::ErrorIf,
-            408 | 429 | 500.. => Reason::OriginError,
-            _ => return None,
-        };
-        Some(Failure::answered(reason, self.status, retry_after(self.response, self.arrival.wall)))
-    }
-
-    pub(crate) fn terms(&self, rules: &Rules) -> Result<Terms, Reason> {
-        if is_event_stream(self.response) {
+impl Storable {
+    /// Judges a response by its head. `previous` is the entry that it would replace, and
+    /// `known_vary` is what the key's responses were known to vary by when it was requested.
+    pub(crate) fn of(
+        exchange: &Exchange,
+        rules: &Rules,
+        previous: Option<&Entry>,
+        known_vary: &Vary,
+    ) -> Result<Self, Reason> {
+        let Exchange { request, status, response, .. } = *exchange;
+        if is_event_stream(response) {
             return Err(Reason::EventStream);
         }
-        let directives = Directives::of(self.response);
-        let transformable = rules.compress && !directives.no_transform;
-        let targeted = Directives::targeted(self.response);
-        let (lifetimes, mut withheld) = if rules.follows_origin() {
-            let is_targeted = targeted.is_some();
-            let directives = targeted.unwrap_or(directives);
-            (self.lifetimes_by_origin(rules, &directives, is_targeted)?, directives.withheld)
-        } else {
-            (self.lifetimes_by_route(rules, &[Some(directives), targeted])?, Vec::new())
-        };
-        let vary = Vary::of(self.response, rules.compress)?;
-        if self.response.contains_key(header::SET_COOKIE) && !withheld.contains(&header::SET_COOKIE) {
+        if is_rewritten_redirect(status, request, rules) {
+            return Err(Reason::RewrittenUrl);
+        }
+        let lifetimes = lifetimes(exchange, rules, previous)?;
+        let mut vary = Vary::of(response, rules.compress)?;
+        // Once a key varies by `Origin` it goes on doing so. Otherwise requests with and without
+        // that header would take turns at replacing each other's records.
+        if known_vary.contains(&header::ORIGIN) || depends_on_cors_origin(&request.headers, response, rules) {
+            vary = vary.with(header::ORIGIN);
+        }
+        let mut withheld =
+            if rules.follows_origin() { Directives::for_shared_cache(response).withheld } else { Vec::new() };
+        if response.contains_key(header::SET_COOKIE) && !withheld.contains(&header::SET_COOKIE) {
             match rules.set_cookie {
                 SetCookie::Bypass => return Err(Reason::SetCookie),
                 SetCookie::Strip => withheld.push(header::SET_COOKIE),
                 SetCookie::Store => {}
             }
         }
-        Ok(Terms { lifetimes, vary, withheld, transformable })
-    }
-
-    fn lifetimes_by_route(&self, rules: &Rules, said: &[Option<Directives>; 2]) -> Result<Lifetimes, Reason> {
-        let listed =
-            matches!(self.status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308) || is_negative(self.status);
-        if !listed || rules.ttl_for(self.status).is_zero() {
-            return Err(Reason::Status);
-        }
-        for directives in said.iter().flatten().filter(|_| rules.freshness != Freshness::Force) {
-            if directives.no_store {
-                return Err(Reason::NoStore);
-            } else if directives.private || !directives.withheld.is_empty() {
-                return Err(Reason::Private);
-            } else if directives.no_cache {
-                return Err(Reason::NoCache);
-            }
-        }
-        Ok(Lifetimes::by_route(rules, self.status, self.response, self.arrival))
-    }
-
-    /// RFC 9111 §3, for a shared cache.
-    fn lifetimes_by_origin(
-        &self,
-        rules: &Rules,
-        directives: &Directives,
-        targeted: bool,
-    ) -> Result<Lifetimes, Reason> {
-        let status = self.status.as_u16();
-        // These answer one request's range or condition; RFC 6585 rules out the last four.
-        let partial = matches!(status, 100..200 | 206 | 304 | 412 | 416 | 428 | 429 | 431 | 511);
-        if partial || (directives.must_understand && self.status.canonical_reason().is_none()) {
-            return Err(Reason::Status);
-        }
-        // §5.2.2.3
-        if directives.no_store && !directives.must_understand {
-            return Err(Reason::NoStore);
-        }
-        // §5.2.2.7
-        if directives.private {
-            return Err(Reason::Private);
-        }
-        // §3.5
-        let shared = directives.public || directives.must_revalidate || directives.s_maxage.is_some();
-        if rules.credentials.is_none() && !shared && rules.has_credentials(self.request) {
-            return Err(Reason::Authorization);
-        }
-        // RFC 9110 §15.1
-        let guessable = matches!(status, 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501);
-        // §5.4: from before `Cache-Control`, and still sent by servers that mean it.
-        let pragma = !targeted
-            && !self.response.contains_key(header::CACHE_CONTROL)
-            && lists(self.response, header::PRAGMA, "no-cache");
-        // A page made for a cookie may be that user's own, so it is shared only on the origin's word.
-        let is_personal = rules.credentials.is_none()
-            && self.request.contains_key(header::COOKIE)
-            && !directives.public
-            && !lists(self.response, header::VARY, "cookie");
-        let lifetime = match stated_lifetime(directives, targeted, self.response, self.arrival) {
-            None if !guessable && !directives.public => return Err(Reason::NoLifetime),
-            _ if directives.no_cache => Duration::ZERO,
-            Some(stated) => stated,
-            None if pragma || is_personal => Duration::ZERO,
-            None => guessed_lifetime(self.response, self.arrival),
-        };
-        let lifetimes = Lifetimes::by_origin(rules, lifetime, directives, self.response, self.arrival);
-        let has_validator =
-            [header::ETAG, header::LAST_MODIFIED].iter().any(|name| self.response.contains_key(name));
-        if is_personal && has_validator && lifetime.is_zero() && lifetimes.while_refreshing.is_zero() {
-            // The next user's request would revalidate it, and a date or a version number can match for anyone.
-            Err(Reason::Authorization)
-        } else if has_validator
-            || [lifetimes.refresh, lifetimes.while_refreshing, lifetimes.if_error]
-                .iter()
-                .any(|span| !span.is_zero())
-        {
-            Ok(lifetimes)
-        } else {
-            Err(if directives.no_cache { Reason::NoCache } else { Reason::NoLifetime })
-        }
-    }
-}
-
-impl Rules {
-    /// Whether only the body can tell a good answer from a failed one.
-    pub(crate) fn inspects_body(&self) -> bool {
-        self.graphql || self.error_if.json.is_some()
-    }
-
-    pub(crate) fn is_error_body(&self, body: &[u8]) -> bool {
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        let Ok(json) = serde_json::from_slice::<serde_json::Value>(body) else { return false };
-        let matches = |(pointer, wanted): &(String, Option<serde_json::Value>)| {
-            json.pointer(pointer)
-                .is_some_and(|found| wanted.as_ref().map_or(!found.is_null(), |value| value == found))
-        };
-        self.error_if.json.as_ref().is_some_and(matches) || (self.graphql && graphql::has_errors(&json))
+        let transformable = rules.compress && !Directives::of(response).no_transform;
+        Ok(Self { lifetimes, vary, withheld, transformable })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::SystemTime;
+    use std::time::{Duration, SystemTime};
 
     use super::*;
-    use crate::policy::headers;
+    use crate::clock::Moment;
+    use crate::policy::exchange::Arrival;
+    use crate::policy::rules::Freshness;
+    use crate::policy::testing::headers;
 
     fn lifetimes(
         freshness: Freshness,
@@ -177,10 +77,18 @@ mod tests {
         response: &[(&'static str, &str)],
     ) -> Result<Lifetimes, Reason> {
         let rules = Rules { freshness, jitter: 0.2, ..Rules::default() };
-        let arrival = Arrival { wall: SystemTime::UNIX_EPOCH, delay: Duration::ZERO, random: 0.5 };
-        let status = StatusCode::from_u16(status).unwrap();
-        let exchange = Exchange { request: &HeaderMap::new(), status, response: &headers(response), arrival };
-        exchange.terms(&rules).map(|terms| terms.lifetimes)
+        let exchange = Exchange {
+            request: &http::Request::new(()).into_parts().0,
+            status: status.try_into().unwrap(),
+            response: &headers(response),
+            arrival: Arrival {
+                now: Moment(0),
+                wall: SystemTime::UNIX_EPOCH,
+                delay: Duration::ZERO,
+                random: 0.5,
+            },
+        };
+        Storable::of(&exchange, &rules, None, &Vary::default()).map(|storable| storable.lifetimes)
     }
 
     #[test]

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, header};
 
-/// Names that take no room in an entry. Only memory goes by their order.
+use super::fields::is_request_id;
+
+/// Names that are held as an index into this list. Redis stores whole names, so the list may change.
 static COMMON: [HeaderName; 16] = [
     header::DATE,
     header::CONTENT_TYPE,
@@ -25,7 +27,7 @@ static COMMON: [HeaderName; 16] = [
 
 #[derive(Debug)]
 pub(crate) struct StoredHeaders {
-    /// Every value, end to end. It is a copy: as parsed, they pin the whole read buffer.
+    /// Every value, end to end. It is a copy, because a parsed value keeps hyper's whole read buffer alive.
     values: Bytes,
     lines: Box<[Line]>,
     other_names: Box<[HeaderName]>,
@@ -70,7 +72,12 @@ impl StoredHeaders {
         })
     }
 
-    /// Each value shares the stored bytes.
+    /// The names of the headers that identify the request which fetched the entry.
+    pub(crate) fn request_ids(&self) -> impl Iterator<Item = &HeaderName> {
+        self.other_names.iter().filter(|name| is_request_id(name.as_str()))
+    }
+
+    /// The headers as hyper takes them. Each value shares the stored bytes.
     pub(crate) fn to_send(&self) -> impl Iterator<Item = (&HeaderName, HeaderValue)> {
         self.iter().filter_map(|(name, value)| Some((name, self.share(value)?)))
     }

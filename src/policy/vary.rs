@@ -8,12 +8,12 @@ use super::fields::{X_FORWARDED_PROTO, list, members};
 use super::key::KeyParts;
 use super::outcome::Reason;
 
-/// Sorted and without repeats. Empty when the answer is the same for everyone.
+/// Header names, sorted and without repeats. Empty when the response is the same for everyone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Vary(pub(crate) Arc<[HeaderName]>);
 
 impl Vary {
-    /// With `compress`, the encoding is ours to choose, so it makes no variant.
+    /// With `compress` the cache chooses each client's content coding, so `Accept-Encoding` makes no variant.
     pub(crate) fn of(response: &HeaderMap, compress: bool) -> Result<Self, Reason> {
         let name = |member| HeaderName::from_bytes(member).ok().filter(|name| name != "*");
         let names: Option<Vec<_>> = list(response, header::VARY).map(name).collect();
@@ -24,13 +24,25 @@ impl Vary {
             // Origins often compress and forget to say that it depends on who asked.
             names.push(header::ACCEPT_ENCODING);
         }
-        // A redirect to https, served to those who came by https, would never end.
+        // An absolute redirect may be from http to https, and would loop for clients who came by https.
         if response.get(header::LOCATION).is_some_and(|location| location.as_bytes().starts_with(b"http")) {
             names.push(X_FORWARDED_PROTO);
         }
+        Ok(Self::sorted(names))
+    }
+
+    fn sorted(mut names: Vec<HeaderName>) -> Self {
         names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         names.dedup();
-        Ok(Self(names.into()))
+        Self(names.into())
+    }
+
+    pub(crate) fn with(&self, name: HeaderName) -> Self {
+        Self::sorted(self.0.iter().cloned().chain([name]).collect())
+    }
+
+    pub(crate) fn contains(&self, name: &HeaderName) -> bool {
+        self.0.contains(name)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

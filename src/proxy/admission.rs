@@ -1,130 +1,155 @@
-//! Finds a request's lane, and runs the guards that may turn it away.
+//! Finds a request's route, and runs the guards that may turn it away.
 //!
-//! A request must pass the guards of each route that the origin may read its path as.
-
-use std::net::IpAddr;
+//! An origin may read an odd path in several ways, so a request has to pass the guards of the route
+//! of each interpretation.
 
 use http::request::Parts;
-use http::{HeaderValue, Method, header};
+use http::{HeaderName, HeaderValue, Method, header};
 
-use super::site::BoundRoute;
-use super::{LONGEST_URL, Site, forwarding};
-use crate::cache::Answer;
+use super::forwarding;
+use super::site::{BoundRoute, Site};
+use crate::cache::{Answer, Context};
 use crate::guard::Sessions;
+use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::policy::outcome::{Failure, Reason};
+use crate::policy::overrides::Overrides;
 use crate::policy::path::canonical;
-use crate::policy::rules::Ambiguous;
-use crate::route::{Interpretation, SessionUse};
+use crate::route::{Interpretation, LONGEST_URL, SessionUse};
 
 impl Site {
-    /// The index of the request's lane, and the result of the checks that need nothing but its head.
-    pub(super) fn admit(&self, head: &mut Parts, secure: bool) -> (usize, Result<(), Reason>) {
+    /// Notes in the context the request's route, the other interpretations of its path, and what its
+    /// key takes from forwarding headers. `secure` is whether it came over TLS.
+    pub(super) fn find_route(
+        &self,
+        head: &mut Parts,
+        context: &mut Context,
+        secure: bool,
+    ) -> Result<(), Reason> {
         if head.uri.path_and_query().is_some_and(|target| target.as_str().len() > LONGEST_URL) {
-            return (0, Err(Reason::UriTooLong));
+            return Err(Reason::UriTooLong);
         }
-        let path = canonical(head.uri.path()).filter(|_| forwarding::names_one_host(head));
-        let Some(own) = path.map(|path| self.routes.index_of(&head.headers, &path)) else {
-            return (0, Err(Reason::BadRequest));
-        };
-        if self.lanes[own].preserve_host {
+        let path = canonical(head.uri.path())
+            .filter(|_| forwarding::names_one_host(head))
+            .ok_or(Reason::BadRequest)?;
+        context.route = self.routes.index_of(&head.headers, &path);
+        context.other_interpretations = self.routes.other_interpretations(head).ok_or(Reason::BadRequest)?;
+
+        let bound = self.bound(context);
+        let route = &bound.backend.route;
+        let agrees =
+            |other: &Interpretation| other.index == context.route || other.lets_cache(route, &head.method);
+        if !context.other_interpretations.iter().all(agrees) {
+            context.bypass = Some(Reason::AmbiguousPath);
+        }
+        if bound.upstream.settings.preserve_host {
             forwarding::keep_host(&mut head.headers, secure);
         }
-        (own, self.read_path(own, head).and_then(|()| self.check_method(own, head)))
-    }
-
-    /// Notes the path's other readings, and that it is not to be cached if their routes would not agree.
-    pub(super) fn read_path(&self, own: usize, head: &mut Parts) -> Result<(), Reason> {
-        self.routes.note_readings(head).ok_or(Reason::BadRequest)?;
-        let route = &self.lanes[own].source.route;
-        let agrees =
-            |other: &Interpretation| other.index == own || other.leaves_caching_to(route, &head.method);
-        if !Interpretation::others_of(head).iter().all(agrees) {
-            head.extensions.insert(Ambiguous);
+        if route.rules.cache {
+            context.key.overrides =
+                Overrides::of(&head.headers, &route.rules, |name, value| bound.masks(name, value, secure));
         }
         Ok(())
     }
 
-    /// Each lane once, though several readings may have it.
-    fn lanes_of<'a>(&'a self, own: usize, head: &Parts) -> impl Iterator<Item = &'a BoundRoute> {
-        let others = Interpretation::others_of(head).iter().map(|other| other.index);
-        let firsts = others.clone().enumerate().filter(move |&(nth, index)| {
-            index != own && others.clone().take(nth).all(|earlier| earlier != index)
+    /// The routes of all the request's interpretations, each once, with its own route last.
+    fn all_bound<'a>(&'a self, context: &'a Context) -> impl Iterator<Item = &'a BoundRoute> {
+        let others = context.other_interpretations.iter().map(|other| other.index);
+        let distinct = others.clone().enumerate().filter(move |&(nth, index)| {
+            index != context.route && others.clone().take(nth).all(|earlier| earlier != index)
         });
-        firsts.map(|(_, index)| index).chain([own]).map(|index| &self.lanes[index])
+        distinct.map(|(_, index)| index).chain([context.route]).map(|index| &self.bound_routes[index])
     }
 
-    fn allows(&self, own: usize, head: &Parts, method: &Method) -> bool {
-        self.lanes_of(own, head).all(|lane| lane.source.route.allows(method))
+    fn allows(&self, method: &Method, context: &Context) -> bool {
+        self.all_bound(context).all(|bound| bound.backend.route.allows(method))
     }
 
-    pub(super) fn check_method(&self, own: usize, head: &Parts) -> Result<(), Reason> {
-        self.allows(own, head, &head.method).then_some(()).ok_or(Reason::MethodNotAllowed)
+    pub(super) fn check_method(&self, head: &Parts, context: &Context) -> Result<(), Reason> {
+        self.allows(&head.method, context).then_some(()).ok_or(Reason::MethodNotAllowed)
     }
 
-    pub(super) fn refuse(&self, own: usize, head: &Parts, reason: Reason) -> Answer {
+    pub(super) fn refuse(&self, reason: Reason, context: &Context) -> Answer {
         let mut answer = Answer::failed(&reason.into());
         if reason == Reason::MethodNotAllowed {
-            let listed = self.lanes_of(own, head).find_map(|lane| lane.source.route.allow_methods.as_ref());
-            let allowed = listed.into_iter().flatten().filter(|method| self.allows(own, head, method));
+            let listed = self.all_bound(context).find_map(|bound| bound.backend.route.allow_methods.as_ref());
+            let allowed = listed.into_iter().flatten().filter(|method| self.allows(method, context));
             let list = HeaderValue::try_from(allowed.map(Method::as_str).collect::<Vec<_>>().join(", "));
             answer.response.headers_mut().extend(list.ok().map(|list| (header::ALLOW, list)));
         }
         answer
     }
 
-    pub(super) fn sessions_for(&self, lane: &BoundRoute, head: &Parts) -> Option<&Sessions> {
+    /// The sessions, if the request's token has to be looked up among them.
+    fn sessions_for(&self, head: &Parts, context: &Context) -> Option<&Sessions> {
         let sessions = self.sessions.as_deref()?;
-        let applies = match lane.source.route.session {
+        let needs_lookup = |bound: &BoundRoute| match bound.backend.route.session {
             SessionUse::Required => true,
-            SessionUse::Optional => sessions.token(&head.headers).is_some(),
+            SessionUse::Optional => sessions.has_token(&head.headers),
             SessionUse::Off => false,
         };
-        (applies && !is_preflight(head)).then_some(sessions)
+        (self.all_bound(context).any(needs_lookup) && !is_preflight(head)).then_some(sessions)
     }
 
-    /// Whether [`Self::guard`] may have to wait for Redis.
-    pub(super) fn must_ask_redis(&self, own: usize, head: &Parts) -> bool {
-        self.lanes_of(own, head)
-            .any(|lane| lane.source.route.rate_limit.is_some() || self.sessions_for(lane, head).is_some())
+    /// Whether the request has a guard that may have to wait for Redis.
+    pub(super) fn has_waiting_guards(&self, head: &Parts, context: &Context) -> bool {
+        self.all_bound(context).any(|bound| bound.backend.route.rate_limit.is_some())
+            || self.sessions_for(head, context).is_some()
     }
 
-    pub(super) async fn guard(&self, own: usize, head: &mut Parts, client: IpAddr) -> Result<(), Failure> {
-        for route in self.lanes_of(own, head).map(|lane| &lane.source.route) {
+    /// Runs the rate limits, the session lookup and the Bloom filters, in that order.
+    pub(super) async fn guard(&self, head: &mut Parts, context: &mut Context) -> Result<(), Failure> {
+        for route in self.all_bound(context).map(|bound| &bound.backend.route) {
             if let Some(limit) = &route.rate_limit {
-                self.limiter.admit(&route.name, limit, &head.headers, client).await?;
+                self.rate_limiter.admit(&route.name, limit, &head.headers, context.client).await?;
             }
         }
-        Ok(self.recognise(own, head).await?)
+        self.check_session(head, context).await?;
+        Ok(self.check_id(head, context)?)
     }
 
-    /// Who is asking, and whether what they ask for exists.
-    pub(super) async fn recognise(&self, own: usize, head: &mut Parts) -> Result<(), Reason> {
-        let sessions = self.lanes_of(own, head).find_map(|lane| self.sessions_for(lane, head));
-        if let Some(sessions) = sessions
-            && let Err(reason) = sessions.identify(head).await
-            && self.lanes_of(own, head).any(|lane| lane.source.route.session == SessionUse::Required)
+    /// Looks the request's token up, and refuses the request if a route requires a session that it lacks.
+    pub(super) async fn check_session(&self, head: &mut Parts, context: &mut Context) -> Result<(), Reason> {
+        let Some(sessions) = self.sessions_for(head, context) else { return Ok(()) };
+        let identified = sessions.identify(&mut head.headers).await;
+        context.key.is_logged_in = identified.is_ok();
+        // Users who all lack a keyed field would otherwise share one entry, whatever their tenants.
+        let keyed = &self.bound(context).backend.route.rules.key.headers;
+        if sessions.has_token(&head.headers)
+            && keyed.iter().any(|name| sessions.forwards(name.as_str()) && !head.headers.contains_key(name))
         {
-            return Err(reason);
+            context.bypass.get_or_insert(Reason::MissingClaim);
         }
-        self.check_id(own, head)
+        let is_required =
+            self.all_bound(context).any(|bound| bound.backend.route.session == SessionUse::Required);
+        if is_required { identified } else { Ok(()) }
     }
 
-    /// A read gets through if any of its readings has a listed id.
-    /// A write is not filtered, since it may be what makes the id.
-    pub(super) fn check_id(&self, own: usize, head: &Parts) -> Result<(), Reason> {
-        let mut unknown = false;
-        for lane in self.lanes_of(own, head) {
-            let (Some(bloom), route) = (&lane.bloom, &lane.source.route) else { continue };
-            let readings = Interpretation::all_of(&self.lanes[own].source.route, head);
-            for (_, path) in readings.filter(|(read_as, _)| read_as.name == route.name) {
+    /// Refuses a read of an id that a Bloom filter does not know, unless some interpretation of the
+    /// path has an id that is known. A write is never refused, since it may be what makes the id.
+    pub(super) fn check_id(&self, head: &Parts, context: &Context) -> Result<(), Reason> {
+        let mut is_unknown = false;
+        for bound in self.all_bound(context) {
+            let (Some(bloom), route) = (&bound.bloom, &*bound.backend.route) else { continue };
+            let interpretations = context.interpretations(&self.bound(context).backend.route, head);
+            for (_, path) in interpretations.filter(|(read_as, _)| std::ptr::eq(*read_as, route)) {
                 if route.rules.writes(&head.method) || route.id_in(&path).is_some_and(|id| bloom.may_have(id))
                 {
                     return Ok(());
                 }
-                unknown |= route.bare_id_in(&path).is_some();
+                is_unknown |= route.bare_id_in(&path).is_some();
             }
         }
-        if unknown && !is_preflight(head) { Err(Reason::UnknownId) } else { Ok(()) }
+        if is_unknown && !is_preflight(head) { Err(Reason::UnknownId) } else { Ok(()) }
+    }
+}
+
+impl BoundRoute {
+    /// Whether the origin gets the same request with this header as without it.
+    fn masks(&self, name: &HeaderName, value: &HeaderValue, secure: bool) -> bool {
+        let settings = &self.upstream.settings;
+        settings.headers.iter().any(|(replaced, _)| replaced == name)
+            || (name == X_FORWARDED_HOST && !settings.preserve_host)
+            || (name == X_FORWARDED_PROTO && value == forwarding::scheme(secure))
     }
 }
 

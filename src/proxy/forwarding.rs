@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Version, header};
+use ipnet::IpNet;
 
-use super::Site;
 use crate::policy::credentials::retain_cookies;
 use crate::policy::fields::{
     X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO, X_REQUEST_ID, extend_list, list, strip_hop_by_hop,
@@ -13,60 +13,64 @@ use crate::policy::fields::{
 
 const LONGEST_REQUEST_ID: usize = 128;
 
-/// The other end of a connection.
+/// The other end of a client's connection.
 #[derive(Clone)]
 pub(crate) struct Peer {
     address: IpAddr,
-    /// The address, ready to send.
-    text: HeaderValue,
+    /// The address as `X-Forwarded-For` has it, formatted once for the whole connection.
+    header: HeaderValue,
+    /// The connection has TLS.
     pub(super) secure: bool,
 }
 
 impl Peer {
     pub(crate) fn new(address: IpAddr, secure: bool) -> Self {
         let address = address.to_canonical();
-        Self {
-            address,
-            text: address.to_string().try_into().unwrap_or(HeaderValue::from_static("unknown")),
-            secure,
-        }
+        let header = address.to_string().try_into().unwrap_or(HeaderValue::from_static("unknown"));
+        Self { address, header, secure }
     }
 }
 
-impl Site {
-    /// Gives a request the shape of HTTP/1.1, less what is not its to say. Returns the client's address.
-    pub(super) fn sanitize(&self, head: &mut Parts, peer: &Peer) -> IpAddr {
-        let trusts = |address: &IpAddr| self.trusted_proxies.iter().any(|network| network.contains(address));
-        let trusted = trusts(&peer.address);
-        strip_hop_by_hop(&mut head.headers, |name| {
-            // hyper has answered `Expect` itself.
-            name == "expect"
-                || (!trusted && is_forwarding(name))
-                || self.sessions.as_ref().is_some_and(|sessions| sessions.forwards(name))
-        });
-        if let Some(host) =
-            head.uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok())
-        {
-            head.headers.insert(header::HOST, host);
-        }
-        if head.version == Version::HTTP_2 && head.headers.contains_key(header::COOKIE) {
-            retain_cookies(&mut head.headers, |_| true);
-        }
-        let mut client = peer.address;
-        if trusted {
-            let hops: Vec<_> = list(&head.headers, X_FORWARDED_FOR).collect();
-            for hop in hops.into_iter().rev().map_while(address) {
-                client = hop;
-                if !trusts(&hop) {
-                    break;
-                }
+/// Gives a request the shape of HTTP/1.1, and removes the headers that its sender may not set: those
+/// of the connection, forwarding headers unless the peer is trusted, and any that `is_reserved`.
+/// Returns the client's address.
+pub(super) fn sanitize(
+    head: &mut Parts,
+    peer: &Peer,
+    trusted_proxies: &[IpNet],
+    is_reserved: impl Fn(&str) -> bool,
+) -> IpAddr {
+    let trusts = |address: &IpAddr| trusted_proxies.iter().any(|network| network.contains(address));
+    let is_trusted = trusts(&peer.address);
+    // hyper has answered `Expect` itself.
+    strip_hop_by_hop(&mut head.headers, |name| {
+        name == "expect" || (!is_trusted && is_forwarding(name)) || is_reserved(name)
+    });
+    if let Some(host) =
+        head.uri.authority().and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok())
+    {
+        head.headers.insert(header::HOST, host);
+    }
+    // HTTP/2 may split cookies over several lines, and HTTP/1.1 allows only one.
+    if head.version == Version::HTTP_2 && head.headers.contains_key(header::COOKIE) {
+        retain_cookies(&mut head.headers, |_| true);
+    }
+    let mut client = peer.address;
+    // `Forwarded` is not read, because most load balancers pass it on from clients unchecked.
+    if is_trusted {
+        let hops: Vec<_> = list(&head.headers, X_FORWARDED_FOR).collect();
+        for hop in hops.into_iter().rev().map_while(address) {
+            client = hop;
+            if !trusts(&hop) {
+                break;
             }
         }
-        client
     }
+    client
 }
 
-/// RFC 9112 §3.2. Otherwise we might route by one host and the origin by another.
+/// Whether the request has exactly one valid `Host` (RFC 9112 §3.2). With more, the proxy might route
+/// by one and the origin by another.
 pub(super) fn names_one_host(head: &Parts) -> bool {
     let is_host = |text: &[u8]| {
         let (name, port) = match text.strip_prefix(b"[") {
@@ -99,7 +103,8 @@ fn address(hop: &[u8]) -> Option<IpAddr> {
     Some(address.to_canonical())
 }
 
-/// With `preserve_host` the origin learns the scheme and host, so they are settled before the key is made.
+/// For `preserve_host`, sets the scheme and host that the origin will be told. They are part of the
+/// key then, so this comes before the key is made.
 pub(super) fn keep_host(headers: &mut HeaderMap, secure: bool) {
     headers.entry(X_FORWARDED_PROTO).or_insert(scheme(secure));
     if let Some(host) = headers.get(header::HOST).cloned() {
@@ -107,7 +112,7 @@ pub(super) fn keep_host(headers: &mut HeaderMap, secure: bool) {
     }
 }
 
-fn scheme(secure: bool) -> HeaderValue {
+pub(super) fn scheme(secure: bool) -> HeaderValue {
     if secure {
         const { HeaderValue::from_static("https") }
     } else {
@@ -115,7 +120,7 @@ fn scheme(secure: bool) -> HeaderValue {
     }
 }
 
-/// Adds what the origin is told about a request that no hit has answered.
+/// Adds the headers that tell the origin who is asking. A memory hit skips this.
 pub(super) fn introduce(head: &mut Parts, peer: &Peer, preserve_host: bool) {
     let via = match head.version {
         Version::HTTP_2 => const { HeaderValue::from_static("2 herdless") },
@@ -123,7 +128,7 @@ pub(super) fn introduce(head: &mut Parts, peer: &Peer, preserve_host: bool) {
         _ => const { HeaderValue::from_static("1.1 herdless") },
     };
     let headers = &mut head.headers;
-    extend_list(headers, X_FORWARDED_FOR, peer.text.clone());
+    extend_list(headers, X_FORWARDED_FOR, peer.header.clone());
     extend_list(headers, header::VIA, via);
     headers.entry(X_FORWARDED_PROTO).or_insert(scheme(peer.secure));
     if !preserve_host {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use crate::cache::{Backend, Engine};
+use crate::cache::{Backend, Context, Engine};
 use crate::guard::{Bloom, RateLimiter, SessionSettings, Sessions};
 use crate::route::{Route, Routes};
 use crate::upstream::{Upstream, UpstreamSettings};
@@ -26,17 +26,17 @@ pub(crate) struct Site {
     pub(crate) sessions: Option<Arc<Sessions>>,
     pub(crate) engine: Arc<Engine>,
     /// One for each of `routes`, in their order.
-    pub(super) lanes: Vec<BoundRoute>,
-    pub(super) limiter: Arc<RateLimiter>,
+    pub(super) bound_routes: Vec<BoundRoute>,
+    pub(super) rate_limiter: Arc<RateLimiter>,
     pub(super) trusted_proxies: Vec<IpNet>,
     pub(super) access_log: bool,
-    pub(super) secure: bool,
+    pub(crate) secure: bool,
 }
 
-/// A route, ready for requests.
+/// A route, bound to its upstream and its Bloom filter.
 pub(super) struct BoundRoute {
-    pub(super) source: Arc<Backend>,
-    pub(super) preserve_host: bool,
+    pub(super) backend: Arc<Backend>,
+    pub(super) upstream: Arc<Upstream>,
     pub(super) bloom: Option<Bloom>,
 }
 
@@ -61,22 +61,22 @@ impl Site {
             let kept = before.and_then(|site| site.sessions.clone()).filter(|kept| kept.settings == settings);
             kept.unwrap_or_else(|| Arc::new(Sessions::new(settings, &engine.redis)))
         });
-        let lane = |route: &Arc<Route>| {
+        let bind = |route: &Arc<Route>| {
             let upstream = upstreams.iter().find(|upstream| upstream.settings.name == route.upstream)?;
             Some(BoundRoute::new(route, upstream, engine, before))
         };
         Ok(Self {
-            lanes: settings
+            bound_routes: settings
                 .routes
                 .all()
                 .iter()
-                .map(lane)
+                .map(bind)
                 .collect::<Option<_>>()
                 .ok_or("a route has no upstream")?,
             routes: Arc::new(settings.routes),
-            limiter: before.map_or_else(
+            rate_limiter: before.map_or_else(
                 || Arc::new(RateLimiter::new(engine.redis.clone())),
-                |site| site.limiter.clone(),
+                |site| site.rate_limiter.clone(),
             ),
             trusted_proxies: settings.trusted_proxies,
             access_log: settings.access_log,
@@ -87,29 +87,36 @@ impl Site {
         })
     }
 
+    /// The route that the request with this context was given.
+    pub(super) fn bound(&self, context: &Context) -> &BoundRoute {
+        &self.bound_routes[context.route]
+    }
+
     /// The name of each route that has a Bloom filter, and whether that has loaded.
     pub(crate) fn blooms(&self) -> impl Iterator<Item = (String, bool)> {
-        self.lanes
+        self.bound_routes
             .iter()
-            .filter_map(|lane| Some((lane.source.route.name.clone(), lane.bloom.as_ref()?.is_loaded())))
+            .filter_map(|bound| Some((bound.backend.route.name.clone(), bound.bloom.as_ref()?.is_loaded())))
     }
 }
 
 impl BoundRoute {
     fn new(route: &Arc<Route>, upstream: &Arc<Upstream>, engine: &Engine, before: Option<&Site>) -> Self {
         let metrics = engine.metrics.route(&route.name);
-        let source = Arc::new(Backend { route: route.clone(), origin: upstream.clone(), metrics });
+        let backend = Arc::new(Backend { route: route.clone(), origin: upstream.clone(), metrics });
         let bloom = route.bloom.clone().map(|settings| {
             let is_same = |old: &Route| old.name == route.name && old.bloom == route.bloom;
-            let old =
-                before.into_iter().flat_map(|site| &site.lanes).find(|lane| is_same(&lane.source.route));
+            let old = before
+                .into_iter()
+                .flat_map(|site| &site.bound_routes)
+                .find(|bound| is_same(&bound.backend.route));
             Bloom::start(
-                source.clone(),
+                backend.clone(),
                 settings,
                 engine.redis.clone(),
-                old.and_then(|lane| lane.bloom.as_ref()),
+                old.and_then(|bound| bound.bloom.as_ref()),
             )
         });
-        Self { source, preserve_host: upstream.settings.preserve_host, bloom }
+        Self { backend, upstream: upstream.clone(), bloom }
     }
 }

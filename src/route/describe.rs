@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{IdSource, Rate, Route};
+use super::settings::{IdSource, Rate, Route};
 use crate::policy::rules::{Choice, NEVER};
 
 fn duration(span: Duration) -> String {

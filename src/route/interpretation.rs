@@ -1,23 +1,21 @@
 //! Paths that origins read in more than one way.
 //!
-//! A request's route is that of its decoded path. Guards and purges go by its other readings as well.
+//! A request's route is that of its decoded path. Guards and purges go by its other interpretations as well.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderMap, Method};
 
-use super::{Route, Routes};
-use crate::policy::path::{canonical, path_of};
+use super::settings::{KEPT_SLASH, Route};
+use super::table::Routes;
+use crate::policy::path::canonical;
 use crate::policy::rules::Mode;
 
-/// Stands for a slash that is part of a segment. Unicode sets it aside for such use.
-pub(super) const KEPT_SLASH: &str = "\u{ffff}";
-/// Each normaliser that applies doubles the spellings, and no path in earnest has more than this.
+/// Each normaliser that changes a path can double its spellings. No ordinary path has more than this.
 const MOST_SPELLINGS: usize = 16;
 
-/// What some origins do to a path, in the order that they do it.
+/// Ways in which some origins normalise a path, in the order that they would apply them.
 const NORMALISERS: [fn(&str) -> String; 6] = [
     |path| unescape(path, "%2F", KEPT_SLASH),
     |path| path.replace('\\', "/"),
@@ -53,31 +51,9 @@ pub(crate) struct Interpretation {
     pub(crate) path: String,
 }
 
-/// On a request: the readings of its path, besides the decoded form.
-#[derive(Clone)]
-struct Others(Vec<Interpretation>);
-
 impl Interpretation {
-    pub(crate) fn others_of(request: &Parts) -> &[Self] {
-        request.extensions.get().map_or(&[], |Others(others)| others)
-    }
-
-    /// The route of each reading of a request.
-    pub(crate) fn routes_of<'a>(own: &'a Route, request: &'a Parts) -> impl Iterator<Item = &'a Route> {
-        std::iter::once(own).chain(Self::others_of(request).iter().map(|other| &*other.route))
-    }
-
-    /// The route and canonical path of each reading of a request, first those of the decoded form.
-    pub(crate) fn all_of<'a>(
-        own: &'a Route,
-        request: &'a Parts,
-    ) -> impl Iterator<Item = (&'a Route, Cow<'a, str>)> {
-        let others = Self::others_of(request).iter().map(|other| (&*other.route, Cow::from(&other.path)));
-        std::iter::once((own, path_of(request))).chain(others)
-    }
-
-    /// Whether `own` may cache a request that the origin perhaps reads this way.
-    pub(crate) fn leaves_caching_to(&self, own: &Route, method: &Method) -> bool {
+    /// Whether the request's `own` route may cache it, given that the origin perhaps reads it this way.
+    pub(crate) fn lets_cache(&self, own: &Route, method: &Method) -> bool {
         let (ours, theirs) = (&own.rules, &self.route.rules);
         let agrees = if self.route.pattern.is_some() {
             own.fingerprint == self.route.fingerprint
@@ -86,7 +62,8 @@ impl Interpretation {
                 && ours.negative_ttl <= theirs.negative_ttl
                 && (ours.mode == Mode::Wait || theirs.mode != Mode::Wait)
         } else {
-            // A reading that matches no route is seldom the origin's, so it has a say in sharing alone.
+            // An interpretation that matches no route is seldom the origin's. So only the sharing settings
+            // of `[defaults]` have to agree, and not their tags or times.
             own.sharing == self.route.sharing
         };
         agrees && theirs.cache && theirs.caches(method)
@@ -94,8 +71,8 @@ impl Interpretation {
 }
 
 impl Routes {
-    /// The readings of the path that was `sent`, the decoded form first. `None` if there are too many.
-    pub(crate) fn readings(&self, request: &HeaderMap, sent: &str) -> Option<Vec<Interpretation>> {
+    /// The interpretations of the path that was `sent`, the decoded form first. `None` if there are too many.
+    pub(crate) fn interpretations(&self, request: &HeaderMap, sent: &str) -> Option<Vec<Interpretation>> {
         let mut spellings = vec![sent.to_owned()];
         for normaliser in NORMALISERS {
             for changed in spellings.iter().map(|path| normaliser(path)).collect::<Vec<_>>() {
@@ -107,28 +84,31 @@ impl Routes {
                 return None;
             }
         }
-        let mut readings: Vec<Interpretation> = Vec::new();
+        let mut interpretations: Vec<Interpretation> = Vec::new();
         for path in spellings.iter().filter_map(|spelling| canonical(spelling)) {
-            if readings.iter().all(|known| known.path != path) {
+            if interpretations.iter().all(|known| known.path != path) {
                 let index = self.index_of(request, &path);
-                readings.push(Interpretation { index, route: self.all()[index].clone(), path: path.into() });
+                interpretations.push(Interpretation {
+                    index,
+                    route: self.all()[index].clone(),
+                    path: path.into(),
+                });
             }
         }
-        Some(readings)
+        Some(interpretations)
     }
 
-    /// Leaves a request's other readings on it, for [`Interpretation::others_of`]. `None` if there are too many.
-    pub(crate) fn note_readings(&self, request: &mut Parts) -> Option<()> {
+    /// The interpretations of a request's path other than its decoded form. `None` if there are too many.
+    pub(crate) fn other_interpretations(&self, request: &Parts) -> Option<Vec<Interpretation>> {
         let sent = request.uri.path();
-        if may_be_misread(sent) {
-            let others = self.readings(&request.headers, sent)?.into_iter().skip(1).collect();
-            request.extensions.insert(Others(others));
+        if !may_be_misread(sent) {
+            return Some(Vec::new());
         }
-        Some(())
+        Some(self.interpretations(&request.headers, sent)?.into_iter().skip(1).collect())
     }
 }
 
-/// Spares the usual path the work of trying each normaliser.
+/// Whether any normaliser would change the path. This is much quicker than trying them.
 fn may_be_misread(path: &str) -> bool {
     let is_odd_escape = |rest: &str| {
         rest.get(..2).is_some_and(|code| ["2F", "3B", "5C"].iter().any(|odd| code.eq_ignore_ascii_case(odd)))

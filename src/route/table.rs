@@ -8,8 +8,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use http::{HeaderMap, header};
 
-use super::Route;
 use super::pattern::{Affixes, Segment};
+use super::settings::Route;
 use crate::policy::path::hostname;
 
 /// Routes are known by their index. The route of unmatched paths is the first.

@@ -91,7 +91,7 @@ impl Activity {
 
     /// Resolves once `order`, or a sterner one, has been given. For the connection's own task only.
     pub(super) async fn ordered(&self, order: Order) {
-        // A task keeps one waker for lifetimes, so there is no need to register it at every request.
+        // A task keeps one waker for its whole life, so there is no need to register it at every request.
         let mut registered = false;
         std::future::poll_fn(|cx| {
             let given = || self.order.load(Acquire);
@@ -101,12 +101,6 @@ impl Activity {
             if given() >= order as u8 { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
-    }
-}
-
-impl Waiting {
-    pub(super) fn activity(&self) -> &Arc<Activity> {
-        &self.0
     }
 }
 

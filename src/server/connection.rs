@@ -1,7 +1,8 @@
 //! One client's connection: TLS, then HTTP/1.1 or HTTP/2, until either side has had enough.
 
+use std::cell::RefCell;
 use std::convert::Infallible;
-use std::net::IpAddr;
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,64 +17,69 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ServerConfig;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
-use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
+use tower::{Service, ServiceBuilder};
 
-use super::activity::{Activity, Order, Waiting};
+use super::activity::{Activity, Order};
 use super::watched::{Stream, Watched};
 use crate::body::{Body, Observed, Progress};
-use crate::proxy::{Handled, Peer, Proxy};
+use crate::proxy::Peer;
 
 const LARGEST_HEAD: u32 = 64 << 10;
 
-pub(crate) trait Handler: Send + Sync + 'static {
-    fn handle(&self, request: Request<Incoming>, peer: &Peer) -> Handled;
+/// The tower service that answers one connection's requests. It must be always ready, as an axum
+/// `Router` is, because hyper has no way to wait for it.
+pub(crate) trait HttpService:
+    Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send> + Send + 'static
+{
 }
 
-impl Handler for Proxy {
-    fn handle(&self, request: Request<Incoming>, peer: &Peer) -> Handled {
-        self.handle(request, peer)
-    }
+impl<S> HttpService for S where
+    S: Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send>
+        + Send
+        + 'static
+{
 }
 
-impl Handler for axum::Router {
-    fn handle(&self, request: Request<Incoming>, _: &Peer) -> Handled {
-        let answer = self.clone().oneshot(request.map(Body::upload));
-        Handled::Later(Box::pin(async move {
-            let Ok(response) = answer.await;
+/// Makes the service for each connection out of a router that does not care who the peer is.
+pub(crate) fn for_every_peer(
+    router: axum::Router,
+) -> impl Fn(Peer) -> BoxCloneSyncService<Request<Incoming>, Response<Body>, Infallible> {
+    let service = ServiceBuilder::new()
+        .map_request(|request: Request<Incoming>| request.map(Body::upload))
+        .map_response(|response: axum::response::Response| {
             response.map(|body| Body::with_idle_timeout(body, Duration::MAX))
-        }))
-    }
+        })
+        .service(router);
+    move |_| BoxCloneSyncService::new(service.clone())
 }
 
 pub(super) async fn serve(
     stream: TcpStream,
-    address: IpAddr,
     tls: Option<Arc<ServerConfig>>,
-    handler: Arc<impl Handler>,
+    service: impl HttpService,
     activity: Arc<Activity>,
 ) {
-    let peer = Peer::new(address, tls.is_some());
     if let Some(tls) = tls {
         // Boxed, so that plain connections do not pay for the room that TLS takes.
-        return Box::pin(serve_tls(stream, tls, peer, handler, activity)).await;
+        return Box::pin(serve_tls(stream, tls, service, activity)).await;
     }
     // A client that knows beforehand that we speak HTTP/2 opens with `PRI`.
     let mut opening = [0; 3];
     if opened(stream.peek(&mut opening), &activity).await.is_some() {
-        speak(stream, opening == *b"PRI", peer, handler, activity).await;
+        speak(stream, opening == *b"PRI", service, activity).await;
     }
 }
 
 async fn serve_tls(
     stream: TcpStream,
     tls: Arc<ServerConfig>,
-    peer: Peer,
-    handler: Arc<impl Handler>,
+    service: impl HttpService,
     activity: Arc<Activity>,
 ) {
     if let Some(stream) = opened(TlsAcceptor::from(tls).accept(stream), &activity).await {
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        speak(stream, is_http2, peer, handler, activity).await;
+        speak(stream, is_http2, service, activity).await;
     }
 }
 
@@ -84,20 +90,13 @@ async fn opened<T>(opening: impl Future<Output = std::io::Result<T>>, activity: 
     }
 }
 
-async fn speak(
-    stream: impl Stream,
-    is_http2: bool,
-    peer: Peer,
-    handler: Arc<impl Handler>,
-    activity: Arc<Activity>,
-) {
+async fn speak(stream: impl Stream, is_http2: bool, service: impl HttpService, activity: Arc<Activity>) {
     let stream = TokioIo::new(Watched { stream, activity: activity.clone(), is_http2 });
-    let service = service_fn(|request: Request<Incoming>| {
+    let (service, shared) = (RefCell::new(service), activity.clone());
+    let service = service_fn(move |request: Request<Incoming>| {
         let version = request.version();
-        activity.progressed();
-        let handled = handler.handle(request, &peer);
-        let waiting = matches!(handled, Handled::Later(_)).then(|| activity.wait());
-        respond(handled, waiting, version)
+        shared.progressed();
+        respond(service.borrow_mut().call(request), shared.clone(), version)
     });
     if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -121,19 +120,23 @@ async fn drive<C: Future>(connection: C, finish: fn(Pin<&mut C>), activity: &Act
 }
 
 async fn respond(
-    handled: Handled,
-    waiting: Option<Waiting>,
+    answer: impl Future<Output = Result<Response<Body>, Infallible>>,
+    activity: Arc<Activity>,
     version: Version,
 ) -> Result<Response<Observed<Body, impl FnMut(Progress) + Send + Unpin + 'static>>, Infallible> {
-    let response = match handled {
-        Handled::Now(response) => response,
-        Handled::Later(response) => response.await,
-    };
-    let is_stream = matches!(response.body(), Body::Stream(_));
-    let activity = waiting.filter(|_| is_stream).map(|waiting| waiting.activity().clone());
+    // While the client waits for an answer, its silence does not count towards the idle timeout.
+    let (mut answer, mut waiting) = (pin!(answer), None);
+    let Ok(response) = poll_fn(|cx| {
+        let polled = answer.as_mut().poll(cx);
+        if polled.is_pending() {
+            waiting.get_or_insert_with(|| activity.wait());
+        }
+        polled
+    })
+    .await;
+    drop(waiting);
     let mut waiting = None;
     let observer = move |progress| {
-        let Some(activity) = &activity else { return };
         drop(std::mem::replace(&mut waiting, (progress == Progress::Waiting).then(|| activity.wait())));
         // HTTP/1.0 has no chunks, so a clean close would say that the body is whole.
         if version == Version::HTTP_10 && matches!(progress, Progress::Stalled | Progress::CutOff) {

@@ -15,7 +15,8 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::activity::{Activity, Order};
-use super::connection::{self, Handler};
+use super::connection::{self, HttpService};
+use crate::proxy::Peer;
 
 const BACKLOG: u32 = 4096;
 /// Finds the dead peers of tunnels and event streams, which no timeout covers.
@@ -54,9 +55,10 @@ pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<(TcpListener, S
 }
 
 impl Listener {
-    pub(crate) fn start(
+    /// `for_peer` makes the service for each connection.
+    pub(crate) fn start<S: HttpService>(
         (socket, address): (TcpListener, SocketAddr),
-        handler: Arc<impl Handler>,
+        for_peer: impl Fn(Peer) -> S + Send + 'static,
         cap: usize,
         tls: Option<Arc<ServerConfig>>,
     ) -> Self {
@@ -64,7 +66,7 @@ impl Listener {
         let shared = Arc::new(Shared { cap, places, open: Mutex::default(), tls: ArcSwapOption::new(tls) });
         Self {
             address,
-            acceptor: AbortOnDropHandle::new(tokio::spawn(shared.clone().accept(socket, handler))),
+            acceptor: AbortOnDropHandle::new(tokio::spawn(shared.clone().accept(socket, for_peer))),
             _reaper: AbortOnDropHandle::new(tokio::spawn(shared.clone().reap())),
             shared,
         }
@@ -93,7 +95,7 @@ impl Listener {
 }
 
 impl Shared {
-    async fn accept(self: Arc<Self>, socket: TcpListener, handler: Arc<impl Handler>) {
+    async fn accept<S: HttpService>(self: Arc<Self>, socket: TcpListener, for_peer: impl Fn(Peer) -> S) {
         let mut failing = false;
         loop {
             match socket.accept().await {
@@ -103,13 +105,9 @@ impl Shared {
                     let Ok(place) = self.places.clone().acquire_owned().await else { return };
                     let activity = Arc::new(Activity::new(place));
                     self.open.lock().push(Arc::downgrade(&activity));
-                    tokio::spawn(connection::serve(
-                        stream,
-                        peer.ip(),
-                        self.tls.load_full(),
-                        handler.clone(),
-                        activity,
-                    ));
+                    let tls = self.tls.load_full();
+                    let service = for_peer(Peer::new(peer.ip(), tls.is_some()));
+                    tokio::spawn(connection::serve(stream, tls, service, activity));
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {

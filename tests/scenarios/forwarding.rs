@@ -173,3 +173,11 @@ async fn a_redirect_to_https_is_not_served_to_those_who_came_by_https() {
         assert_eq!(rig.get("/menu").header("x-forwarded-proto", scheme).await.status, status);
     }
 }
+
+#[tokio::test]
+async fn a_head_answer_of_unknown_length_is_not_given_one() {
+    let rig = Rig::with("defaults.cache = false").await;
+    rig.origin.set("/a", Reply::raw("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"));
+
+    assert_eq!(rig.call("HEAD", "/a").await.header("content-length"), None);
+}

@@ -16,7 +16,14 @@ fn digest() -> blake3::Hash {
     let rules = Rules::default();
     let request = http::Request::get("/shop/1?x=1").body(()).unwrap().into_parts().0;
     blake3::hash(
-        key::of_request(Fingerprint::of(&rules, ["http://origin"]), &rules, &request, b"").as_bytes(),
+        key::of_request(
+            Fingerprint::of(&rules, ["http://origin"]),
+            &rules,
+            &request,
+            &key::KeyContext::default(),
+            b"",
+        )
+        .as_bytes(),
     )
 }
 

@@ -1,0 +1,44 @@
+//! One log line for each request. It has no query and no headers, since those may hold secrets.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use http::request::Parts;
+use http::{HeaderValue, Method, StatusCode, Uri};
+
+use crate::policy::outcome::Outcome;
+
+/// What is logged of a request, kept until it has been answered.
+#[derive(Clone)]
+pub(crate) struct LogLine {
+    id: HeaderValue,
+    client: IpAddr,
+    method: Method,
+    uri: Uri,
+}
+
+impl LogLine {
+    pub(crate) fn new(id: HeaderValue, client: IpAddr, head: &Parts) -> Self {
+        Self { id, client, method: head.method.clone(), uri: head.uri.clone() }
+    }
+
+    /// `took` is the time to the response's head.
+    pub(crate) fn write(&self, route: &str, status: StatusCode, outcome: Outcome, took: Duration) {
+        let reason = match outcome {
+            Outcome::Uncached(reason) => Some(reason.name()),
+            _ => None,
+        };
+        tracing::info!(
+            id = self.id.to_str().unwrap_or_default(),
+            client = %self.client,
+            method = self.method.as_str(),
+            path = self.uri.path(),
+            status = status.as_u16(),
+            outcome = Outcome::NAMES[outcome.index()],
+            reason,
+            route,
+            ms = (took.as_secs_f64() * 1e6).round() / 1e3,
+            "request"
+        );
+    }
+}

@@ -1,0 +1,63 @@
+//! What the admin routes can see of a running instance, and do to it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::clock::Moment;
+use crate::proxy::Site;
+use crate::running::RunningProxy;
+
+/// Where a reload's result goes: the settings that need a restart, or what is wrong with the file.
+pub(crate) type Reloaded = oneshot::Sender<Result<Vec<&'static str>, String>>;
+
+/// The states of an instance, in the order that it goes through them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Readiness {
+    Starting,
+    Ready,
+    Draining,
+}
+
+pub(crate) struct Instance {
+    pub(crate) proxy: RunningProxy,
+    pub(crate) reload_failed: AtomicBool,
+    /// The hash of the admin token. Hashes are compared in constant time.
+    pub(super) token: Option<blake3::Hash>,
+    pub(super) connections: Box<dyn Fn() -> usize + Send + Sync>,
+    pub(super) reload: mpsc::Sender<Reloaded>,
+    pub(super) readiness: Mutex<Readiness>,
+    pub(super) started: Moment,
+}
+
+impl Instance {
+    pub(crate) fn new(
+        proxy: RunningProxy,
+        token: Option<String>,
+        connections: Box<dyn Fn() -> usize + Send + Sync>,
+        reload: mpsc::Sender<Reloaded>,
+    ) -> Self {
+        let token = token.map(|token| blake3::hash(token.as_bytes()));
+        Self {
+            proxy,
+            reload_failed: false.into(),
+            token,
+            connections,
+            reload,
+            readiness: Mutex::new(Readiness::Starting),
+            started: Moment::now(),
+        }
+    }
+
+    pub(crate) fn site(&self) -> Arc<Site> {
+        self.proxy.site()
+    }
+
+    /// Moves on to `next`, unless the instance is past it already.
+    pub(crate) fn set_readiness(&self, next: Readiness) {
+        let mut readiness = self.readiness.lock();
+        *readiness = next.max(*readiness);
+    }
+}

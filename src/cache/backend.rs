@@ -1,0 +1,63 @@
+//! A route together with the origin that its entries come from.
+
+use std::sync::Arc;
+
+use http::Request;
+use http::request::Parts;
+
+use super::context::Context;
+use super::respond::Answer;
+use crate::body::Body;
+use crate::clock::Moment;
+use crate::metrics::RouteMetrics;
+use crate::origin::{Origin, OriginResponse, Turn};
+use crate::policy::outcome::{Failure, Outcome, Reason};
+use crate::route::Route;
+
+pub(crate) struct Backend {
+    pub(crate) route: Arc<Route>,
+    pub(crate) origin: Arc<dyn Origin>,
+    pub(crate) metrics: Arc<RouteMetrics>,
+}
+
+impl Backend {
+    /// Every call to an origin goes through here, and is counted.
+    pub(crate) async fn call(
+        &self,
+        mut request: Request<Body>,
+        context: &Context,
+        turn: Turn,
+    ) -> Result<OriginResponse, Failure> {
+        if let Some(uri) = &context.origin_uri {
+            request.uri_mut().clone_from(uri);
+        }
+        let began = Moment::now();
+        let result = self.origin.send(request, turn).await;
+        self.metrics.called_origin(began, result.as_ref().err());
+        result
+    }
+
+    /// Sends a request to the origin as it is and relays the response. `reason` is why it is not cached.
+    pub(crate) async fn pass(&self, request: Request<Body>, context: &Context, reason: Reason) -> Answer {
+        match self.call(request, context, Turn::Queue).await {
+            Ok(OriginResponse { response, .. }) => Answer::relayed(response, Outcome::Uncached(reason)),
+            Err(failure) => Answer::failed(&failure),
+        }
+    }
+
+    /// Why the request cannot be cached, if it cannot. If it can, its ignored cookies are removed.
+    pub(crate) fn bypass(&self, head: &mut Parts, context: &Context, has_body: bool) -> Option<Reason> {
+        let rules = &self.route.rules;
+        if !rules.cache {
+            return Some(Reason::CacheOff);
+        }
+        if !rules.caches(&head.method) || (has_body && head.method.is_safe()) {
+            return Some(Reason::Method);
+        }
+        if context.bypass.is_some() {
+            return context.bypass;
+        }
+        rules.drop_ignored_cookies(&mut head.headers);
+        rules.bypasses_credentials(&head.headers).then_some(Reason::Credentials)
+    }
+}

@@ -1,0 +1,67 @@
+//! What is known about a request besides its head and body.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, Ipv4Addr};
+
+use http::Uri;
+use http::request::Parts;
+
+use crate::access_log::LogLine;
+use crate::clock::Moment;
+use crate::policy::key::KeyContext;
+use crate::policy::outcome::Reason;
+use crate::policy::path::path_of;
+use crate::route::{Interpretation, Route};
+
+/// Filled in as a request is admitted and passes its guards, and read by the engine.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub(crate) began: Moment,
+    /// The client's address: the peer's, or the one that a trusted proxy named.
+    pub(crate) client: IpAddr,
+    /// The index of the request's route in the table of routes.
+    pub(crate) route: usize,
+    /// The ways that an origin may read the path, other than its decoded form. Usually there are none.
+    pub(crate) other_interpretations: Vec<Interpretation>,
+    pub(crate) key: KeyContext,
+    /// A reason not to cache the request that its head alone does not show.
+    pub(crate) bypass: Option<Reason>,
+    /// The client asks to switch protocols, as for a WebSocket.
+    pub(crate) is_upgrade: bool,
+    /// The URL that the origin is given, if that is not the one which the client sent and the key has.
+    pub(crate) origin_uri: Option<Box<Uri>>,
+    /// The start of the request's line in the access log, if that is on.
+    pub(crate) log_line: Option<Box<LogLine>>,
+}
+
+impl Context {
+    /// The context of a request that begins now, and of which nothing is known yet.
+    pub(crate) fn new() -> Self {
+        Self {
+            began: Moment::now(),
+            client: Ipv4Addr::UNSPECIFIED.into(),
+            route: 0,
+            other_interpretations: Vec::new(),
+            key: KeyContext::default(),
+            bypass: None,
+            is_upgrade: false,
+            origin_uri: None,
+            log_line: None,
+        }
+    }
+
+    /// The route of each interpretation of the path, starting with `own`, that of the decoded form.
+    pub(crate) fn routes<'a>(&'a self, own: &'a Route) -> impl Iterator<Item = &'a Route> {
+        std::iter::once(own).chain(self.other_interpretations.iter().map(|other| &*other.route))
+    }
+
+    /// The same routes, each with the canonical path that it would see.
+    pub(crate) fn interpretations<'a>(
+        &'a self,
+        own: &'a Route,
+        head: &'a Parts,
+    ) -> impl Iterator<Item = (&'a Route, Cow<'a, str>)> {
+        let others = self.other_interpretations.iter().map(|other| (&*other.route, Cow::from(&other.path)));
+        std::iter::once((own, path_of(head))).chain(others)
+    }
+}

@@ -1,0 +1,64 @@
+//! What all requests in a process share: the two tiers, the flights, and their limits.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::sync::Semaphore;
+
+use super::backoff::Backoffs;
+use super::buffer::Budget;
+use super::event::FlightEvent;
+use super::request::{CacheRequest, Variant};
+use crate::flight::Flights;
+use crate::memory::Memory;
+use crate::metrics::Metrics;
+use crate::policy::key::Key;
+use crate::policy::marker::Marker;
+use crate::policy::mirror::Mirror;
+use crate::redis::{Address, Reach, Redis, RedisSettings};
+use crate::tasks::Tasks;
+
+/// How many refreshes may run with no client waiting for them.
+const BACKGROUND_REFRESHES: usize = 64;
+
+pub(crate) struct Engine {
+    pub(crate) redis: Arc<Redis>,
+    pub(crate) memory: Memory,
+    pub(crate) metrics: Metrics,
+    pub(crate) tasks: Tasks,
+    pub(super) flights: Flights<Key, FlightEvent>,
+    pub(super) backoffs: Backoffs,
+    pub(super) background: Arc<Semaphore>,
+    pub(super) buffers: Budget,
+}
+
+impl Engine {
+    pub(crate) fn start(memory: u64, redis: Option<RedisSettings>) -> Arc<Self> {
+        let tasks = Tasks::default();
+        Arc::new(Self {
+            redis: Redis::start(redis, &tasks),
+            memory: Memory::new(memory),
+            metrics: Metrics::default(),
+            flights: Flights::new(),
+            backoffs: Backoffs::new(),
+            background: Arc::new(Semaphore::new(BACKGROUND_REFRESHES)),
+            buffers: Budget::default(),
+            tasks,
+        })
+    }
+
+    pub(crate) async fn purge(&self, markers: &[Marker]) -> Reach {
+        self.metrics.purges.fetch_add((!markers.is_empty()).into(), Ordering::Relaxed);
+        self.redis.purge(markers).await
+    }
+
+    /// This instance's copy of the purge log.
+    pub(super) fn purges(&self) -> &Mirror {
+        self.redis.purges()
+    }
+
+    /// Where Redis keeps the record of a request's variant.
+    pub(super) fn address(&self, request: &CacheRequest, variant: &Variant) -> Address {
+        self.redis.address(&request.key, Some(&*variant.key).filter(|_| !variant.vary.is_empty()))
+    }
+}

@@ -1,0 +1,197 @@
+//! A fill's decisions before and during its fetch. There is no I/O and no clock here.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
+
+use crate::body::Body;
+use crate::cache::event::{FlightEvent, Previous, Stale};
+use crate::cache::request::{CacheRequest, Intent, Variant};
+use crate::clock::Moment;
+use crate::policy::conditional::{add_validators, ask_for_whole, is_partial};
+use crate::policy::draft::Draft;
+use crate::policy::entry::{Entry, NoteKind, Record};
+use crate::policy::exchange::Exchange;
+use crate::policy::mirror::{Mirror, PurgeStatus};
+use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
+use crate::policy::storable::Storable;
+
+/// What is to be fetched, and for whom.
+pub(in crate::cache) struct Fill {
+    pub(in crate::cache) request: Arc<CacheRequest>,
+    pub(in crate::cache) variant: Variant,
+    pub(in crate::cache) previous: Previous,
+    pub(in crate::cache) role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::cache) enum Role {
+    /// It fetches for the key's flight, and with the lock, for the whole fleet.
+    Leader,
+    /// It fetches for one request, because the key's responses cannot be shared for this reason.
+    Alone(Reason),
+}
+
+/// What to do with a response, going by its head.
+pub(in crate::cache) enum HeadVerdict {
+    /// Buffer the body, and store it unless it turns out to be an error or too large.
+    Store(Storable),
+    /// Buffer the body only to see whether it is an error, which must not remove the stale entry.
+    Inspect(Reason),
+    Relay(Reason),
+    /// Relay it, since it answers one client's own HEAD, range or condition.
+    RelayPartial(Reason),
+    Fail(Failure),
+}
+
+/// What a fetch came to. A response in here is for the request that started the fill. It is `None`
+/// if the origin gave none, or if that request is being streamed it already.
+pub(in crate::cache) enum Verdict {
+    Storable {
+        draft: Box<Draft>,
+        revalidated: bool,
+    },
+    /// The key's responses cannot be stored. A note of that takes the place of its record.
+    Unstorable {
+        reason: Reason,
+        is_client_error: bool,
+        response: Option<Response<Body>>,
+    },
+    /// The response is not stored, but says nothing about the key, whose record stays.
+    NotShared(Reason, Option<Response<Body>>),
+    Failed(Failure, Option<Response<Body>>),
+}
+
+impl Fill {
+    /// The stale entry, if the request that started this fill may be served it.
+    pub(super) fn stale_fallback(
+        &self,
+        failed: Option<Reason>,
+        purges: &Mirror,
+        now: Moment,
+    ) -> Option<&Stale> {
+        self.previous.stale().filter(|stale| self.request.accepts_stale(&stale.entry, failed, purges, now))
+    }
+
+    /// Whether to fetch although the key is backing off. RFC 9111 allows no made-up error in place of
+    /// the origin's answer, so with `freshness = "origin"` only a stale entry can stand for it.
+    pub(in crate::cache) fn ignores_backoff(&self, purges: &Mirror, now: Moment) -> bool {
+        self.request.intent.is_forced()
+            || (self.request.rules().follows_origin()
+                && self.stale_fallback(Some(Reason::Backoff), purges, now).is_none())
+    }
+
+    /// Decides on a record that another instance stored while this one was asking for the lock.
+    /// Returns the event that ends the flight, or `None` if the key has still to be fetched.
+    pub(super) fn on_filled_elsewhere(&mut self, record: Record, is_usable: bool) -> Option<FlightEvent> {
+        match record {
+            // Even an entry that has been purged will do for followers who arrived before the purge.
+            Record::Entry(entry) => Some(FlightEvent::Entry {
+                entry,
+                variant: self.variant.clone(),
+                outcome: Outcome::Waited(Tier::Redis),
+                is_forced: false,
+            }),
+            Record::Note(note) if note.kind == NoteKind::ProvisionalHitForPass => {
+                self.previous = if is_usable { Previous::ProvisionalHitForPass } else { Previous::Nothing };
+                None
+            }
+            Record::Note(note) => Some(FlightEvent::Note(note.kind.clone())),
+        }
+    }
+
+    pub(super) fn failed(&self, failure: Failure) -> FlightEvent {
+        FlightEvent::Failed(failure, self.previous.stale().cloned())
+    }
+
+    /// The stale entry, if the origin may be asked to confirm it with a 304.
+    pub(super) fn revalidates(&self, purges: &Mirror) -> Option<&Arc<Entry>> {
+        let entry = &self.previous.stale()?.entry;
+        (!self.request.intent.is_forced() && entry.metadata.purge_status(purges) != PurgeStatus::Purged)
+            .then_some(entry)
+    }
+
+    /// For a hit-for-pass key, the client's request goes to the origin unchanged. This is the reason.
+    fn sent_unchanged(&self) -> Option<Reason> {
+        match (self.role, &self.previous, self.request.intent) {
+            (Role::Alone(reason), Previous::Nothing, Intent::Read) => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// Whether the origin is asked for the whole resource, whatever part of it the client wants.
+    pub(super) fn fetches_whole(&self) -> bool {
+        self.sent_unchanged().is_none()
+    }
+
+    /// The request to send to the origin, with the validators of `stale` if there is one.
+    pub(super) fn origin_request(&self, stale: Option<&Entry>) -> Request<Body> {
+        let mut head = self.request.head.clone();
+        if self.fetches_whole() {
+            if head.method == Method::HEAD {
+                head.method = Method::GET;
+            }
+            ask_for_whole(&mut head.headers);
+            if self.request.rules().compress {
+                head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            }
+        }
+        // On a POST, a matching `If-None-Match` would get 412 and not 304.
+        if let Some(stale) = stale.filter(|_| head.method == Method::GET) {
+            add_validators(&mut head.headers, stale);
+        }
+        Request::from_parts(head, Body::Whole(Bytes::clone(&self.request.body)))
+    }
+
+    pub(in crate::cache) fn on_head(&self, exchange: &Exchange, purges: &Mirror) -> HeadVerdict {
+        let rules = self.request.rules();
+        if let Some(reason) = self.sent_unchanged()
+            && (exchange.request.method == Method::HEAD
+                || matches!(exchange.status.as_u16(), 206 | 304 | 412 | 416))
+        {
+            return HeadVerdict::RelayPartial(reason);
+        }
+        let previous = self.revalidates(purges).map(Arc::as_ref);
+        match (exchange.failure(rules), Storable::of(exchange, rules, previous, &self.variant.vary)) {
+            // RFC 9111 lets an origin give a 5xx a lifetime. `error_if` overrules that.
+            (None | Some(Failure { reason: Reason::OriginError, .. }), Ok(storable)) => {
+                HeadVerdict::Store(storable)
+            }
+            (Some(failure), _) => HeadVerdict::Fail(failure),
+            (None, Err(reason)) if rules.inspects_body() && reason != Reason::EventStream => {
+                HeadVerdict::Inspect(reason)
+            }
+            (None, Err(reason)) => HeadVerdict::Relay(reason),
+        }
+    }
+
+    /// Whether the client can be sent the origin's bytes as they are, before they have all arrived.
+    pub(super) fn may_stream(&self, response: &HeaderMap) -> bool {
+        let (head, rules) = (&self.request.head, self.request.rules());
+        self.previous.stale().is_none()
+            && self.request.intent == Intent::Read
+            && !rules.inspects_body()
+            && head.method != Method::HEAD
+            && !is_partial(&head.headers)
+            && !(rules.compress && response.contains_key(header::CONTENT_ENCODING))
+    }
+
+    /// The verdict on a response that cannot be stored. `body` is `None` if the client has it already.
+    pub(in crate::cache) fn unstorable(
+        &self,
+        reason: Reason,
+        head: http::response::Parts,
+        body: Option<Body>,
+    ) -> Verdict {
+        let is_client_error = head.status.is_client_error();
+        let response = body.map(|body| Response::from_parts(head, body));
+        match (reason, &self.previous) {
+            // Full buffers are this instance's trouble. A response for one user leaves a shared entry as good as it was.
+            (Reason::BuffersFull, _) | (Reason::Authorization, Previous::Stale(_)) => {
+                Verdict::NotShared(reason, response)
+            }
+            _ => Verdict::Unstorable { reason, is_client_error, response },
+        }
+    }
+}

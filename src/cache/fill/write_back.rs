@@ -1,0 +1,67 @@
+//! Writes a fill's result to Redis and to memory, and releases its lock.
+
+use super::conclude::WriteBack;
+use super::decide::{Fill, Role};
+use crate::cache::engine::Engine;
+use crate::cache::request::Variant;
+use crate::clock::Moment;
+use crate::policy::entry::Record;
+use crate::redis::{Attempt, Lock, Release, Wanting};
+
+pub(super) async fn write_back(engine: &Engine, fill: &Fill, what: WriteBack, lock: Option<Lock>) {
+    match what {
+        WriteBack::Nothing => {
+            Lock::release(lock, Release::Nothing).await;
+        }
+        WriteBack::Backoff(backoff) => {
+            engine.backoffs.insert(&fill.variant.key, backoff);
+            Lock::release(lock, Release::Backoff(backoff.status, backoff.until.since(Moment::now()))).await;
+        }
+        WriteBack::Records { records, is_news_to_fleet } => {
+            let lock = if fill.role != Role::Leader && is_news_to_fleet {
+                try_lock(engine, fill).await
+            } else {
+                lock
+            };
+            if write_to_redis(engine, fill, &records, lock).await {
+                write_to_memory(engine, fill, &records);
+            }
+        }
+    }
+}
+
+/// The key's lock if it is free, whatever Redis holds under the key.
+async fn try_lock(engine: &Engine, fill: &Fill) -> Option<Lock> {
+    let address = engine.address(&fill.request, &fill.variant);
+    match engine.redis.lock(&address, Wanting { id: None, despite_backoff: true }).await {
+        Ok(Attempt::Locked(lock)) => Some(lock),
+        _ => None,
+    }
+}
+
+/// Only the lock's holder writes to Redis. Returns false if the lock has passed to another fill,
+/// because whatever that one fetches is newer than these records.
+async fn write_to_redis(
+    engine: &Engine,
+    fill: &Fill,
+    records: &[(Variant, Record)],
+    lock: Option<Lock>,
+) -> bool {
+    if lock.is_none() {
+        return true;
+    }
+    let addressed: Vec<_> =
+        records.iter().map(|(variant, record)| (engine.address(&fill.request, variant), record)).collect();
+    Lock::release(lock, Release::Records(&addressed)).await
+}
+
+fn write_to_memory(engine: &Engine, fill: &Fill, records: &[(Variant, Record)]) {
+    engine.backoffs.remove(&fill.variant.key);
+    for (variant, record) in records {
+        engine.memory.insert(&variant.key, record);
+    }
+    // If the response varies by other headers than before, the old variant's record is out of date.
+    if records.iter().all(|(variant, _)| *variant != fill.variant) {
+        engine.memory.remove(&fill.variant.key);
+    }
+}

@@ -1,0 +1,110 @@
+//! A request that the cache may answer, and the key of its variant.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::request::Parts;
+
+use super::backend::Backend;
+use super::context::Context;
+use crate::clock::Moment;
+use crate::policy::entry::Entry;
+use crate::policy::key::{self, Key, KeyParts};
+use crate::policy::marker::{KeyHash, PurgeKeys};
+use crate::policy::mirror::{Mirror, PurgeStatus};
+use crate::policy::outcome::Reason;
+use crate::policy::path::path_of;
+use crate::policy::rules::Rules;
+use crate::policy::vary::Vary;
+use crate::route::Interpretation;
+
+pub(crate) struct CacheRequest {
+    pub(crate) backend: Arc<Backend>,
+    pub(crate) intent: Intent,
+    /// The key before any `Vary`.
+    pub(crate) key: Key,
+    /// What a purge by URL or prefix is matched against: the canonical path, for an HTTP request.
+    pub(crate) path: Box<str>,
+    pub(crate) head: Parts,
+    pub(crate) body: Bytes,
+    pub(crate) context: Context,
+}
+
+/// What the caller wants from the cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Intent {
+    /// The soonest answer that the rules allow, which may be stale. This is a client's request.
+    Read,
+    /// A fresh entry, fetched if there is none.
+    Warm,
+    /// An entry whose fetch begins after this request, and which replaces every other copy in the fleet.
+    Refresh,
+    /// Like `Refresh`, but the caller supplies the content, so no other request's fill will do.
+    Set,
+}
+
+impl Intent {
+    /// Whether it fetches however fresh the stored entry is.
+    pub(super) fn is_forced(self) -> bool {
+        matches!(self, Self::Refresh | Self::Set)
+    }
+}
+
+/// The key that a request's record is under, and the headers that selected it.
+/// With an empty `vary` it is the request's own key.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Variant {
+    pub(super) key: Key,
+    pub(super) vary: Vary,
+}
+
+impl CacheRequest {
+    pub(crate) fn new(
+        backend: Arc<Backend>,
+        intent: Intent,
+        head: Parts,
+        body: Bytes,
+        context: Context,
+    ) -> Self {
+        let route = &backend.route;
+        let key = key::of_request(route.fingerprint, &route.rules, &head, &context.key, &body).finish();
+        Self { backend, intent, key, path: path_of(&head).into(), head, body, context }
+    }
+
+    pub(super) fn rules(&self) -> &Rules {
+        &self.backend.route.rules
+    }
+
+    /// What purges will know this request's records by. A purge of any interpretation of its path matches.
+    pub(super) fn purge_keys(&self) -> PurgeKeys {
+        let query = self.head.uri.query();
+        let others =
+            self.context.other_interpretations.iter().flat_map(|Interpretation { route, path, .. }| {
+                route.purge_keys(path, query).hashes.into_iter().chain([KeyHash::path(path)])
+            });
+        self.backend.route.purge_keys(&self.path, query).with(others)
+    }
+
+    pub(super) fn variant(&self, vary: Vary) -> Variant {
+        if vary.is_empty() {
+            return Variant { key: self.key.clone(), vary };
+        }
+        let mut key = KeyParts::after(&self.key);
+        vary.select(&mut key, &self.head.headers);
+        Variant { key: key.finish(), vary }
+    }
+
+    /// Whether a stale entry may answer this request. `failed` is why its refresh failed, or `None`
+    /// while that is under way.
+    pub(super) fn accepts_stale(
+        &self,
+        entry: &Entry,
+        failed: Option<Reason>,
+        purges: &Mirror,
+        now: Moment,
+    ) -> bool {
+        self.intent == Intent::Read
+            && entry.may_serve_stale(self.rules(), failed, now)
+            && entry.metadata.purge_status(purges) != PurgeStatus::Purged
+    }
+}

@@ -1,0 +1,159 @@
+//! The library's handle on an engine, and its settings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::error::Error;
+use crate::cache::Engine;
+use crate::memory::Memory;
+use crate::policy::marker::KeyHash;
+use crate::policy::rules::LONGEST;
+use crate::redis::{Reach, RedisSettings};
+use crate::tls;
+
+/// A cache in memory, and in Redis if it has one. Clones share it.
+///
+/// It needs a Tokio runtime. While Redis is away it goes on alone, and it reconnects by itself.
+#[derive(Clone)]
+pub struct Cache(Arc<Running>);
+
+/// Stops the engine's tasks when the last handle goes.
+struct Running(Arc<Engine>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.tasks.stop();
+    }
+}
+
+/// The settings of a [`Cache`].
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    redis: Option<String>,
+    prefix: String,
+    ca: Option<PathBuf>,
+    timeout: Duration,
+    purge_log: usize,
+    memory: u64,
+}
+
+impl Cache {
+    /// Starts with 256 MiB of memory and no Redis.
+    pub fn builder() -> Builder {
+        Builder {
+            redis: None,
+            prefix: RedisSettings::PREFIX.into(),
+            ca: None,
+            timeout: RedisSettings::TIMEOUT,
+            purge_log: RedisSettings::PURGE_LOG,
+            memory: Memory::DEFAULT_SIZE,
+        }
+    }
+
+    /// Removes every value and response that has `tag`, on every instance.
+    ///
+    /// Proxies that use the same Redis and prefix remove their entries with that tag too.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), herdless::Error> {
+    /// # let cache = herdless::Cache::builder().connect().await?;
+    /// let policy = herdless::Policy::new(Duration::from_secs(60)).tag("menus");
+    /// cache.set("menu:1", &policy, &"soup").await?;
+    ///
+    /// cache.invalidate_tag("menus").await;
+    ///
+    /// let load = || async { Ok::<_, std::io::Error>(Some("stew".to_owned())) };
+    /// assert_eq!(cache.get_or_refresh("menu:1", &policy, load).await?.value.unwrap(), "stew");
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn invalidate_tag(&self, tag: &str) -> Reach {
+        self.engine().purge(&[KeyHash::tag(tag.as_bytes()).into()]).await
+    }
+
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.0.0
+    }
+}
+
+impl Builder {
+    /// Shares entries, locks and purges through Redis 7 or later.
+    ///
+    /// The scheme is `redis`, `rediss`, `redis-sentinel` or `redis-cluster`.
+    pub fn redis(self, url: impl Into<String>) -> Self {
+        Self { redis: Some(url.into()), ..self }
+    }
+
+    /// What its keys in Redis start with: `herdless` unless set. Unrelated programs need one each.
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// A PEM file of certificates to trust for `rediss`, besides the system's.
+    pub fn redis_ca(self, file: impl Into<PathBuf>) -> Self {
+        Self { ca: Some(file.into()), ..self }
+    }
+
+    /// A command slower than this makes Redis count as away: 250 ms unless set.
+    pub fn redis_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(LONGEST), ..self }
+    }
+
+    /// How many purged keys and tags Redis remembers: 100,000 unless set. Once more than that have
+    /// been purged since an entry was stored, it is dropped too.
+    pub fn purge_log(self, markers: usize) -> Self {
+        Self { purge_log: markers.clamp(1, usize::MAX / 2), ..self }
+    }
+
+    /// The size of the memory tier. 0 turns it off.
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory: bytes, ..self }
+    }
+
+    /// Starts the cache, and waits for the first attempt to reach Redis to end.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Settings`] for a bad URL, prefix or certificate file. A Redis that does not answer is not an error.
+    pub async fn connect(self) -> Result<Cache, Error> {
+        RedisSettings::check_prefix(&self.prefix).map_err(Error::Settings)?;
+        let url = self.redis.map(|url| url.trim().parse()).transpose().map_err(Error::Settings)?;
+        let ca = self
+            .ca
+            .as_deref()
+            .map(tls::certificates)
+            .transpose()
+            .map_err(Error::Settings)?
+            .unwrap_or_default();
+        let redis = url.map(|url| RedisSettings {
+            url,
+            prefix: self.prefix,
+            timeout: self.timeout,
+            purge_log: self.purge_log,
+            ca,
+        });
+        let cache = Cache(Arc::new(Running(Engine::start(self.memory, redis))));
+        cache.engine().redis.tried().await;
+        Ok(cache)
+    }
+}
+
+impl std::fmt::Debug for Cache {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cache").field("redis", &self.engine().redis.health().state).finish_non_exhaustive()
+    }
+}
+
+/// Without the URL, which may have a password.
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder")
+            .field("prefix", &self.prefix)
+            .field("memory", &self.memory)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,143 @@
+//! The tower service that every request goes through, in the proxy and in the library's layer alike.
+//!
+//! [`Frontend`] answers memory hits itself, before any future is allocated. It passes every other
+//! request on to an axum `Router`, which costs about a microsecond more.
+
+use std::convert::Infallible;
+use std::future::{Ready, ready};
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use axum::Router;
+use axum::extract::Extension;
+use axum::handler::HandlerWithoutStateExt;
+use bytes::Bytes;
+use futures_util::TryFutureExt;
+use futures_util::future::{BoxFuture, Either};
+use http::request::Parts;
+use http::{Method, Request, Response};
+use tower::{BoxError, Service};
+
+use crate::body::Body;
+use crate::cache::{Answer, Backend, Context, Engine};
+
+/// What stands between clients and the engine, and is all that the proxy and the layer differ in.
+pub(crate) trait Gateway: Send + Sync + 'static {
+    /// What it needs to know about a client's connection.
+    type Connection: Clone + Send + Sync;
+
+    fn engine(&self) -> &Engine;
+
+    /// The backend of the route that [`Self::admit`] picked.
+    fn backend(&self, context: &Context) -> &Backend;
+
+    /// Does what can be done without waiting: cleans the head, and fills in the context.
+    fn admit(&self, head: &mut Parts, context: &mut Context, connection: &Self::Connection) -> Admission;
+
+    /// Answers an admitted request that was not a memory hit.
+    fn forward(
+        &self,
+        request: axum::extract::Request,
+        context: &mut Context,
+        connection: &Self::Connection,
+    ) -> impl Future<Output = Answer> + Send;
+}
+
+pub(crate) enum Admission {
+    /// Nothing stands between the request and the cache.
+    Cleared,
+    /// The request must be forwarded even if memory has its entry, as when a guard has to ask Redis.
+    Pending,
+    Refused(Box<Answer>),
+}
+
+pub(crate) struct Frontend<G: Gateway> {
+    /// A reload swaps this. Each request keeps the gateway that admitted it.
+    gateway: Arc<ArcSwap<G>>,
+    connection: G::Connection,
+    router: Router,
+}
+
+impl<G: Gateway> Frontend<G> {
+    pub(crate) fn new(gateway: Arc<ArcSwap<G>>, connection: G::Connection) -> Self {
+        // As a service and not as a handler, or axum would give an empty answer to HEAD a length of 0.
+        let router = Router::new().fallback_service(forward::<G>.into_service());
+        Self { gateway, connection, router }
+    }
+
+    /// The same service, for the requests of another connection.
+    pub(crate) fn for_connection(&self, connection: G::Connection) -> Self {
+        Self { gateway: self.gateway.clone(), connection, router: self.router.clone() }
+    }
+}
+
+impl<G: Gateway> Clone for Frontend<G> {
+    fn clone(&self) -> Self {
+        self.for_connection(self.connection.clone())
+    }
+}
+
+impl<G: Gateway, B> Service<Request<B>> for Frontend<G>
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Either<
+        Ready<Result<Response<Body>, Infallible>>,
+        BoxFuture<'static, Result<Response<Body>, Infallible>>,
+    >;
+
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (mut context, gateway) = (Context::new(), self.gateway.load());
+        let (mut head, body) = request.into_parts();
+        let answer = match gateway.admit(&mut head, &mut context, &self.connection) {
+            Admission::Cleared if body.is_end_stream() => {
+                gateway.engine().hit(gateway.backend(&context), &mut head, &context)
+            }
+            Admission::Cleared | Admission::Pending => None,
+            Admission::Refused(answer) => Some(*answer),
+        };
+        if let Some(answer) = answer {
+            return Either::Left(ready(Ok(finish(
+                answer,
+                &head.method,
+                gateway.backend(&context),
+                &context,
+            ))));
+        }
+        head.extensions.insert(context);
+        head.extensions.insert((Arc::clone(&gateway), self.connection.clone()));
+        let routed = self.router.call(Request::from_parts(head, body));
+        Either::Right(Box::pin(
+            routed.map_ok(|response| response.map(|body| Body::with_idle_timeout(body, Duration::MAX))),
+        ))
+    }
+}
+
+/// The router's handler for every method and path.
+async fn forward<G: Gateway>(
+    Extension((gateway, connection)): Extension<(Arc<G>, G::Connection)>,
+    Extension(mut context): Extension<Context>,
+    request: axum::extract::Request,
+) -> axum::response::Response {
+    let method = request.method().clone();
+    let answer = gateway.forward(request, &mut context, &connection).await;
+    finish(answer, &method, gateway.backend(&context), &context).map(axum::body::Body::new)
+}
+
+/// The last step for every request: it is counted and logged.
+fn finish(answer: Answer, method: &Method, backend: &Backend, context: &Context) -> Response<Body> {
+    let took = context.began.elapsed();
+    backend.metrics.answered(answer.outcome, took, answer.cost);
+    if let Some(line) = &context.log_line {
+        line.write(&backend.route.name, answer.response.status(), answer.outcome, took);
+    }
+    answer.for_method(method).response
+}

@@ -1,0 +1,66 @@
+//! The order of the proxy's steps for one request.
+
+use http::Request;
+use http::request::Parts;
+
+use super::forwarding::{self, Peer};
+use super::site::Site;
+use super::tunnel;
+use crate::access_log::LogLine;
+use crate::body::Body;
+use crate::cache::{Answer, Backend, Context, Engine};
+use crate::frontend::{Admission, Gateway};
+
+impl Gateway for Site {
+    type Connection = Peer;
+
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn backend(&self, context: &Context) -> &Backend {
+        &self.bound(context).backend
+    }
+
+    fn admit(&self, head: &mut Parts, context: &mut Context, peer: &Peer) -> Admission {
+        context.is_upgrade = tunnel::is_asked_for(head);
+        // Only the proxy may set the headers that carry a session's fields to the origin.
+        let is_reserved = |name: &str| self.sessions.as_ref().is_some_and(|sessions| sessions.forwards(name));
+        context.client = forwarding::sanitize(head, peer, &self.trusted_proxies, is_reserved);
+        if self.access_log {
+            let id = forwarding::request_id(&mut head.headers).clone();
+            context.log_line = Some(Box::new(LogLine::new(id, context.client, head)));
+        }
+        let checked =
+            self.find_route(head, context, peer.secure).and_then(|()| self.check_method(head, context));
+        let checked = match checked {
+            Ok(()) if self.has_waiting_guards(head, context) => return Admission::Pending,
+            Ok(()) => self.check_id(head, context),
+            refused => refused,
+        };
+        match checked {
+            Ok(()) if context.is_upgrade => Admission::Pending,
+            Ok(()) => Admission::Cleared,
+            Err(reason) => Admission::Refused(Box::new(self.refuse(reason, context))),
+        }
+    }
+
+    async fn forward(&self, request: axum::extract::Request, context: &mut Context, peer: &Peer) -> Answer {
+        let (mut head, body) = request.into_parts();
+        if self.has_waiting_guards(&head, context)
+            && let Err(failure) = Box::pin(self.guard(&mut head, context)).await
+        {
+            return Answer::failed(&failure);
+        }
+        let bound = self.bound(context);
+        forwarding::introduce(&mut head, peer, bound.upstream.settings.preserve_host);
+        if context.is_upgrade {
+            return Box::pin(tunnel::open(&self.engine, &bound.backend, head, context)).await;
+        }
+        // An upstream has no use for them, and they would be copied each time that the head is.
+        head.extensions = http::Extensions::new();
+        self.engine
+            .answer(&bound.backend, &self.routes, Request::from_parts(head, Body::upload(body)), context)
+            .await
+    }
+}

@@ -1,0 +1,164 @@
+//! A route's settings, and what follows from them for one request.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::{HeaderName, Method};
+
+use super::pattern::{Pattern, Template};
+use crate::policy::key::{Fingerprint, keyed_query};
+use crate::policy::marker::{KeyHash, Marker, PurgeKeys};
+use crate::policy::path::merge_slashes;
+use crate::policy::rules::{Choice, Rules};
+
+/// Stands for a `%2F` that stays inside its path segment. Unicode reserves this character for such internal use.
+pub(super) const KEPT_SLASH: &str = "\u{ffff}";
+
+#[derive(Debug)]
+pub(crate) struct Route {
+    /// The host and pattern as written, for metrics and logs.
+    pub(crate) name: String,
+    pub(crate) host: Option<String>,
+    /// `None` for the route of unmatched paths.
+    pub(crate) pattern: Option<Pattern>,
+    pub(crate) upstream: String,
+    pub(crate) rules: Rules,
+    pub(crate) fingerprint: Fingerprint,
+    /// A fingerprint of the sharing settings alone, without the origin and tags.
+    pub(crate) sharing: Fingerprint,
+    pub(crate) tags: Vec<Template>,
+    pub(crate) invalidates: Invalidates,
+    pub(crate) allow_methods: Option<Vec<Method>>,
+    pub(crate) bloom: Option<BloomSettings>,
+    pub(crate) rate_limit: Option<RateLimit>,
+    pub(crate) session: SessionUse,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Invalidates {
+    pub(crate) tags: Vec<Template>,
+    pub(crate) prefixes: Vec<Template>,
+}
+
+impl Invalidates {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tags.is_empty() && self.prefixes.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct BloomSettings {
+    pub(crate) param: String,
+    pub(crate) source: IdSource,
+    pub(crate) reload: Duration,
+    pub(crate) false_positives: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum IdSource {
+    Origin(http::Uri),
+    File(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Rate {
+    pub(crate) count: u32,
+    pub(crate) period: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RateLimit {
+    pub(crate) rate: Rate,
+    pub(crate) burst: u32,
+    /// The header that tells clients apart, or `None` for their address.
+    pub(crate) by: Option<HeaderName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SessionUse {
+    Required,
+    Optional,
+    Off,
+}
+
+impl Choice for SessionUse {
+    const WORDS: &[(&str, Self)] =
+        &[("required", Self::Required), ("optional", Self::Optional), ("off", Self::Off)];
+}
+
+impl Route {
+    pub(crate) const DEFAULT_NAME: &str = "(default)";
+
+    /// A route for every path, with nothing but `rules`. `scope` keeps its keys apart from others'.
+    pub(crate) fn plain(name: &str, rules: Rules, scope: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
+        let fingerprint = Fingerprint::of(&rules, scope);
+        Self {
+            name: name.into(),
+            host: None,
+            pattern: None,
+            upstream: String::new(),
+            fingerprint,
+            // `sharing` is only ever compared between routes of one table, and this route is alone in its own.
+            sharing: fingerprint,
+            rules,
+            tags: Vec::new(),
+            invalidates: Invalidates::default(),
+            allow_methods: None,
+            bloom: None,
+            rate_limit: None,
+            session: SessionUse::Off,
+        }
+    }
+
+    pub(crate) fn allows(&self, method: &Method) -> bool {
+        let listed = |allowed: &Vec<Method>| {
+            allowed.contains(method) || (method == Method::HEAD && allowed.contains(&Method::GET))
+        };
+        self.allow_methods.as_ref().is_none_or(listed)
+    }
+
+    fn param<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {
+        let value = self.pattern.as_ref().and_then(|pattern| pattern.param(path, name)).unwrap_or_default();
+        if value.contains(KEPT_SLASH) { value.replace(KEPT_SLASH, "/").into() } else { value.into() }
+    }
+
+    fn tag(&self, template: &Template, path: &str) -> KeyHash {
+        KeyHash::tag(template.fill(|name| self.param(path, name)).as_bytes())
+    }
+
+    pub(crate) fn query_hash(&self, path: &str, query: Option<&str>) -> KeyHash {
+        KeyHash::query(path, &keyed_query(&self.rules.key, query).unwrap_or_default())
+    }
+
+    /// What a purge can match a request's entries by, apart from the tags that the origin adds.
+    pub(crate) fn purge_keys(&self, path: &str, query: Option<&str>) -> PurgeKeys {
+        let tags = self.tags.iter().map(|tag| self.tag(tag, path));
+        PurgeKeys { path: path.into(), hashes: tags.chain([self.query_hash(path, query)]).collect() }
+    }
+
+    /// What a write to `path` purges, besides the path itself.
+    pub(crate) fn invalidated(&self, path: &str) -> impl Iterator<Item = Marker> {
+        let Invalidates { tags, prefixes } = &self.invalidates;
+        let prefix = |template: &Template| {
+            Marker::prefix(&merge_slashes(template.fill(|name| self.param(path, name)).into()))
+        };
+        tags.iter().map(|tag| self.tag(tag, path).into()).chain(prefixes.iter().map(prefix))
+    }
+
+    /// The id in `path`, if the route has a Bloom filter.
+    pub(crate) fn id_in(&self, path: &str) -> Option<KeyHash> {
+        self.bloom.as_ref().map(|bloom| self.id_hash(&self.param(path, &bloom.param)))
+    }
+
+    /// Like [`Self::id_in`], but `None` for a path with `;parameters`. Such a path has another
+    /// interpretation without them, and that one has the id.
+    pub(crate) fn bare_id_in(&self, path: &str) -> Option<KeyHash> {
+        self.id_in(path).filter(|_| !path.contains(';'))
+    }
+
+    /// Ids match in any letter case, as hexadecimal ones and most databases' do.
+    pub(crate) fn id_hash(&self, id: &str) -> KeyHash {
+        KeyHash::id(&self.name, &id.to_lowercase())
+    }
+}

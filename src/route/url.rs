@@ -1,0 +1,58 @@
+//! URLs as an operator types them, and the markers that purge them.
+
+use http::{HeaderMap, Uri};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::interpretation::Interpretation;
+use super::table::Routes;
+use crate::policy::marker::{KeyHash, Marker};
+use crate::policy::outcome::Reason;
+use crate::policy::path::canonical;
+
+pub(crate) const LONGEST_URL: usize = 16 << 10;
+/// What a browser escapes in a URL that was typed, besides all that is not ASCII.
+const TYPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+
+/// Parses a path or a whole URL. Returns its canonical path too.
+pub(crate) fn parse_url(url: &str) -> Result<(Uri, String), String> {
+    let url = utf8_percent_encode(url.trim(), TYPED).to_string();
+    let is_ours = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) || url.starts_with('/');
+    let uri = url
+        .parse()
+        .ok()
+        .filter(is_ours)
+        .ok_or("expected a path such as /shop/1, or a whole http or https URL")?;
+    if url.len() > LONGEST_URL {
+        return Err(Reason::UriTooLong.advice().into());
+    }
+    let path = canonical(uri.path()).ok_or("a path has no . or .. segment")?.into_owned();
+    Ok((uri, path))
+}
+
+/// The marker that purges every path which starts with `prefix`, under any host.
+pub(crate) fn prefix_marker(prefix: &str) -> Result<Marker, String> {
+    match parse_url(prefix)? {
+        (uri, path) if uri.query().is_none() => Ok(Marker::prefix(&path)),
+        _ => Err("a prefix is the start of a path, and has no query".into()),
+    }
+}
+
+impl Routes {
+    /// The markers that purge each interpretation of a URL, under any host. A URL with no `?` covers
+    /// every query. One with a `?` covers that query alone, as each route keys it.
+    pub(crate) fn url_markers(&self, url: &str) -> Result<Vec<Marker>, String> {
+        let (uri, _) = parse_url(url)?;
+        let interpretations =
+            self.interpretations(&HeaderMap::new(), uri.path()).ok_or(Reason::BadRequest.advice())?;
+        let mut markers = Vec::new();
+        for Interpretation { path, .. } in &interpretations {
+            match uri.query() {
+                None => markers.push(KeyHash::path(path).into()),
+                query => markers.extend(
+                    self.under_any_host(path).map(|route| Marker::from(route.query_hash(path, query))),
+                ),
+            }
+        }
+        Ok(markers)
+    }
+}
