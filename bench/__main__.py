@@ -15,7 +15,7 @@ from pathlib import Path
 from bench import machine, plot
 from bench.report import Report
 from bench.rig import Options, Rig
-from bench.scenarios import bloom, cost, entries, footprint, herd, latency, purge, soak
+from bench.scenarios import bloom, cost, database, entries, footprint, herd, latency, purge, soak
 from bench.verify import InvalidRunError
 
 SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
@@ -32,6 +32,8 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "connections": (f"{footprint.CONNECTIONS:,} open connections", footprint.open_connections),
     "purge": ("Time until a purge returns", purge.purge_latency),
     "purge-log": ("Hits with an empty and a full purge log", purge.purge_log),
+    "postgres": (f"From a commit to its purge on {database.INSTANCES} instances", database.delay),
+    "pgbench": ("What the triggers in PostgreSQL cost", database.cost),
     "download": ("Memory during a 2 GiB download", footprint.download),
     "bloom": ("Bloom filter", bloom.bloom),
     "soak": ("Memory under mixed traffic", soak.soak),

@@ -30,10 +30,10 @@ class Rig:
         self.options = options
         self._cleanup = ExitStack()
         self._ports: set[int] = set()
-        self.scratch = self._directory(None)
+        self.scratch = self.directory()
         # nginx caches in files. On a disk it would be charged for the file system.
         roomy = _TMPFS.is_dir() and shutil.disk_usage(_TMPFS).free > _TMPFS_NEEDED
-        self.memory_scratch = self._directory(_TMPFS if roomy else None)
+        self.memory_scratch = self.directory(_TMPFS if roomy else None)
 
     def __enter__(self) -> Self:
         return self
@@ -63,7 +63,7 @@ class Rig:
         server.wait_until(server.is_listening, f"listen on port {port}")
         return server
 
-    def _directory(self, parent: Path | None) -> Path:
+    def directory(self, parent: Path | None = None) -> Path:
         directory = tempfile.TemporaryDirectory(
             prefix="herdless-bench-", dir=parent, ignore_cleanup_errors=True
         )

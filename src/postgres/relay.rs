@@ -18,9 +18,9 @@ use crate::redis::Reach;
 
 /// The safety net under `NOTIFY`, which finds the rows of an instance that died while it had them.
 const POLL: Duration = Duration::from_secs(1);
-const POLL_WITHOUT_NOTIFY: Duration = Duration::from_millis(40);
+const POLL_WITHOUT_NOTIFY: Duration = Duration::from_millis(30);
 /// The least time between two reads, so that a stream of commits is read in batches.
-const PAUSE: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(20);
 const RECONNECT: Duration = Duration::from_millis(500);
 const TRIGGER_CHECK: Duration = Duration::from_secs(5);
 

@@ -135,12 +135,12 @@ BEGIN
   BEGIN
     -- The limit leaves room for a null, and for the one tag too many that purges everything.
     IF TG_OP = 'INSERT' THEN
-      tags := ARRAY({new} LIMIT {limit});
+      tags := ARRAY(SELECT DISTINCT {new} LIMIT {limit});
     ELSIF TG_OP = 'UPDATE' THEN
-      tags := ARRAY({old}
-              UNION {new} LIMIT {limit});
+      tags := ARRAY(SELECT {old}
+              UNION SELECT {new} LIMIT {limit});
     ELSIF TG_OP = 'DELETE' THEN
-      tags := ARRAY({old} LIMIT {limit});
+      tags := ARRAY(SELECT DISTINCT {old} LIMIT {limit});
     END IF;
   EXCEPTION WHEN undefined_column THEN
     -- A migration that renames a column must not make the application's writes fail.
@@ -192,7 +192,7 @@ impl WatchedTable {
         self.schema.as_ref().map_or(self.name.to_string(), |schema| format!("{schema}.{}", self.name))
     }
 
-    /// A query for the tags of `rows`. A tag is null if one of its columns is.
+    /// What follows `SELECT` in a query for the tags of `rows`. A tag is null if one of its columns is.
     fn select_tags(&self, rows: &str) -> String {
         let piece = |piece: &Piece<Name>| match piece {
             Piece::Text(text) => literal(text),
@@ -201,7 +201,7 @@ impl WatchedTable {
         };
         let tag = |tag: &Template<Name>| tag.pieces().iter().map(piece).collect::<Vec<_>>().join(" || ");
         let tags: Vec<_> = self.tags.iter().map(tag).collect();
-        format!("SELECT DISTINCT unnest(ARRAY[{}]) FROM {rows} r", tags.join(", "))
+        format!("unnest(ARRAY[{}]) FROM {rows} r", tags.join(", "))
     }
 }
 
