@@ -12,12 +12,14 @@ mod engine;
 mod event;
 mod fill;
 mod inspect;
+mod invalidation;
 mod lookup;
 mod request;
 mod respond;
 mod serve;
 #[cfg(test)]
 mod simulation;
+mod tagging;
 mod write;
 
 pub(crate) use self::backend::Backend;

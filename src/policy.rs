@@ -24,6 +24,7 @@ pub(crate) mod reuse;
 pub(crate) mod rules;
 pub(crate) mod storable;
 pub(crate) mod stored_headers;
+pub(crate) mod tags;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod vary;

@@ -3,12 +3,15 @@
 mod describe;
 mod interpretation;
 mod pattern;
+mod purging;
 mod settings;
 mod table;
+mod tag;
 mod url;
 
 pub(crate) use self::interpretation::Interpretation;
 pub(crate) use self::pattern::{Pattern, Template};
 pub(crate) use self::settings::{BloomSettings, IdSource, Invalidates, Rate, RateLimit, Route, SessionUse};
 pub(crate) use self::table::Routes;
+pub(crate) use self::tag::{TagSources, TagTemplate};
 pub(crate) use self::url::{LONGEST_URL, parse_url, prefix_marker};

@@ -31,6 +31,10 @@ impl<H> Template<H> {
         Ok(Self { text: text.into(), pieces })
     }
 
+    pub(crate) fn literal(text: &str) -> Self {
+        Self { text: text.into(), pieces: vec![Piece::Text(text.into())] }
+    }
+
     pub(crate) fn pieces(&self) -> &[Piece<H>] {
         &self.pieces
     }

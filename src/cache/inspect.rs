@@ -1,5 +1,7 @@
 //! Reads what the tiers hold for a request, without fetching or changing anything.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::engine::Engine;
@@ -10,6 +12,7 @@ use crate::policy::entry::{NoteKind, Record};
 use crate::policy::outcome::{Reason, Tier};
 use crate::policy::rules::NEVER;
 use crate::policy::vary::Vary;
+use crate::tasks::offload;
 
 #[derive(Default, Serialize)]
 pub(crate) struct Inspection {
@@ -27,10 +30,11 @@ pub(crate) struct Inspection {
     ttl_seconds: Option<i64>,
     bytes: Option<usize>,
     vary: Vec<String>,
+    tags: Vec<String>,
 }
 
 impl Engine {
-    pub(crate) async fn inspect(&self, request: &CacheRequest) -> Inspection {
+    pub(crate) async fn inspect(&self, request: &Arc<CacheRequest>) -> Inspection {
         let (variant, found) = self.find_variant(request).await;
         let (rules, now) = (request.rules(), Moment::now());
         let mut inspection = Inspection {
@@ -53,6 +57,9 @@ impl Engine {
                 inspection.ttl_seconds =
                     Some(if left == NEVER { -1 } else { seconds_rounded_up(left).cast_signed() });
                 inspection.bytes = Some(entry.body.len());
+                let request = request.clone();
+                inspection.tags =
+                    offload(entry.body.len(), move || request.tag_names(&entry)).await.unwrap_or_default();
             }
             Record::Note(note) => match note.kind {
                 NoteKind::HitForPass(reason) if is_usable => {

@@ -10,13 +10,11 @@ use super::context::Context;
 use crate::clock::Moment;
 use crate::policy::entry::Entry;
 use crate::policy::key::{self, Key, KeyParts};
-use crate::policy::marker::{KeyHash, PurgeKeys};
 use crate::policy::mirror::{Mirror, PurgeStatus};
 use crate::policy::outcome::Reason;
 use crate::policy::path::path_of;
 use crate::policy::rules::Rules;
 use crate::policy::vary::Vary;
-use crate::route::Interpretation;
 
 pub(crate) struct CacheRequest {
     pub(crate) backend: Arc<Backend>,
@@ -73,16 +71,6 @@ impl CacheRequest {
 
     pub(super) fn rules(&self) -> &Rules {
         &self.backend.route.rules
-    }
-
-    /// What purges will know this request's records by. A purge of any interpretation of its path matches.
-    pub(super) fn purge_keys(&self) -> PurgeKeys {
-        let query = self.head.uri.query();
-        let others =
-            self.context.other_interpretations.iter().flat_map(|Interpretation { route, path, .. }| {
-                route.purge_keys(path, query).hashes.into_iter().chain([KeyHash::path(path)])
-            });
-        self.backend.route.purge_keys(&self.path, query).with(others)
     }
 
     pub(super) fn variant(&self, vary: Vary) -> Variant {

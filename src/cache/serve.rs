@@ -101,10 +101,10 @@ impl Engine {
     ) -> Answer {
         let (mut head, body) = request.into_parts();
         let bypass = backend.bypass(&mut head, context, !body.is_end_stream());
-        // A GraphQL mutation fires `invalidates` whoever sends it, so even an uncached body has to be parsed.
+        // A GraphQL mutation purges whoever sends it, so even an uncached body has to be parsed.
         let may_mutate = context
             .routes(&backend.route)
-            .any(|route| route.rules.takes_as_graphql(&head.method) && !route.invalidates.is_empty());
+            .any(|route| route.rules.takes_as_graphql(&head.method) && route.purges_on_writes());
         let handler = Handler { engine: self, backend, routes, context };
         match bypass {
             Some(reason) if !may_mutate => handler.relay(head, body, reason, Operation::Other).await,

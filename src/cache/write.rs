@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{HeaderMap, Method, Request, Response, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
 use url::Url;
 
 use super::backend::Backend;
 use super::context::Context;
 use super::engine::Engine;
+use super::invalidation::{BodyLimits, Invalidation, invalidated_groups};
 use super::respond::Answer;
 use crate::body::Body;
 use crate::origin::{OriginResponse, Turn};
@@ -23,8 +24,10 @@ use crate::route::{Interpretation, Routes};
 pub(super) struct Write {
     engine: Arc<Engine>,
     backend: Arc<Backend>,
-    /// What it purges, unless the origin turns out not to have changed.
+    /// What it is known to purge so far, unless the origin turns out not to have changed.
     markers: Vec<Marker>,
+    /// What else it purges, once that has been read from its response.
+    invalidation: Option<Invalidation>,
     /// `None` for a GraphQL mutation, whose URL says nothing about what it changes.
     target: Option<Target>,
 }
@@ -53,16 +56,14 @@ impl Write {
     ) -> Self {
         let (mut markers, mut target) = (Vec::new(), None);
         for (route, path) in context.interpretations(&backend.route, head) {
-            if operation.changes_origin(&head.method, &route.rules) {
-                markers.extend(route.invalidated(&path));
-            }
             if route.rules.writes(&head.method) {
                 let target = target.get_or_insert_with(|| Target::of(head, routes));
                 markers.extend(target.marker(&path));
                 target.ids.extend(route.bare_id_in(&path));
             }
         }
-        Self { engine: engine.clone(), backend: backend.clone(), markers, target }
+        let invalidation = Invalidation::of(&backend.route, head, context, operation);
+        Self { engine: engine.clone(), backend: backend.clone(), markers, invalidation, target }
     }
 
     /// Runs as a task of its own, so that a client that hangs up does not skip the purge.
@@ -71,32 +72,79 @@ impl Write {
         task.await.ok().flatten().unwrap_or_else(|| Answer::failed(&Reason::CutOff.into()))
     }
 
-    async fn run(mut self, request: Request<Body>, context: Context, reason: Reason) -> Answer {
+    async fn run(mut self, mut request: Request<Body>, context: Context, reason: Reason) -> Answer {
+        if self.invalidation.as_ref().is_some_and(Invalidation::reads_body) {
+            // The client may accept a coding that cannot be undone here.
+            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
         let result = self.backend.call(request, &context, Turn::Queue).await;
-        if !may_have_taken_effect(&result) {
-            self.markers.clear();
+        if !self.may_have_taken_effect(&result) {
+            (self.markers, self.invalidation) = (Vec::new(), None);
+        }
+        let result = result.map(|called| called.response);
+        if let Ok(response) = &result {
+            self.markers.extend(invalidated_groups(response.headers()));
         }
         let mut new_ids = Vec::new();
-        if let (Ok(OriginResponse { response, .. }), Some(target)) = (&result, &self.target)
+        if let (Ok(response), Some(target)) = (&result, &self.target)
             && !is_refusal(response)
         {
             let located = target.locations(response.headers());
             self.markers.extend(located.iter().filter_map(|location| target.marker(&location.path)));
             new_ids = target.created_ids(response, &located);
         }
+        let result = self.resolve_invalidation(result).await;
         let redis = &self.engine.redis;
         new_ids.retain(|&id| !redis.ids().contains(id));
         tokio::join!(self.engine.purge(&self.markers), redis.learn_ids(&new_ids));
         self.markers.clear();
         match result {
-            Ok(OriginResponse { response, .. }) => Answer::relayed(response, Outcome::Uncached(reason)),
+            Ok(response) => Answer::relayed(response, Outcome::Uncached(reason)),
             Err(failure) => Answer::failed(&failure),
         }
+    }
+
+    /// A write has changed nothing only if the origin refused it, or if it never got there.
+    fn may_have_taken_effect(&self, result: &Result<OriginResponse, Failure>) -> bool {
+        match result {
+            // The fields of a mutation run one after another, so a server may fail with some of them done.
+            Ok(called)
+                if called.response.status().is_server_error()
+                    && self.invalidation.as_ref().is_some_and(Invalidation::tracks_entities) =>
+            {
+                true
+            }
+            Ok(OriginResponse { response, was_resent }) => *was_resent || !is_refusal(response),
+            Err(failure) => !failure.reason.is_local() && failure.reason != Reason::Unreachable,
+        }
+    }
+
+    /// Turns the invalidation into markers, reading the response's body if they are named there.
+    async fn resolve_invalidation(
+        &mut self,
+        result: Result<Response<Body>, Failure>,
+    ) -> Result<Response<Body>, Failure> {
+        let Some(invalidation) = &self.invalidation else { return result };
+        let (markers, result) = match result {
+            Ok(response) if invalidation.reads_body() && !is_refusal(&response) => {
+                let (max_body, timeout) = (self.backend.route.rules.max_body, self.backend.origin.timeout());
+                Box::pin(
+                    invalidation
+                        .read(response, BodyLimits { max_body, budget: &self.engine.buffers, timeout }),
+                )
+                .await
+            }
+            result => (invalidation.markers(None), result),
+        };
+        self.markers.extend(markers);
+        self.invalidation = None;
+        result
     }
 }
 
 impl Drop for Write {
     fn drop(&mut self) {
+        self.markers.extend(self.invalidation.iter().flat_map(|invalidation| invalidation.markers(None)));
         if !self.markers.is_empty() {
             let (engine, markers) = (self.engine.clone(), std::mem::take(&mut self.markers));
             self.engine.tasks.spawn_cleanup(async move {
@@ -108,14 +156,6 @@ impl Drop for Write {
 
 fn is_refusal(response: &Response<Body>) -> bool {
     response.status().as_u16() >= 400
-}
-
-/// A write has changed nothing only if the origin refused it, or if it never got there.
-fn may_have_taken_effect(result: &Result<OriginResponse, Failure>) -> bool {
-    match result {
-        Ok(OriginResponse { response, was_resent }) => *was_resent || !is_refusal(response),
-        Err(failure) => !failure.reason.is_local() && failure.reason != Reason::Unreachable,
-    }
 }
 
 impl Target {

@@ -34,6 +34,9 @@ struct EntryState {
     ttl_seconds: Option<i64>,
     bytes: Option<u64>,
     vary: Vec<String>,
+    /// An instance of an earlier release does not send this.
+    #[serde(default)]
+    tags: Vec<String>,
 }
 
 pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> Result<String, String> {
@@ -55,12 +58,18 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
         ("route", Some(route)),
         ("entry", key.is_some().then(|| state.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         ("varies by", Some(entry.vary.join(", ")).filter(|names| !names.is_empty())),
+        ("tags", Some(tag_list(&entry.tags)).filter(|names| !names.is_empty())),
         ("not cached", advice),
         ("key", key),
     ];
     let facts = facts.into_iter().filter_map(|(name, value)| Some(vec![name.into(), value?]));
     let settings = settings.into_iter().map(|(name, value)| vec![name, value]);
     Ok(columns(&facts.chain([Vec::new()]).chain(settings).collect::<Vec<_>>()))
+}
+
+/// Tags come from the origin's data, so their control characters are kept from the terminal.
+fn tag_list(tags: &[String]) -> String {
+    tags.join(", ").replace(char::is_control, "\u{fffd}")
 }
 
 pub(super) async fn purge(client: &Client, aim: Aim, soft: bool) -> Result<String, String> {

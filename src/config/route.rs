@@ -13,7 +13,8 @@ use crate::policy::key::Fingerprint;
 use crate::policy::path::{canonical, hostname};
 use crate::policy::rules::Choice;
 use crate::route::{
-    BloomSettings, IdSource, Invalidates, Pattern, Rate, RateLimit, Route, Routes, SessionUse, Template,
+    BloomSettings, IdSource, Invalidates, Pattern, Rate, RateLimit, Route, Routes, SessionUse, TagTemplate,
+    Template,
 };
 use crate::upstream::UpstreamSettings;
 
@@ -47,6 +48,8 @@ pub(super) const ROUTE_ONLY: Keys = &["path", "host", "bloom"];
 pub(super) const INVALIDATES: Keys = &["tags", "prefixes"];
 pub(super) const BLOOM: Keys = &["param", "source", "file", "reload", "false_positives"];
 pub(super) const RATE_LIMIT: Keys = &["rate", "burst", "by"];
+
+const NOT_PLAIN: &str = "expected a plain tag or path prefix, with no * and no query";
 
 struct Context<'a> {
     defaults: Table<'a>,
@@ -98,10 +101,9 @@ impl<'a> Context<'a> {
     ) -> Result<Route, ConfigError> {
         let setter = |key| if own.has(key) { own } else { &self.defaults };
         let upstream = self.upstream(setter("upstream"))?;
-        let templates = |table: &Table<'a>, key| templates(table, key, pattern.as_ref());
-        let tags = templates(setter("tags"), "tags")?;
+        let tags = tag_templates(setter("tags"), pattern.as_ref())?;
         let invalidates = setter("invalidates").table("invalidates", INVALIDATES)?;
-        let prefixes = templates(&invalidates, "prefixes")?;
+        let prefixes = prefix_templates(&invalidates, pattern.as_ref())?;
         let prefixes = prefixes.iter().map(decoded).collect::<Option<_>>().ok_or_else(|| {
             invalidates.error("prefixes", "a prefix starts with / and has no . or .. segment")
         })?;
@@ -138,13 +140,15 @@ impl<'a> Context<'a> {
         let mut scope =
             vec![upstream.urls[0].to_string(), upstream.name.clone(), host.clone().unwrap_or_default()];
         scope.push(session_use.into());
-        scope.extend(tags.iter().map(Template::to_string));
-        scope.extend(tags.iter().any(|tag| tag.names().next().is_some()).then(|| name.clone()));
+        scope.extend(tags.iter().map(TagTemplate::to_string));
+        scope.extend(tags.iter().any(TagTemplate::reads_path).then(|| name.clone()));
+        // An entry that was stored without its entities' tags would outlive their mutations.
+        scope.extend(rules.tracks_entities().then(|| format!("entities of {name}")));
         Ok(Route {
             upstream: upstream.name.clone(),
             fingerprint: Fingerprint::of(&rules, scope),
             sharing: Fingerprint::of(&rules, [session_use]),
-            invalidates: Invalidates { tags: templates(&invalidates, "tags")?, prefixes },
+            invalidates: Invalidates { tags: tag_templates(&invalidates, pattern.as_ref())?, prefixes },
             bloom: bloom(&own.table("bloom", BLOOM)?, pattern.as_ref())?,
             rate_limit: rate_limit(&setter("rate_limit").table("rate_limit", RATE_LIMIT)?)?,
             name,
@@ -190,23 +194,32 @@ fn check_param(item: Item, name: &str, pattern: Option<&Pattern>) -> Result<(), 
     Err(item.error(format!("the route's path has no parameter {{{name}}}")))
 }
 
-fn templates(
-    table: &Table,
-    key: &'static str,
-    pattern: Option<&Pattern>,
-) -> Result<Vec<Template>, ConfigError> {
-    let template = |item| {
-        let template = Template::read(item)?;
-        let text = template.to_string();
-        if text.ends_with('*') || (key == "prefixes" && text.contains('?')) {
-            return Err(item.error("expected a plain tag or path prefix, with no * and no query"));
-        } else if text.contains(", ") {
-            item.warn("this is one value with a comma in it; for several, write a list");
+fn tag_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<TagTemplate>, ConfigError> {
+    let template = |item| TagTemplate::parse(&plain_text(item)?, pattern).map_err(|error| item.error(error));
+    table.item("tags").map(Item::members).unwrap_or_default().into_iter().map(template).collect()
+}
+
+fn prefix_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<Template>, ConfigError> {
+    let template = |item: Item| {
+        if plain_text(item)?.contains('?') {
+            return Err(item.error(NOT_PLAIN));
         }
+        let template = Template::read(item)?;
         template.names().try_for_each(|name| check_param(item, name, pattern))?;
         Ok(template)
     };
-    table.item(key).map(Item::members).unwrap_or_default().into_iter().map(template).collect()
+    table.item("prefixes").map(Item::members).unwrap_or_default().into_iter().map(template).collect()
+}
+
+/// The text of one tag or prefix, which must not look like a pattern.
+fn plain_text(item: Item) -> Result<String, ConfigError> {
+    let text = String::read(item)?;
+    if text.ends_with('*') {
+        return Err(item.error(NOT_PLAIN));
+    } else if text.contains(", ") && !text.contains("{$") {
+        item.warn("this is one value with a comma in it; for several, write a list");
+    }
+    Ok(text)
 }
 
 /// A prefix in the form that paths are matched in.

@@ -2,11 +2,12 @@
 
 use http::Method;
 
-use super::setting::{Lifetime, Size, Word};
-use super::table::{ConfigError, Keys, Table};
-use crate::policy::rules::{Credentials, ErrorIf, Freshness, Rules, SetCookie};
+use super::setting::{Lifetime, Setting, Size, Word};
+use super::table::{ConfigError, Item, Keys, Table};
+use crate::policy::rules::{Credentials, ErrorIf, Freshness, GraphQlRules, Rules, SetCookie};
 
 pub(super) const KEY: Keys = &["ignore_query", "sort_query", "headers", "cookies"];
+pub(super) const GRAPHQL: Keys = &["entities"];
 pub(super) const ERROR_IF: Keys = &["status", "json", "equals"];
 
 /// Redis takes no value over 512 MiB, and an entry may be stored with its compressed forms.
@@ -23,7 +24,7 @@ pub(super) fn read(layers: &[&Table]) -> Result<Rules, ConfigError> {
     if !rules.follows_origin() {
         rules.credentials.get_or_insert(Credentials::Bypass);
     }
-    if rules.graphql && !rules.cache_methods.contains(&Method::POST) {
+    if rules.graphql.is_some() && !rules.cache_methods.contains(&Method::POST) {
         rules.cache_methods.push(Method::POST);
     }
     rules.refresh = rules.refresh.min(rules.ttl);
@@ -50,7 +51,9 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     table.set("ignore_cookies", &mut rules.ignore_cookies)?;
     rules.set_cookie = table.get("set_cookie")?.map_or(rules.set_cookie, |Word(set_cookie)| set_cookie);
     table.set("cache_methods", &mut rules.cache_methods)?;
-    table.set("graphql", &mut rules.graphql)?;
+    if let Some(item) = table.item("graphql") {
+        rules.graphql = graphql(item)?;
+    }
     table.set("compress", &mut rules.compress)?;
     if let Some(Size(bytes)) = table.get("max_body")? {
         let allowed = usize::try_from(bytes).ok().filter(|_| bytes <= LARGEST_BODY);
@@ -65,6 +68,15 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
         rules.error_if = error_if(&table.table("error_if", ERROR_IF)?)?;
     }
     Ok(())
+}
+
+/// `true`, `false`, or a table of what is wanted besides the caching of queries.
+fn graphql(item: Item) -> Result<Option<GraphQlRules>, ConfigError> {
+    if !item.value.is_table() {
+        return Ok(bool::read(item)?.then(GraphQlRules::default));
+    }
+    let table = item.table(GRAPHQL)?;
+    Ok(Some(GraphQlRules { entities: table.get("entities")?.unwrap_or(false) }))
 }
 
 fn error_if(table: &Table) -> Result<ErrorIf, ConfigError> {
@@ -134,7 +146,7 @@ fn warn(rules: &Rules, table: &Table) {
     }
     table.warn_unless(
         "invalidates",
-        rules.cache || rules.graphql || rules.writes(&Method::POST),
+        rules.cache || rules.graphql.is_some() || rules.writes(&Method::POST),
         r#"a POST does not fire this, since `cache_methods` lists it as a read; set cache_methods = ["GET"] here"#,
     );
     let mut missing = Rules::default().credential_headers;

@@ -64,6 +64,7 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
         ("", route::DEFAULTS),
         ("", route::ROUTE_ONLY),
         ("key.", rules::KEY),
+        ("graphql.", rules::GRAPHQL),
         ("error_if.", rules::ERROR_IF),
         ("invalidates.", route::INVALIDATES),
         ("bloom.", route::BLOOM),
@@ -71,7 +72,7 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
     ];
     let all = tables.iter().flat_map(|(table, keys)| keys.iter().map(move |key| format!("{table}{key}")));
     let is_table = |key: &String| {
-        !matches!(&**key, "upstream" | "session")
+        !matches!(&**key, "upstream" | "session" | "graphql")
             && tables.iter().any(|(table, _)| *table == format!("{key}."))
     };
     let mut read: Vec<_> = all.filter(|key| !is_table(key)).collect();

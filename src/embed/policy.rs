@@ -11,7 +11,7 @@ use crate::body::Body;
 use crate::origin::OriginResponse;
 use crate::policy::outcome::{Failure, Reason};
 use crate::policy::rules::{Credentials, LONGEST, Mode, NEVER, Rules};
-use crate::route::{Route, Template};
+use crate::route::{Route, TagTemplate};
 
 /// How long entries live, and who waits for their refresh.
 ///
@@ -89,7 +89,7 @@ impl Policy {
     }
 
     pub(super) fn tagged(&self, route: Route) -> Route {
-        Route { tags: self.tags.iter().map(|tag| Template::literal(tag)).collect(), ..route }
+        Route { tags: self.tags.iter().map(|tag| TagTemplate::literal(tag)).collect(), ..route }
     }
 }
 

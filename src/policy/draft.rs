@@ -9,8 +9,8 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use super::coding::is_compressible;
 use super::entry::{Entry, Metadata};
 use super::fields::{X_CACHE_TTL, date, expose_to_scripts, extend_list, lists};
-use super::marker::KeyHash;
 use super::storable::Storable;
+use super::tags::Tags;
 
 /// A response that is complete and storable, and needs only its [`Metadata`] to be an entry.
 pub(crate) struct Draft {
@@ -18,6 +18,8 @@ pub(crate) struct Draft {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
+    /// Those from the route and those from the origin.
+    pub(crate) tags: Tags,
     /// How long the origin took.
     pub(crate) cost: Duration,
     /// When it arrived, for a response that has no valid `Date`.
@@ -25,13 +27,6 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// The tags that the origin gave it.
-    pub(crate) fn tags(&self) -> impl Iterator<Item = KeyHash> {
-        let lines = ["surrogate-key", "cache-tag"].into_iter().flat_map(|name| self.headers.get_all(name));
-        let tags = lines.flat_map(|line| line.as_bytes().split(|byte| matches!(byte, b' ' | b'\t' | b',')));
-        tags.filter(|tag| !tag.is_empty()).map(KeyHash::tag)
-    }
-
     /// Returns the entry, and the headers that were withheld from it for the client that fetched.
     pub(crate) fn into_entry(mut self, metadata: Metadata) -> (Entry, HeaderMap) {
         let headers = &mut self.headers;

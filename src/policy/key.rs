@@ -79,7 +79,7 @@ impl Fingerprint {
             parts.push_list(&rules.ignore_cookies.0);
         }
         parts.push(rules.set_cookie.word());
-        parts.push([rules.graphql, rules.compress, rules.key.sort_query].map(u8::from));
+        parts.push([rules.graphql.is_some(), rules.compress, rules.key.sort_query].map(u8::from));
         parts.push_list(&rules.key.ignore_query.0);
         parts.push_list(&rules.key.headers);
         parts.push_list(&rules.key.cookies);

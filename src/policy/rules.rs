@@ -125,6 +125,12 @@ pub(crate) struct ErrorIf {
     pub(crate) json: Option<(String, Option<serde_json::Value>)>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct GraphQlRules {
+    /// Responses are tagged by the entities in them, and mutations purge by theirs.
+    pub(crate) entities: bool,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
     pub(crate) cache: bool,
@@ -143,7 +149,8 @@ pub(crate) struct Rules {
     pub(crate) ignore_cookies: Globs,
     pub(crate) set_cookie: SetCookie,
     pub(crate) cache_methods: Vec<Method>,
-    pub(crate) graphql: bool,
+    /// `None` for a route that is not GraphQL.
+    pub(crate) graphql: Option<GraphQlRules>,
     pub(crate) compress: bool,
     pub(crate) max_body: usize,
     pub(crate) error_if: ErrorIf,
@@ -171,7 +178,7 @@ impl Default for Rules {
             ignore_cookies: Globs(ANALYTICS_COOKIES.map(String::from).into()),
             set_cookie: SetCookie::Bypass,
             cache_methods: vec![Method::GET],
-            graphql: false,
+            graphql: None,
             compress: true,
             max_body: 8 << 20,
             error_if: ErrorIf::default(),
@@ -192,7 +199,11 @@ impl Rules {
 
     /// Whether the request is GraphQL, so that its operation says if it changes anything.
     pub(crate) fn takes_as_graphql(&self, method: &Method) -> bool {
-        self.graphql && self.caches(method)
+        self.graphql.is_some() && self.caches(method)
+    }
+
+    pub(crate) fn tracks_entities(&self) -> bool {
+        self.graphql.is_some_and(|graphql| graphql.entities)
     }
 
     pub(crate) fn ttl_for(&self, status: StatusCode) -> Duration {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use http::request::Parts;
 use http::{HeaderMap, Method};
 
-use super::settings::{KEPT_SLASH, Route};
+use super::pattern::KEPT_SLASH;
+use super::settings::Route;
 use super::table::Routes;
 use crate::policy::path::canonical;
 use crate::policy::rules::Mode;

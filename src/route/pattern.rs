@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use crate::policy::path::canonical;
 
+/// Stands for a `%2F` that stays inside its path segment. Unicode reserves this character for such internal use.
+pub(super) const KEPT_SLASH: &str = "\u{ffff}";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Segment {
     Literal(String),
@@ -55,7 +58,12 @@ impl Pattern {
     }
 
     /// A parameter's value in a canonical path that matches.
-    pub(super) fn param<'a>(&self, path: &'a str, wanted: &str) -> Option<&'a str> {
+    pub(super) fn value<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {
+        let value = self.param(path, name).unwrap_or_default();
+        if value.contains(KEPT_SLASH) { value.replace(KEPT_SLASH, "/").into() } else { value.into() }
+    }
+
+    fn param<'a>(&self, path: &'a str, wanted: &str) -> Option<&'a str> {
         let mut parts = path.splitn(self.0.len() + 1, '/').skip(1).zip(&self.0);
         parts.find_map(|(part, segment)| match segment {
             Segment::Param { name, around } if name == wanted => around.strip(part),
@@ -96,10 +104,6 @@ impl Template {
             return Err(format!("the braces in `{text}` do not each hold a name"));
         }
         Ok(pieces)
-    }
-
-    pub(crate) fn literal(text: &str) -> Self {
-        Self(vec![text.into()])
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {

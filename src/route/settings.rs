@@ -7,13 +7,10 @@ use std::time::Duration;
 use http::{HeaderName, Method};
 
 use super::pattern::{Pattern, Template};
+use super::tag::TagTemplate;
 use crate::policy::key::{Fingerprint, keyed_query};
-use crate::policy::marker::{KeyHash, Marker, PurgeKeys};
-use crate::policy::path::merge_slashes;
+use crate::policy::marker::KeyHash;
 use crate::policy::rules::{Choice, Rules};
-
-/// Stands for a `%2F` that stays inside its path segment. Unicode reserves this character for such internal use.
-pub(super) const KEPT_SLASH: &str = "\u{ffff}";
 
 #[derive(Debug)]
 pub(crate) struct Route {
@@ -27,7 +24,7 @@ pub(crate) struct Route {
     pub(crate) fingerprint: Fingerprint,
     /// A fingerprint of the sharing settings alone, without the origin and tags.
     pub(crate) sharing: Fingerprint,
-    pub(crate) tags: Vec<Template>,
+    pub(crate) tags: Vec<TagTemplate>,
     pub(crate) invalidates: Invalidates,
     pub(crate) allow_methods: Option<Vec<Method>>,
     pub(crate) bloom: Option<BloomSettings>,
@@ -37,14 +34,8 @@ pub(crate) struct Route {
 
 #[derive(Debug, Default)]
 pub(crate) struct Invalidates {
-    pub(crate) tags: Vec<Template>,
+    pub(crate) tags: Vec<TagTemplate>,
     pub(crate) prefixes: Vec<Template>,
-}
-
-impl Invalidates {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.tags.is_empty() && self.prefixes.is_empty()
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -118,32 +109,12 @@ impl Route {
         self.allow_methods.as_ref().is_none_or(listed)
     }
 
-    fn param<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {
-        let value = self.pattern.as_ref().and_then(|pattern| pattern.param(path, name)).unwrap_or_default();
-        if value.contains(KEPT_SLASH) { value.replace(KEPT_SLASH, "/").into() } else { value.into() }
-    }
-
-    fn tag(&self, template: &Template, path: &str) -> KeyHash {
-        KeyHash::tag(template.fill(|name| self.param(path, name)).as_bytes())
+    pub(super) fn param<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {
+        self.pattern.as_ref().map(|pattern| pattern.value(path, name)).unwrap_or_default()
     }
 
     pub(crate) fn query_hash(&self, path: &str, query: Option<&str>) -> KeyHash {
         KeyHash::query(path, &keyed_query(&self.rules.key, query).unwrap_or_default())
-    }
-
-    /// What a purge can match a request's entries by, apart from the tags that the origin adds.
-    pub(crate) fn purge_keys(&self, path: &str, query: Option<&str>) -> PurgeKeys {
-        let tags = self.tags.iter().map(|tag| self.tag(tag, path));
-        PurgeKeys { path: path.into(), hashes: tags.chain([self.query_hash(path, query)]).collect() }
-    }
-
-    /// What a write to `path` purges, besides the path itself.
-    pub(crate) fn invalidated(&self, path: &str) -> impl Iterator<Item = Marker> {
-        let Invalidates { tags, prefixes } = &self.invalidates;
-        let prefix = |template: &Template| {
-            Marker::prefix(&merge_slashes(template.fill(|name| self.param(path, name)).into()))
-        };
-        tags.iter().map(|tag| self.tag(tag, path).into()).chain(prefixes.iter().map(prefix))
     }
 
     /// The id in `path`, if the route has a Bloom filter.

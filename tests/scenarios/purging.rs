@@ -1,8 +1,10 @@
 //! Purging through the admin API: what each kind covers, in both tiers and on every instance.
 
+mod entities;
 mod lists;
 mod log;
 mod races;
+mod tags;
 mod writes;
 
 use serde_json::{Value, json};

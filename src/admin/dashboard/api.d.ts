@@ -55,4 +55,5 @@ export interface Entry {
   ttl_seconds: number | null;
   bytes: number | null;
   vary: string[];
+  tags: string[];
 }

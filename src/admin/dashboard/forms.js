@@ -1,7 +1,7 @@
 // The explain and purge forms.
 
 import { $, find, h, notice, pill, prose } from "./dom.js";
-import { describe, duration, size } from "./format.js";
+import { count, describe, duration, size } from "./format.js";
 import { call } from "./link.js";
 
 /** @import {Explanation} from "./api" */
@@ -15,6 +15,7 @@ const ENTRY = {
   purged: ["", "The next request goes to the origin."],
   unstorable: ["warn", "The origin's last answer could not be stored."],
 };
+const TAGS_SHOWN = 100;
 /** The API's name for a list of each kind. @type {Record<string, string>} */
 const LISTS = { url: "urls", prefix: "prefixes", tag: "tags" };
 const WILDCARD_ADVICE = "Nothing was purged. For all below a path, purge the prefix `/path/`.";
@@ -33,6 +34,7 @@ async function explain(field) {
   const { url, route, upstream, key, reason, advice, settings, entry } = (await call(`explain?${query}`)).json;
   const [tone, meaning] = key ? ENTRY[entry.state] : ["warn", "This request does not use the cache."];
   const { age_seconds: age, ttl_seconds: ttl, bytes } = entry;
+  const hidden = entry.tags.length - TAGS_SHOWN;
   return [
     h("p.verdict", pill(tone, key ? entry.state : "not cached"), h("span", key && reason ? "" : meaning)),
     reason ? notice("warn", reason, ...prose(advice)) : "",
@@ -47,6 +49,7 @@ async function explain(field) {
       Expires: ttl === null ? null : ttl < 0 ? "never" : `in ${duration(ttl)}`,
       Size: bytes === null ? null : size(bytes),
       Vary: entry.vary.join(", "),
+      Tags: entry.tags.slice(0, TAGS_SHOWN).join(", ") + (hidden > 0 ? `, and ${count(hidden)} more` : ""),
     }),
     h("details", h("summary", "Route settings"), facts(settings)),
   ];

@@ -51,13 +51,13 @@ impl Fill {
     pub(super) fn destination(&self, verdict: &Verdict) -> Option<(Variant, PurgeKeys)> {
         match verdict {
             Verdict::Storable { draft, .. } => Some(self.destination_of(draft)),
-            Verdict::Unstorable { .. } => Some((self.variant.clone(), self.request.purge_keys())),
+            Verdict::Unstorable { .. } => Some((self.variant.clone(), self.request.note_keys())),
             Verdict::NotShared(..) | Verdict::Failed(..) => None,
         }
     }
 
     fn destination_of(&self, draft: &Draft) -> (Variant, PurgeKeys) {
-        (self.request.variant(draft.storable.vary.clone()), self.request.purge_keys().with(draft.tags()))
+        (self.request.variant(draft.storable.vary.clone()), self.request.purge_keys(&draft.tags))
     }
 
     /// `stamp` is the position of the purge log from before the origin was asked. A purge that came
@@ -146,7 +146,7 @@ impl Fill {
 
     fn note(&self, kind: NoteKind, ttl: Duration, stamp: Stamp, now: Moment) -> Record {
         Record::Note(Arc::new(Note {
-            metadata: Metadata::new(now, stamp, self.request.purge_keys()),
+            metadata: Metadata::new(now, stamp, self.request.note_keys()),
             ttl,
             kind,
         }))

@@ -159,7 +159,7 @@ impl Fill {
                 HeadVerdict::Store(storable)
             }
             (Some(failure), _) => HeadVerdict::Fail(failure),
-            (None, Err(reason)) if rules.inspects_body() && reason != Reason::EventStream => {
+            (None, Err(reason)) if rules.may_fail_by_body() && reason != Reason::EventStream => {
                 HeadVerdict::Inspect(reason)
             }
             (None, Err(reason)) => HeadVerdict::Relay(reason),
@@ -171,7 +171,7 @@ impl Fill {
         let (head, rules) = (&self.request.head, self.request.rules());
         self.previous.stale().is_none()
             && self.request.intent == Intent::Read
-            && !rules.inspects_body()
+            && !self.request.backend.route.inspects_body()
             && head.method != Method::HEAD
             && !is_partial(&head.headers)
             && !(rules.compress && response.contains_key(header::CONTENT_ENCODING))

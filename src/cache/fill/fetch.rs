@@ -133,9 +133,10 @@ impl Fetch<'_> {
         let Head { mut parts, requested, revalidated } = head;
         let (fill, rules) = (self.fill, self.fill.request.rules());
         let transformable = storable.as_ref().is_ok_and(|storable| storable.transformable);
+        let inspects_body = fill.request.backend.route.inspects_body();
         let mut plain = body.clone();
-        if let Some(coding) = Coding::of(&parts.headers)
-            .filter(|_| !body.is_empty() && (transformable || rules.inspects_body()))
+        if let Some(coding) =
+            Coding::of(&parts.headers).filter(|_| !body.is_empty() && (transformable || inspects_body))
         {
             let limit = rules.max_body;
             plain = match offload(limit, move || coding.decompress(&plain, limit)).await {
@@ -148,15 +149,18 @@ impl Fetch<'_> {
                 describe_decoded(&mut parts.headers);
             }
         }
-        if rules.inspects_body() {
-            let request = fill.request.clone();
-            if offload(plain.len(), move || request.rules().is_error_body(&plain)).await != Some(false) {
-                let failure = Failure::answered(Reason::ErrorIf, parts.status, None);
-                return Verdict::Failed(failure, Some(Response::from_parts(parts, Body::Whole(body))));
+        let (request, status) = (fill.request.clone(), parts.status);
+        let length = if inspects_body { plain.len() } else { 0 };
+        let tags = offload(length, move || request.examine_body(status, &plain))
+            .await
+            .unwrap_or(Err(Reason::ErrorIf));
+        let tags = tags.and_then(|mut tags| Ok(tags.add_from(&parts.headers).map(|()| tags)?));
+        match (storable, tags) {
+            (_, Err(Reason::ErrorIf)) => {
+                let failure = Failure::answered(Reason::ErrorIf, status, None);
+                Verdict::Failed(failure, Some(Response::from_parts(parts, Body::Whole(body))))
             }
-        }
-        match storable {
-            Ok(mut storable) => {
+            (Ok(mut storable), Ok(tags)) => {
                 // A body that stays in the origin's coding is only for clients that accept it.
                 if parts.headers.contains_key(header::CONTENT_ENCODING) {
                     storable.vary = storable.vary.with(header::ACCEPT_ENCODING);
@@ -167,12 +171,13 @@ impl Fetch<'_> {
                     status,
                     headers,
                     body,
+                    tags,
                     cost: requested.elapsed(),
                     received: SystemTime::now(),
                 };
                 Verdict::Storable { draft: Box::new(draft), revalidated }
             }
-            Err(reason) => fill.unstorable(reason, parts, Some(Body::Whole(body))),
+            (Err(reason), _) | (_, Err(reason)) => fill.unstorable(reason, parts, Some(Body::Whole(body))),
         }
     }
 }

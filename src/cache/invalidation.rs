@@ -1,0 +1,159 @@
+//! What a write purges besides its own URL. Some of that may be named only in its response.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, Method, Response};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::buffer::{BodyBuffer, Budget, Stop};
+use super::context::Context;
+use crate::body::{Body, BodyError};
+use crate::policy::coding::Coding;
+use crate::policy::error_body::parse_json;
+use crate::policy::fields::media_type;
+use crate::policy::graphql::{Operation, entities};
+use crate::policy::marker::Marker;
+use crate::policy::outcome::{Failure, Reason};
+use crate::policy::path::path_of;
+use crate::policy::tags::{Tags, TooManyTags};
+use crate::route::{Route, TagSources, TagTemplate};
+use crate::tasks::offload;
+
+/// A write's `invalidates` and GraphQL entities, waiting for its response.
+#[derive(Clone)]
+pub(super) struct Invalidation {
+    /// Each route that takes the request for a write and has something to purge, with the path that it sees.
+    routes: Vec<(Arc<Route>, String)>,
+    method: Method,
+    query: Option<String>,
+}
+
+impl Invalidation {
+    /// `None` if there is nothing to purge, whatever the response is.
+    pub(super) fn of(
+        own: &Arc<Route>,
+        head: &Parts,
+        context: &Context,
+        operation: Operation,
+    ) -> Option<Self> {
+        let others =
+            context.other_interpretations.iter().map(|other| (&other.route, other.path.as_str().into()));
+        let routes: Vec<_> = std::iter::once((own, path_of(head)))
+            .chain(others)
+            .filter(|(route, _)| {
+                route.purges_on_writes() && operation.changes_origin(&head.method, &route.rules)
+            })
+            .map(|(route, path)| (route.clone(), path.into_owned()))
+            .collect();
+        (!routes.is_empty()).then(|| Self {
+            routes,
+            method: head.method.clone(),
+            query: head.uri.query().map(String::from),
+        })
+    }
+
+    pub(super) fn tracks_entities(&self) -> bool {
+        self.routes.iter().any(|(route, _)| self.is_tracked_mutation(route))
+    }
+
+    pub(super) fn reads_body(&self) -> bool {
+        self.tracks_entities() || self.routes.iter().any(|(route, _)| has_body_tags(route))
+    }
+
+    /// What to purge. `json` is `None` if no response came, or if its body could not be read.
+    pub(super) fn markers(&self, json: Option<&Value>) -> Vec<Marker> {
+        let mut markers = Vec::new();
+        for (route, path) in &self.routes {
+            if json.is_none() && has_body_tags(route) {
+                let route = &route.name;
+                tracing::warn!(
+                    route,
+                    "a write's response could not be read as JSON, so the tags in it were not purged"
+                );
+            }
+            let sources = TagSources { path, query: self.query.as_deref(), json };
+            markers.extend(route.invalidated(sources).unwrap_or_else(everything));
+            if self.is_tracked_mutation(route) {
+                markers.extend(entities::purged_by_mutation(&route.name, json).hashes().map(Marker::from));
+            }
+        }
+        markers
+    }
+
+    /// Buffers the response's body. Returns what to purge, and the response as the client is to get it.
+    pub(super) async fn read(
+        &self,
+        response: Response<Body>,
+        limits: BodyLimits<'_>,
+    ) -> (Vec<Marker>, Result<Response<Body>, Failure>) {
+        let (head, body) = response.into_parts();
+        let (whole, body) = limits.buffer(&head.headers, body).await;
+        let markers = match whole {
+            None => None,
+            Some(bytes) => {
+                let (this, coding, limit) = (self.clone(), Coding::of(&head.headers), limits.max_body);
+                let length = if coding.is_some() { limit } else { bytes.len() };
+                offload(length, move || this.markers(decode(&bytes, coding, limit).as_ref())).await
+            }
+        };
+        (markers.unwrap_or_else(|| self.markers(None)), body.map(|body| Response::from_parts(head, body)))
+    }
+
+    fn is_tracked_mutation(&self, route: &Route) -> bool {
+        route.rules.tracks_entities() && route.rules.takes_as_graphql(&self.method)
+    }
+}
+
+/// What a write's response says to purge in its `Cache-Group-Invalidation` (RFC 9875).
+pub(super) fn invalidated_groups(response: &HeaderMap) -> Vec<Marker> {
+    let mut tags = Tags::default();
+    tags.add_invalidated_by(response).map_or_else(everything, |()| tags.hashes().map(Marker::from).collect())
+}
+
+fn everything(_: TooManyTags) -> Vec<Marker> {
+    tracing::warn!("a write has too many tags to purge them one by one, so it purges everything");
+    vec![Marker::all()]
+}
+
+fn has_body_tags(route: &Route) -> bool {
+    route.invalidates.tags.iter().any(TagTemplate::reads_body)
+}
+
+fn decode(body: &[u8], coding: Option<Coding>, limit: usize) -> Option<Value> {
+    match coding {
+        None => parse_json(body),
+        Some(coding) => parse_json(&coding.decompress(body, limit).ok()?),
+    }
+}
+
+/// How much of a response is held back from the client, and for how long, to find its tags.
+pub(super) struct BodyLimits<'a> {
+    pub(super) max_body: usize,
+    pub(super) budget: &'a Budget,
+    pub(super) timeout: Duration,
+}
+
+impl BodyLimits<'_> {
+    /// Returns the bytes if they all came within the limits, and either way the body from its start.
+    async fn buffer(&self, headers: &HeaderMap, body: Body) -> (Option<Bytes>, Result<Body, Failure>) {
+        if media_type(headers).eq_ignore_ascii_case(b"text/event-stream") {
+            return (None, Ok(body));
+        }
+        let mut buffer = BodyBuffer::new(body, self.max_body, self.budget);
+        match timeout(self.timeout, buffer.run()).await.map(|()| buffer.outcome()) {
+            Ok(Ok(())) => {
+                let bytes = buffer.finish().0;
+                (Some(bytes.clone()), Ok(Body::Whole(bytes)))
+            }
+            Ok(Err(Stop::Broken(BodyError::Stalled))) => (None, Err(Reason::Timeout.into())),
+            Ok(Err(Stop::Broken(error))) => (None, Err(Failure::caused(Reason::CutOff, error))),
+            Ok(Err(Stop::TooLarge | Stop::BuffersFull)) | Err(_) => {
+                (None, Ok(buffer.hand_over().unwrap_or(Body::empty())))
+            }
+        }
+    }
+}

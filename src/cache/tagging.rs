@@ -1,0 +1,66 @@
+//! The tags of a request's entry, some of which are known only once the origin has answered.
+//!
+//! That is no race. An entry carries the stamp from before its fetch, so a purge during the fetch is
+//! later than the entry, whenever its tags were worked out.
+
+use http::{HeaderMap, StatusCode};
+use serde_json::Value;
+
+use super::request::CacheRequest;
+use crate::policy::coding::Coding;
+use crate::policy::entry::Entry;
+use crate::policy::error_body::parse_json;
+use crate::policy::marker::{KeyHash, PurgeKeys};
+use crate::policy::outcome::Reason;
+use crate::policy::tags::{Tags, TooManyTags};
+use crate::route::TagSources;
+
+impl CacheRequest {
+    /// What purges will know a record by: `tags`, and the URL in each interpretation of its path.
+    pub(super) fn purge_keys(&self, tags: &Tags) -> PurgeKeys {
+        let query = self.head.uri.query();
+        let others = self.context.other_interpretations.iter();
+        let others =
+            others.flat_map(|other| [KeyHash::path(&other.path), other.route.query_hash(&other.path, query)]);
+        let hashes = tags.hashes().chain([self.backend.route.query_hash(&self.path, query)]).chain(others);
+        PurgeKeys { path: self.path.clone(), hashes: hashes.collect() }
+    }
+
+    /// The same for a note, which has no response to take tags from.
+    pub(super) fn note_keys(&self) -> PurgeKeys {
+        self.purge_keys(&self.route_tags(None).unwrap_or_default())
+    }
+
+    /// The tags that the routes give a response with this decoded body, or why it cannot be stored.
+    pub(super) fn examine_body(&self, status: StatusCode, body: &[u8]) -> Result<Tags, Reason> {
+        let route = &self.backend.route;
+        let json = route.inspects_body().then(|| parse_json(body)).flatten();
+        match &json {
+            Some(json) if route.rules.is_error_body(json) => Err(Reason::ErrorIf),
+            // Stored without its tags, it would outlive the writes that are meant to purge it.
+            None if status.is_success() && route.tags_by_body() => Err(Reason::NotJson),
+            _ => Ok(self.route_tags(json.as_ref())?),
+        }
+    }
+
+    /// An entry keeps only the hashes of its tags, so their names are worked out again.
+    pub(super) fn tag_names(&self, entry: &Entry) -> Vec<String> {
+        let headers: HeaderMap = entry.headers.to_send().map(|(name, value)| (name.clone(), value)).collect();
+        let decoded = Coding::of(&headers)
+            .and_then(|coding| coding.decompress(&entry.body, self.rules().max_body).ok());
+        let mut tags =
+            self.examine_body(entry.status, decoded.as_deref().unwrap_or(&entry.body)).unwrap_or_default();
+        // They were within the limits when the entry was stored.
+        let _ = tags.add_from(&headers);
+        tags.names()
+    }
+
+    fn route_tags(&self, json: Option<&Value>) -> Result<Tags, TooManyTags> {
+        let (mut tags, query) = (Tags::default(), self.head.uri.query());
+        self.backend.route.add_tags(TagSources { path: &self.path, query, json }, &mut tags)?;
+        for other in &self.context.other_interpretations {
+            other.route.add_tags(TagSources { path: &other.path, query, json }, &mut tags)?;
+        }
+        Ok(tags)
+    }
+}

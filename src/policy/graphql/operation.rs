@@ -1,0 +1,121 @@
+//! Tells a GraphQL query, which may be cached, from everything else.
+
+use apollo_parser::cst::Definition;
+use http::Method;
+use http::request::Parts;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::policy::fields::media_type;
+use crate::policy::rules::Rules;
+
+const DEEPEST: usize = 128;
+const MOST_TOKENS: usize = 50_000;
+
+/// Ordered by how much care it needs, so that a batch is the greatest of its members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Operation {
+    Query,
+    /// A subscription, or text that no server would run.
+    Other,
+    /// A mutation, or something we cannot see into that may be one, such as a persisted operation.
+    Mutation,
+}
+
+impl Operation {
+    /// Whether a request with this operation may change the origin: by its method, or as a mutation.
+    pub(crate) fn changes_origin(self, method: &Method, rules: &Rules) -> bool {
+        rules.writes(method) || (self == Self::Mutation && rules.takes_as_graphql(method))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Call {
+    query: Option<String>,
+    operation_name: Option<String>,
+}
+
+pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
+    let mut in_url = Call::default();
+    for (name, value) in url::form_urlencoded::parse(request.uri.query().unwrap_or("").as_bytes()) {
+        let slot = match &*name {
+            "query" => &mut in_url.query,
+            "operationName" => &mut in_url.operation_name,
+            _ => continue,
+        };
+        // Servers disagree on which of two they run.
+        if slot.replace(value.into_owned()).is_some() || (request.method == Method::POST && name == "query") {
+            return Operation::Mutation;
+        }
+    }
+    if request.method != Method::POST {
+        return if in_url.query.is_some() { in_url.operation() } else { Operation::Other };
+    }
+    if media_type(&request.headers).eq_ignore_ascii_case(b"application/graphql") {
+        return Call { query: String::from_utf8(body.into()).ok(), ..in_url }.operation();
+    }
+    let calls = if body.trim_ascii_start().starts_with(b"[") {
+        serde_json::from_slice(body)
+    } else {
+        serde_json::from_slice(body).map(|call: Call| vec![call])
+    };
+    let calls = calls.ok().filter(|_| in_url.operation_name.is_none()).unwrap_or_default();
+    calls.iter().map(Call::operation).max().unwrap_or(Operation::Mutation)
+}
+
+impl Call {
+    fn operation(&self) -> Operation {
+        let Some(text) = &self.query else { return Operation::Mutation };
+        let tree = apollo_parser::Parser::new(text).recursion_limit(DEEPEST).token_limit(MOST_TOKENS).parse();
+        if tree.errors().any(apollo_parser::Error::is_limit) {
+            return Operation::Mutation;
+        }
+        let wanted = self.operation_name.as_deref().filter(|name| !name.is_empty());
+        let chosen = tree.document().definitions().filter_map(|definition| match definition {
+            Definition::OperationDefinition(found) => Some(found),
+            _ => None,
+        });
+        let chosen =
+            chosen.filter(|found| wanted.is_none_or(|name| found.name().is_some_and(|n| n.text() == name)));
+        let kinds = chosen.map(|found| match found.operation_type() {
+            Some(kind) if kind.mutation_token().is_some() => Operation::Mutation,
+            Some(kind) if kind.subscription_token().is_some() => Operation::Other,
+            _ if tree.errors().len() > 0 => Operation::Other,
+            _ => Operation::Query,
+        });
+        kinds.max().unwrap_or(Operation::Other)
+    }
+}
+
+pub(crate) fn has_errors(answer: &Value) -> bool {
+    match answer {
+        Value::Array(batch) => batch.iter().any(has_errors),
+        _ => !answer["errors"].is_null() && answer["errors"] != Value::Array(Vec::new()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn posted(body: &str) -> Operation {
+        operation(&http::Request::post("/graphql").body(()).unwrap().into_parts().0, body.as_bytes())
+    }
+
+    #[test]
+    fn the_operation_that_would_run_decides() {
+        let both = "query A { mutation } mutation B { x }";
+        assert_eq!(posted(&format!(r#"{{"query": "{both}", "operationName": "A"}}"#)), Operation::Query);
+        assert_eq!(posted(&format!(r#"{{"query": "{both}", "operationName": "B"}}"#)), Operation::Mutation);
+        assert_eq!(posted(r#"[{"query": "{ a }"}, {"query": "mutation { b }"}]"#), Operation::Mutation);
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_never_a_query() {
+        let deep = format!(r#"{{"query": "{}"}}"#, "{a".repeat(100_000));
+        for body in ["", "{}", r#"{"query": "{ a"}"#, r#"{"query": "{a}", "query": "mutation {b}"}"#, &deep] {
+            assert_ne!(posted(body), Operation::Query);
+        }
+    }
+}

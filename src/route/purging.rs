@@ -1,0 +1,49 @@
+//! The tags that a route gives its entries, and what a write on it purges.
+
+use super::pattern::Template;
+use super::settings::Route;
+use super::tag::{TagSources, TagTemplate};
+use crate::policy::graphql::entities;
+use crate::policy::marker::Marker;
+use crate::policy::path::merge_slashes;
+use crate::policy::tags::{Tags, TooManyTags};
+
+impl Route {
+    /// Whether an entry's tags come from its body, which then has to be JSON.
+    pub(crate) fn tags_by_body(&self) -> bool {
+        self.rules.tracks_entities() || self.tags.iter().any(TagTemplate::reads_body)
+    }
+
+    /// Whether a response's body has to be read before it is known if it can be stored.
+    pub(crate) fn inspects_body(&self) -> bool {
+        self.rules.may_fail_by_body() || self.tags_by_body()
+    }
+
+    pub(crate) fn add_tags(&self, sources: TagSources, tags: &mut Tags) -> Result<(), TooManyTags> {
+        self.tags.iter().try_for_each(|tag| tag.fill(self.pattern.as_ref(), sources, tags))?;
+        if self.rules.tracks_entities() {
+            entities::tag_query(&self.name, sources.json, tags)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a write or a mutation here purges anything besides its own URL.
+    pub(crate) fn purges_on_writes(&self) -> bool {
+        self.rules.tracks_entities()
+            || !self.invalidates.tags.is_empty()
+            || !self.invalidates.prefixes.is_empty()
+    }
+
+    /// What `invalidates` purges for a write.
+    pub(crate) fn invalidated(&self, sources: TagSources) -> Result<Vec<Marker>, TooManyTags> {
+        let mut tags = Tags::default();
+        self.invalidates
+            .tags
+            .iter()
+            .try_for_each(|tag| tag.fill(self.pattern.as_ref(), sources, &mut tags))?;
+        let prefix = |template: &Template| {
+            Marker::prefix(&merge_slashes(template.fill(|name| self.param(sources.path, name)).into()))
+        };
+        Ok(tags.hashes().map(Marker::from).chain(self.invalidates.prefixes.iter().map(prefix)).collect())
+    }
+}

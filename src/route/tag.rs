@@ -1,0 +1,160 @@
+//! Tag templates such as `product:{$.results[*].id}`, and the tags that they give for one exchange.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde_json::Value;
+use serde_json_path::JsonPath;
+
+use super::pattern::Pattern;
+use crate::policy::tags::{MOST_TAGS, Tags, TooManyTags, tag_text};
+use crate::template::{Piece, Template};
+
+#[derive(Clone, Debug)]
+enum Hole {
+    /// `{id}`: a parameter of the route's path.
+    Param(String),
+    /// `{query.page}`
+    Query(String),
+    /// `{$.id}`: a JSONPath (RFC 9535) into the response.
+    Json(JsonPath),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TagTemplate(Template<Hole>);
+
+/// What holes are filled from.
+#[derive(Clone, Copy)]
+pub(crate) struct TagSources<'a> {
+    /// Canonical, and a match for the route's pattern.
+    pub(crate) path: &'a str,
+    pub(crate) query: Option<&'a str>,
+    /// `None` before the response has come, or if it is not JSON.
+    pub(crate) json: Option<&'a Value>,
+}
+
+impl TagTemplate {
+    pub(crate) fn parse(text: &str, pattern: Option<&Pattern>) -> Result<Self, String> {
+        let hole = |name: &str| {
+            let param = name.trim_start_matches('*');
+            if pattern.is_some_and(|pattern| pattern.names().any(|known| known == param)) {
+                Ok(Hole::Param(param.into()))
+            } else if let Some(name) = name.strip_prefix("query.").filter(|name| !name.is_empty()) {
+                Ok(Hole::Query(name.into()))
+            } else if name.starts_with('$') {
+                JsonPath::parse(name)
+                    .map(Hole::Json)
+                    .map_err(|error| format!("{name} is not a JSONPath: {error}"))
+            } else {
+                let others =
+                    format!("{{query.{param}}} is the query's, and {{$.{param}}} a field of the response");
+                Err(format!("the route's path has no parameter {{{param}}}; {others}"))
+            }
+        };
+        Template::parse(text, hole).map(Self)
+    }
+
+    /// A tag with no holes, whatever braces it has.
+    pub(crate) fn literal(text: &str) -> Self {
+        Self(Template::literal(text))
+    }
+
+    pub(crate) fn reads_path(&self) -> bool {
+        self.0.holes().any(|hole| matches!(hole, Hole::Param(_)))
+    }
+
+    pub(crate) fn reads_body(&self) -> bool {
+        self.0.holes().any(|hole| matches!(hole, Hole::Json(_)))
+    }
+
+    /// Adds one tag for each combination of the holes' values, and so none if a hole has no value.
+    pub(super) fn fill(
+        &self,
+        pattern: Option<&Pattern>,
+        sources: TagSources,
+        tags: &mut Tags,
+    ) -> Result<(), TooManyTags> {
+        let values = |piece| values(piece, pattern, sources).into_iter().collect::<Vec<_>>();
+        let pieces: Vec<_> = self.0.pieces().iter().map(values).collect();
+        let combinations = pieces.iter().map(Vec::len).fold(1, usize::saturating_mul);
+        if combinations > MOST_TAGS {
+            return Err(TooManyTags);
+        }
+        (0..combinations).try_for_each(|mut number| {
+            let mut tag = String::new();
+            // Each piece takes one digit of `number`, in the base of its count of values.
+            for values in &pieces {
+                tag.push_str(&values[number % values.len()]);
+                number /= values.len();
+            }
+            tags.add(tag)
+        })
+    }
+}
+
+fn values<'a>(
+    piece: &'a Piece<Hole>,
+    pattern: Option<&Pattern>,
+    sources: TagSources<'a>,
+) -> BTreeSet<Cow<'a, str>> {
+    match piece {
+        Piece::Text(text) => [text.into()].into(),
+        Piece::Hole(Hole::Param(name)) => {
+            pattern.iter().map(|pattern| pattern.value(sources.path, name)).collect()
+        }
+        Piece::Hole(Hole::Query(wanted)) => {
+            let pairs = url::form_urlencoded::parse(sources.query.unwrap_or("").as_bytes());
+            pairs.filter(|(name, _)| name == wanted).map(|(_, value)| value).collect()
+        }
+        Piece::Hole(Hole::Json(path)) => {
+            sources.json.into_iter().flat_map(|json| path.query(json)).filter_map(tag_text).collect()
+        }
+    }
+}
+
+impl fmt::Display for TagTemplate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn filled(template: &str, query: &str, json: &Value) -> Result<Vec<String>, TooManyTags> {
+        let (pattern, mut tags) = (Pattern::parse("/{shop}/{query.old}").unwrap(), Tags::default());
+        let sources = TagSources { path: "/7/path", query: Some(query), json: Some(json) };
+        TagTemplate::parse(template, Some(&pattern)).unwrap().fill(Some(&pattern), sources, &mut tags)?;
+        Ok(tags.names())
+    }
+
+    #[test]
+    fn each_string_or_number_that_matches_gives_a_tag() {
+        let json = json!({ "rows": [{ "id": 1 }, { "id": "1" }, { "id": "a b" }, { "id": null }, { "id": [2] }, { "id": true }, {}] });
+        assert_eq!(filled("{shop}:{$.rows[*].id}", "", &json).unwrap(), ["7:1", "7:a b"]);
+        assert_eq!(filled("row:{$.missing}", "", &json).unwrap(), [""; 0]);
+    }
+
+    #[test]
+    fn a_query_parameter_is_decoded_and_may_repeat_or_be_missing() {
+        assert_eq!(filled("c:{query.c}", "c=a+b&x=1&%63=%C3%A9", &Value::Null).unwrap(), ["c:a b", "c:é"]);
+        assert_eq!(filled("c:{query.c}", "x=1", &Value::Null).unwrap(), [""; 0]);
+    }
+
+    #[test]
+    fn a_parameter_of_the_path_wins_whatever_it_is_called() {
+        assert_eq!(filled("{query.old}", "old=query", &Value::Null).unwrap(), ["path"]);
+    }
+
+    #[test]
+    fn several_holes_multiply_up_to_the_limit() {
+        assert_eq!(filled("{query.a}{$[*]}", "a=x&a=y", &json!([1, 2])).unwrap(), ["x1", "x2", "y1", "y2"]);
+        let numbers = Value::from_iter(0..100);
+        assert_eq!(filled("{$[*]}:{$[*]}", "", &numbers).unwrap().len(), MOST_TAGS);
+        assert_eq!(filled(&"{$[*]}".repeat(40), "", &numbers), Err(TooManyTags));
+    }
+}
