@@ -1,7 +1,7 @@
 std = "lua51"
 max_line_length = 120
 
-files["src/redis"] = {
+files["src"] = {
   read_globals = { "redis", "KEYS", "ARGV", "bit", "cjson", "cmsgpack", "struct" },
 }
 

@@ -34,6 +34,7 @@ mod clock;
 mod config;
 mod demo;
 mod embed;
+mod fleet;
 mod flight;
 mod frontend;
 mod guard;
@@ -58,6 +59,6 @@ mod warm;
 #[doc(hidden)]
 pub use crate::cli::run_command_line;
 pub use crate::embed::{Builder, Cache, CacheLayer, CacheService, Cached, Error, Policy};
+pub use crate::fleet::Reach;
 pub use crate::policy::outcome::Ttl;
 pub use crate::policy::rules::{Credentials, Mode};
-pub use crate::redis::Reach;

@@ -76,7 +76,7 @@ impl RunningProxy {
     /// Returns once Redis, PostgreSQL and `[warm]` have each been tried, with or without success.
     pub(crate) async fn ready(&self) {
         let site = self.site();
-        site.engine.redis.tried().await;
+        site.engine.fleet.link.tried().await;
         if let Some(sessions) = &site.sessions {
             sessions.tried().await;
         }

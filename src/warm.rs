@@ -127,7 +127,7 @@ pub(crate) async fn warm(
 
 /// Does what `[warm]` says, and calls `tried` once each URL has been tried.
 pub(crate) async fn run(site: Arc<Site>, settings: WarmSettings, tried: impl FnOnce()) {
-    site.engine.redis.tried().await;
+    site.engine.fleet.link.tried().await;
     let headers = HeaderMap::new();
     let (Report { warmed, fresh, failed }, schedule) = warm(&site, settings.urls, &headers).await;
     if !schedule.is_empty() {

@@ -14,11 +14,11 @@ use tokio::sync::oneshot;
 use super::instance::Instance;
 use super::reply::{Posted, Refusal};
 use crate::cache::Intent;
+use crate::fleet::Reach;
 use crate::list;
 use crate::policy::fields::header_pair;
 use crate::policy::marker::{KeyHash, Marker};
 use crate::purge::{MOST_TARGETS, Target};
-use crate::redis::Reach;
 use crate::route::{parse_url, prefix_marker};
 use crate::warm::{self, FillError, Report};
 
@@ -122,9 +122,10 @@ fn log(targets: &[Target], soft: bool) {
 pub(super) async fn refresh(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Refresh>) -> Reply {
     let site = instance.site();
     match warm::fill(&site, &asked.url, headers(&asked.headers)?, Intent::Refresh).await {
-        Ok((served, _)) => {
-            Ok((status(site.engine.redis.reach()), Json(json!({ "status": served.entry.status.as_u16() }))))
-        }
+        Ok((served, _)) => Ok((
+            status(site.engine.fleet.purges.reach()),
+            Json(json!({ "status": served.entry.status.as_u16() })),
+        )),
         Err(FillError::BadUrl(error)) => Err(Refusal::bad(error)),
         Err(error @ FillError::NotCached(_)) => {
             Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))
@@ -151,7 +152,7 @@ pub(super) async fn bloom(State(instance): State<Arc<Instance>>, Posted(asked): 
     })?;
     let markers = asked.ids.iter().map(|id| Ok(route.id_hash(&list::json_id(id)?).into()));
     let markers: Vec<Marker> = markers.collect::<Result<_, String>>().map_err(Refusal::bad)?;
-    Ok((status(site.engine.redis.learn_ids(&markers).await), Json(json!({ "added": markers.len() }))))
+    Ok((status(site.engine.fleet.ids.append(&markers).await), Json(json!({ "added": markers.len() }))))
 }
 
 pub(super) async fn reload(State(instance): State<Arc<Instance>>) -> Reply {

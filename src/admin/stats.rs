@@ -51,7 +51,7 @@ impl Stats {
     pub(super) fn of(instance: &Instance) -> Self {
         let site = instance.site();
         let (engine, metrics) = (&site.engine, &site.engine.metrics);
-        let (markers, queued, cut_short) = engine.redis.purges().counts();
+        let (markers, queued, cut_short) = engine.fleet.purges.mirror().counts();
         Self {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: instance.started.elapsed().as_secs_f64(),
@@ -62,7 +62,7 @@ impl Stats {
             reload_failed: instance.reload_failed.load(Ordering::Relaxed),
             blooms: site.blooms().collect(),
             memory: engine.memory.usage(),
-            redis: engine.redis.health(),
+            redis: engine.fleet.link.health(),
             postgres: PostgresHealth::of(instance.proxy.postgres.load().as_deref()),
             purge_log: PurgeLog { markers, queued, cut_short },
             upstreams: site.upstreams.iter().map(|upstream| upstream.state()).collect(),

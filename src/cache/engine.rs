@@ -9,20 +9,21 @@ use super::backoff::Backoffs;
 use super::buffer::Budget;
 use super::event::FlightEvent;
 use super::request::{CacheRequest, Variant};
+use crate::fleet::{Address, Fleet, Reach};
 use crate::flight::Flights;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::policy::key::Key;
 use crate::policy::marker::Marker;
 use crate::policy::mirror::Mirror;
-use crate::redis::{Address, Reach, Redis, RedisSettings};
+use crate::redis::RedisSettings;
 use crate::tasks::Tasks;
 
 /// How many refreshes may run with no client waiting for them.
 const BACKGROUND_REFRESHES: usize = 64;
 
 pub(crate) struct Engine {
-    pub(crate) redis: Arc<Redis>,
+    pub(crate) fleet: Arc<Fleet>,
     pub(crate) memory: Memory,
     pub(crate) metrics: Metrics,
     pub(crate) tasks: Tasks,
@@ -36,7 +37,7 @@ impl Engine {
     pub(crate) fn start(memory: u64, redis: Option<RedisSettings>) -> Arc<Self> {
         let tasks = Tasks::default();
         Arc::new(Self {
-            redis: Redis::start(redis, &tasks),
+            fleet: Fleet::start(redis, &tasks),
             memory: Memory::new(memory),
             metrics: Metrics::default(),
             flights: Flights::new(),
@@ -49,16 +50,16 @@ impl Engine {
 
     pub(crate) async fn purge(&self, markers: &[Marker]) -> Reach {
         self.metrics.purges.fetch_add((!markers.is_empty()).into(), Ordering::Relaxed);
-        self.redis.purge(markers).await
+        self.fleet.purges.append(markers).await
     }
 
     /// This instance's copy of the purge log.
     pub(super) fn purges(&self) -> &Mirror {
-        self.redis.purges()
+        self.fleet.purges.mirror()
     }
 
     /// Where Redis keeps the record of a request's variant.
     pub(super) fn address(&self, request: &CacheRequest, variant: &Variant) -> Address {
-        self.redis.address(&request.key, Some(&*variant.key).filter(|_| !variant.vary.is_empty()))
+        self.fleet.store.address(&request.key, Some(&*variant.key).filter(|_| !variant.vary.is_empty()))
     }
 }

@@ -24,6 +24,7 @@ use super::engine::Engine;
 use super::event::{FlightEvent, Report, Resolution};
 use super::request::{Intent, Variant};
 use crate::clock::Moment;
+use crate::fleet::{LEASE, Lock, LockOutcome, LockRequest};
 use crate::flight::Leader;
 use crate::policy::coding::Coding;
 use crate::policy::entry::{Entry, Metadata};
@@ -31,7 +32,6 @@ use crate::policy::key::Key;
 use crate::policy::marker::{KeyHash, Marker, PurgeKeys};
 use crate::policy::mirror::{PurgeStatus, Stamp};
 use crate::policy::outcome::Reason;
-use crate::redis::{Attempt, LEASE, Lock, Wanting};
 use crate::tasks::offload;
 
 /// The states of a fill, in the order that it goes through them.
@@ -103,7 +103,7 @@ impl FillTask {
         let Self { engine, fill, initiator } = self;
         let (address, purges) = (engine.address(&fill.request, &fill.variant), engine.purges());
         // Listening starts before the first attempt, so that a release just after it is not missed.
-        let released = engine.redis.listen_for(&address);
+        let released = engine.fleet.locks.listen(&address);
         // The longest that another instance's fill can take: its queue, the head, the body, and a lapsing lease.
         let origin = &fill.request.backend.origin;
         let deadline = Moment::now() + origin.queue_timeout() + origin.timeout() + origin.timeout() + LEASE;
@@ -111,12 +111,14 @@ impl FillTask {
         loop {
             let id = (!fill.request.intent.is_forced()).then(|| id_in_redis.clone());
             let despite_backoff = fill.ignores_backoff(purges, Moment::now());
-            let (attempt, now) =
-                (engine.redis.lock(&address, Wanting { id, despite_backoff }).await, Moment::now());
+            let (attempt, now) = (
+                engine.fleet.locks.acquire(&address, LockRequest { seen: id, despite_backoff }).await,
+                Moment::now(),
+            );
             match attempt {
                 Err(_) => return State::WithoutRedis,
-                Ok(Attempt::Locked(lock)) => return State::Fetching(Some(lock)),
-                Ok(Attempt::Changed(stored)) => {
+                Ok(LockOutcome::Acquired(lock)) => return State::Fetching(Some(lock)),
+                Ok(LockOutcome::Changed(stored)) => {
                     id_in_redis = stored.id;
                     let Some(record) = stored.record else { continue };
                     let is_usable = record.is_usable(fill.request.rules(), purges, now);
@@ -127,15 +129,15 @@ impl FillTask {
                         return State::Done(event, None);
                     }
                 }
-                Ok(Attempt::Backoff { status, left }) => {
+                Ok(LockOutcome::Backoff { status, left }) => {
                     let backoff = Backoff { status, until: now + left };
                     engine.backoffs.insert(&fill.variant.key, backoff);
                     return State::Done(fill.failed(backoff.failure(now)), None);
                 }
-                Ok(Attempt::Busy) if now > deadline => {
+                Ok(LockOutcome::Busy) if now > deadline => {
                     return State::Done(fill.failed(Reason::Timeout.into()), None);
                 }
-                Ok(Attempt::Busy) => {
+                Ok(LockOutcome::Busy) => {
                     if let Some(stale) = fill.stale_fallback(None, purges, now) {
                         initiator.tell(Report::Event(FlightEvent::Refreshing(stale.clone())));
                     } else if initiator.is_waiting() {
@@ -161,7 +163,7 @@ impl FillTask {
         let Some(lock) = lock else { return self.fetch(false).await };
         tokio::select! {
             result = self.fetch(true) => result,
-            never = lock.keep() => match never {},
+            never = lock.keep_alive() => match never {},
         }
     }
 
@@ -172,7 +174,7 @@ impl FillTask {
         if is_forced {
             // A forced refresh purges older copies. Read the log before stamping, or the previous
             // holder's purge would look newer than this fetch and kill the entry that it stores.
-            engine.redis.catch_up().await;
+            engine.fleet.purges.catch_up().await;
         }
         // The stamp is taken before the origin is asked, so any purge that its answer may have missed is later.
         let mut stamp = engine.purges().stamp();
@@ -195,7 +197,7 @@ impl FillTask {
     fn sets_first_value(&self, has_lock: bool) -> bool {
         self.fill.request.intent == Intent::Set
             && self.fill.previous.stale().is_none()
-            && (has_lock || self.engine.redis.is_off())
+            && (has_lock || self.engine.fleet.link.is_off())
     }
 
     /// Purges the copies of the entry that other instances hold in memory, for a forced fill.

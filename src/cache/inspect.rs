@@ -100,7 +100,7 @@ impl Engine {
             return in_memory.map(|record| (record, Tier::Memory));
         }
         let in_redis =
-            self.redis.get(&self.address(request, variant)).await.ok().and_then(|stored| stored.record);
+            self.fleet.store.get(&self.address(request, variant)).await.ok().and_then(|stored| stored.record);
         let now = Moment::now();
         newest(in_memory.clone(), in_redis.clone(), |record| record.is_usable(rules, self.purges(), now))
             .or_else(|| newest(in_memory, in_redis, |record| !record.has_expired(rules, now)))

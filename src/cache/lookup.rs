@@ -57,7 +57,7 @@ impl Driver<'_> {
     /// The leader is the one request for its key, in this process, that talks to Redis.
     async fn lead(&mut self, leader: Leader<Key, FlightEvent>) -> Step {
         let (engine, variant) = (self.engine, self.lookup.variant());
-        let stored = engine.redis.get(&engine.address(self.request, variant)).await.ok();
+        let stored = engine.fleet.store.get(&engine.address(self.request, variant)).await.ok();
         let (id_in_redis, in_redis) = stored.map_or((None, None), |stored| (Some(stored.id), stored.record));
         // Memory is read again, because another flight may have ended between our miss and our turn to lead.
         let (in_memory, now) = (engine.memory.get(&variant.key), Moment::now());

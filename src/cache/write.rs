@@ -94,9 +94,9 @@ impl Write {
             new_ids = target.created_ids(response, &located);
         }
         let result = self.resolve_invalidation(result).await;
-        let redis = &self.engine.redis;
-        new_ids.retain(|&id| !redis.ids().contains(id));
-        tokio::join!(self.engine.purge(&self.markers), redis.learn_ids(&new_ids));
+        let learned = &self.engine.fleet.ids;
+        new_ids.retain(|&id| !learned.mirror().contains(id));
+        tokio::join!(self.engine.purge(&self.markers), learned.append(&new_ids));
         self.markers.clear();
         match result {
             Ok(response) => Answer::relayed(response, Outcome::Uncached(reason)),

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::error::Error;
 use crate::cache::Engine;
+use crate::fleet::Reach;
 use crate::memory::Memory;
 use crate::policy::marker::KeyHash;
 use crate::policy::rules::LONGEST;
-use crate::redis::{Reach, RedisSettings};
+use crate::redis::RedisSettings;
 use crate::tls;
 
 /// A cache in memory, and in Redis if it has one. Clones share it.
@@ -137,14 +138,16 @@ impl Builder {
             ca,
         });
         let cache = Cache(Arc::new(Running(Engine::start(self.memory, redis))));
-        cache.engine().redis.tried().await;
+        cache.engine().fleet.link.tried().await;
         Ok(cache)
     }
 }
 
 impl std::fmt::Debug for Cache {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Cache").field("redis", &self.engine().redis.health().state).finish_non_exhaustive()
+        f.debug_struct("Cache")
+            .field("redis", &self.engine().fleet.link.health().state)
+            .finish_non_exhaustive()
     }
 }
 

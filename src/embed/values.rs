@@ -18,13 +18,13 @@ use super::policy::{Policy, as_origin};
 use crate::body::Body;
 use crate::cache::{Backend, CacheRequest, Context, Intent, Resolution};
 use crate::clock::Moment;
+use crate::fleet::Reach;
 use crate::origin::{Origin, OriginResponse, Turn};
 use crate::policy::entry::Entry;
 use crate::policy::key::{Fingerprint, KeyParts};
 use crate::policy::marker::KeyHash;
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier, Ttl};
 use crate::policy::rules::Rules;
-use crate::redis::Reach;
 use crate::route::Route;
 
 const ROUTE: &str = "(values)";

@@ -12,10 +12,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::body::Body;
 use crate::cache::{Backend, Context};
+use crate::fleet::Log;
 use crate::list;
 use crate::origin::Turn;
 use crate::policy::marker::KeyHash;
-use crate::redis::Redis;
 use crate::route::{BloomSettings, IdSource, Route};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ const MARGIN: f64 = 0.8;
 pub(crate) struct Bloom {
     /// Empty until the first load.
     filter: Arc<ArcSwapOption<BloomFilter>>,
-    redis: Arc<Redis>,
+    learned: Arc<Log>,
     _loader: AbortOnDropHandle<()>,
 }
 
@@ -34,12 +34,12 @@ impl Bloom {
     pub(crate) fn start(
         backend: Arc<Backend>,
         settings: BloomSettings,
-        redis: Arc<Redis>,
+        learned: Arc<Log>,
         before: Option<&Self>,
     ) -> Self {
         let filter = Arc::new(ArcSwapOption::new(before.and_then(|before| before.filter.load_full())));
-        let loader = tokio::spawn(keep_loaded(filter.clone(), backend, settings, redis.clone()));
-        Self { filter, redis, _loader: AbortOnDropHandle::new(loader) }
+        let loader = tokio::spawn(keep_loaded(filter.clone(), backend, settings, learned.clone()));
+        Self { filter, learned, _loader: AbortOnDropHandle::new(loader) }
     }
 
     pub(crate) fn is_loaded(&self) -> bool {
@@ -49,7 +49,7 @@ impl Bloom {
     /// Ids learned since the list was made are in the fleet's log, which no reload empties.
     pub(crate) fn may_have(&self, id: KeyHash) -> bool {
         self.filter.load().as_ref().is_none_or(|filter| filter.contains(&id))
-            || self.redis.ids().contains(id.into())
+            || self.learned.mirror().contains(id.into())
     }
 }
 
@@ -57,9 +57,9 @@ async fn keep_loaded(
     filter: Arc<ArcSwapOption<BloomFilter>>,
     backend: Arc<Backend>,
     settings: BloomSettings,
-    redis: Arc<Redis>,
+    learned: Arc<Log>,
 ) {
-    redis.follow_ids().await;
+    learned.follow().await;
     let mut retry = FIRST_RETRY;
     loop {
         let pause = match load(&backend, &settings).await {

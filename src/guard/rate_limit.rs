@@ -1,7 +1,6 @@
 //! A token bucket for each client of a route: in Redis, or in this process while Redis is away.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -9,23 +8,23 @@ use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 
 use crate::clock::Moment;
+use crate::fleet::Limits;
 use crate::policy::key::KeyParts;
 use crate::policy::outcome::{Failure, Reason};
-use crate::redis::Redis;
 use crate::route::RateLimit;
 
 /// Past this many clients, the quietest are forgotten and so get a full bucket.
 const MOST_CLIENTS: usize = 100_000;
 
 pub(crate) struct RateLimiter {
-    redis: Arc<Redis>,
+    limits: Limits,
     /// When each bucket will be full again. Made at its first use.
     local: Mutex<Option<Cache<blake3::Hash, Moment>>>,
 }
 
 impl RateLimiter {
-    pub(crate) fn new(redis: Arc<Redis>) -> Self {
-        Self { redis, local: Mutex::default() }
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self { limits, local: Mutex::default() }
     }
 
     pub(crate) async fn admit(
@@ -37,7 +36,7 @@ impl RateLimiter {
     ) -> Result<(), Failure> {
         let bucket = bucket(route, limit, request, client);
         let interval = (limit.rate.period / limit.rate.count).max(Duration::from_micros(1));
-        let shared = self.redis.take_token(&bucket, interval, limit.burst).await;
+        let shared = self.limits.take_token(&bucket, interval, limit.burst).await;
         let wait = shared.unwrap_or_else(|_| self.take_token(bucket, interval, limit.burst, Moment::now()));
         if wait.is_zero() { Ok(()) } else { Err(Failure::retry_after(Reason::RateLimited, wait)) }
     }

@@ -1,14 +1,14 @@
 //! Looks a request's token up among the logins that the application keeps in Redis.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use crate::fleet::SessionStore;
 use crate::policy::credentials::cookies;
 use crate::policy::outcome::Reason;
-use crate::redis::{Redis, RedisError, RedisSettings, SessionStore};
+use crate::redis::{RedisError, RedisSettings};
 
 const LONGEST_TOKEN: usize = 4096;
 
@@ -36,8 +36,9 @@ pub(crate) struct Sessions {
 }
 
 impl Sessions {
-    pub(crate) fn new(settings: SessionSettings, shared: &Arc<Redis>) -> Self {
-        Self { store: SessionStore::new(shared, settings.redis.clone()), settings, denied: false.into() }
+    pub(crate) fn new(settings: SessionSettings, shared: &SessionStore) -> Self {
+        let store = settings.redis.clone().map_or_else(|| shared.clone(), SessionStore::connect);
+        Self { store, settings, denied: false.into() }
     }
 
     pub(crate) async fn tried(&self) {

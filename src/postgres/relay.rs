@@ -14,7 +14,7 @@ use super::outbox::{self, Batch};
 use super::schema::Schema;
 use crate::cache::Engine;
 use crate::clock::Moment;
-use crate::redis::Reach;
+use crate::fleet::Reach;
 
 /// The safety net under `NOTIFY`, which finds the rows of an instance that died while it had them.
 const POLL: Duration = Duration::from_secs(1);
@@ -120,7 +120,7 @@ fn outdated(tables: &[String]) -> String {
 
 impl Task {
     async fn run(mut self) -> Infallible {
-        self.engine.redis.tried().await;
+        self.engine.fleet.link.tried().await;
         loop {
             let Err(error) = self.follow().await;
             self.fall_behind(Moment::now());
@@ -152,7 +152,7 @@ impl Task {
     /// Purges what is in the outbox. Under a steady stream of commits it still returns.
     async fn drain(&mut self, connection: &Connection) -> Result<(), String> {
         loop {
-            if self.engine.redis.reach() == Reach::Fleet {
+            if self.engine.fleet.purges.reach() == Reach::Fleet {
                 self.purged_here = None;
             }
             let batch = match self.purged_here {

@@ -51,7 +51,7 @@ impl Site {
             let kept =
                 before.into_iter().flat_map(|site| &site.upstreams).find(|kept| kept.settings == settings);
             let fresh = || {
-                Upstream::new(settings, engine.redis.clone())
+                Upstream::new(settings, engine.fleet.limits.clone())
                     .map_err(|error| format!("cannot set up TLS: {error}"))
             };
             kept.cloned().map_or_else(|| fresh().map(Arc::new), Ok)
@@ -59,7 +59,7 @@ impl Site {
         let upstreams: Vec<_> = settings.upstreams.into_iter().map(upstream).collect::<Result<_, _>>()?;
         let sessions = settings.session.map(|settings| {
             let kept = before.and_then(|site| site.sessions.clone()).filter(|kept| kept.settings == settings);
-            kept.unwrap_or_else(|| Arc::new(Sessions::new(settings, &engine.redis)))
+            kept.unwrap_or_else(|| Arc::new(Sessions::new(settings, &engine.fleet.sessions)))
         });
         let bind = |route: &Arc<Route>| {
             let upstream = upstreams.iter().find(|upstream| upstream.settings.name == route.upstream)?;
@@ -75,7 +75,7 @@ impl Site {
                 .ok_or("a route has no upstream")?,
             routes: Arc::new(settings.routes),
             rate_limiter: before.map_or_else(
-                || Arc::new(RateLimiter::new(engine.redis.clone())),
+                || Arc::new(RateLimiter::new(engine.fleet.limits.clone())),
                 |site| site.rate_limiter.clone(),
             ),
             trusted_proxies: settings.trusted_proxies,
@@ -113,7 +113,7 @@ impl BoundRoute {
             Bloom::start(
                 backend.clone(),
                 settings,
-                engine.redis.clone(),
+                engine.fleet.ids.clone(),
                 old.and_then(|bound| bound.bloom.as_ref()),
             )
         });

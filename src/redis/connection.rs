@@ -5,82 +5,35 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fred::prelude::*;
-use fred::types::config::PerformanceConfig;
+use fred::types::config::{Options, PerformanceConfig, Server};
+use fred::types::{ClusterHash, CustomCommand, Value as Raw};
 use futures_util::FutureExt;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::POLL;
 use super::detour::Detour;
-use crate::clock::Moment;
+use super::error::{REDIRECTED, RedisError};
+use super::script::Script;
+use super::value::Value;
 
-/// What fred says of `MOVED` and `ASK` when it may follow neither. After `MOVED` it has the new map.
-const REDIRECTED: &str = "Too many redirections.";
+const HEARTBEAT: Duration = Duration::from_secs(1);
 /// How many more timeouts a command gets while the replies to others keep coming.
 const MOST_REPRIEVES: u8 = 3;
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum RedisError {
-    #[error("{0}")]
-    Away(std::borrow::Cow<'static, str>),
-    /// The ACL forbids this one call.
-    #[error("{0}")]
-    Denied(String),
-    #[error("out of memory")]
-    Full,
-    /// The key holds another type.
-    #[error("a key holds a value of the wrong type")]
-    Junk,
-    /// The key's slot is on the move.
-    #[error("the cluster is resharding")]
-    Moving,
-}
+static GET: Script = Script::new(include_str!("get.lua"));
 
-impl RedisError {
-    /// Forgives a fault that will pass by itself.
-    pub(super) fn unless_passing(self) -> Result<(), Self> {
-        if matches!(self, Self::Away(_) | Self::Denied(_)) { Err(self) } else { Ok(()) }
-    }
-}
+/// A primary of a cluster, or the only server.
+pub(crate) struct Node(Option<Server>);
 
-impl From<Error> for RedisError {
-    fn from(error: Error) -> Self {
-        let details = error.details();
-        match details.split(' ').next() {
-            Some("OOM") => Self::Full,
-            Some("WRONGTYPE") => Self::Junk,
-            Some("NOPERM") => Self::Denied(details.into()),
-            Some("TRYAGAIN") => Self::Moving,
-            _ if details == REDIRECTED => Self::Moving,
-            Some(code @ ("NOAUTH" | "WRONGPASS")) => Self::Away(
-                format!("{code}: Redis refused the password; give it as redis://USER:PASSWORD@HOST").into(),
-            ),
-            _ => Self::Away(details.to_owned().into()),
-        }
-    }
-}
-
-/// A Lua script and its SHA-1.
-pub(super) type Script = LazyLock<(&'static str, fred::bytes_utils::Str)>;
-
-macro_rules! script {
-    ($file:literal) => {
-        std::sync::LazyLock::new(|| (include_str!($file), fred::util::sha1_hash(include_str!($file)).into()))
-    };
-}
-pub(super) use script;
-
-pub(super) struct Connection {
+pub(crate) struct Connection {
     pub(super) client: Client,
     timeout: Duration,
-    /// Redis's clock less ours, in microseconds.
-    offset: AtomicI64,
     replies: AtomicU64,
     fault: OnceLock<RedisError>,
     ended: CancellationToken,
@@ -89,8 +42,8 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(config: Config, patience: Duration) -> Result<Self, RedisError> {
-        let step = (patience * 2).max(Duration::from_millis(500));
+    pub(super) async fn open(config: Config, limit: Duration) -> Result<Self, RedisError> {
+        let step = (limit * 2).max(Duration::from_millis(500));
         let tuning = ConnectionConfig {
             connection_timeout: step,
             internal_command_timeout: step,
@@ -112,11 +65,13 @@ impl Connection {
             let _ = router.await;
             drop(ends);
         }));
-        timeout(step * 6, connected).await.map_err(|_| RedisError::Away("connecting timed out".into()))??;
+        timeout(step * 6, connected)
+            .await
+            .map_err(|_| RedisError::Away("connecting timed out".into()))?
+            .map_err(|error| RedisError::of(&error))?;
         Ok(Self {
             client,
-            timeout: patience,
-            offset: AtomicI64::new(0),
+            timeout: limit,
             replies: AtomicU64::new(0),
             fault: OnceLock::new(),
             ended,
@@ -164,7 +119,7 @@ impl Connection {
                     self.replies.fetch_add(1, Ordering::Relaxed);
                     return Ok(value);
                 }
-                Ok(Err(error)) => break error.into(),
+                Ok(Err(error)) => break RedisError::of(&error),
                 Err(_) if reprieves > 0 && self.replies.load(Ordering::Relaxed) > replies + 1 => {
                     reprieves -= 1;
                 }
@@ -177,39 +132,34 @@ impl Connection {
         Err(error)
     }
 
-    pub(super) async fn eval<T: FromValue>(
+    pub(crate) async fn eval(
         &self,
         script: &Script,
         keys: &[&str],
         args: Vec<Value>,
-    ) -> Result<T, RedisError> {
-        let (source, sha) = &**script;
+    ) -> Result<Value, RedisError> {
+        let args: Vec<Raw> = args.into_iter().map(|arg| arg.0).collect();
         let keys: Vec<Key> = keys.iter().map(|&key| key.into()).collect();
         let reply = self.run(async {
-            match self.client.evalsha(sha.clone(), keys.clone(), args.clone()).await {
+            match self.client.evalsha(script.sha(), keys.clone(), args.clone()).await {
                 Err(error) if error.details().starts_with("NOSCRIPT") || error.details() == REDIRECTED => {
-                    Box::pin(self.eval_in_full(source, keys, args)).await
+                    Box::pin(self.eval_in_full(script.source, keys, args)).await
                 }
                 result => result,
             }
         });
-        Ok(reply.await?.convert()?)
+        reply.await.map(Value)
     }
 
     /// Sends a script's source, since loading it on every node would wait for a dead one.
-    async fn eval_in_full(
-        &self,
-        source: &'static str,
-        keys: Vec<Key>,
-        args: Vec<Value>,
-    ) -> FredResult<Value> {
+    async fn eval_in_full(&self, source: &'static str, keys: Vec<Key>, args: Vec<Raw>) -> FredResult<Raw> {
         match self.client.eval(source, keys.clone(), args.clone()).await {
             Err(error) if error.details() == REDIRECTED => {
                 let detoured =
                     self.detour.get_or_init(|| Detour::beside(&self.client)).eval(source, keys, args).await;
                 // Trouble on the detour says nothing about this connection.
                 detoured.map_err(
-                    |fault| if let RedisError::Away(_) = fault.clone().into() { error } else { fault },
+                    |fault| if let RedisError::Away(_) = RedisError::of(&fault) { error } else { fault },
                 )
             }
             result => result,
@@ -217,32 +167,56 @@ impl Connection {
     }
 
     pub(super) async fn ping(&self) -> Result<(), RedisError> {
-        self.run(self.client.ping::<Value>(None)).await.map(drop)
+        self.run(self.client.ping::<Raw>(None)).await.map(drop)
     }
 
     /// Notices a silent server on a connection that has nothing else to say.
-    pub(super) async fn heartbeat(&self) -> Result<Infallible, RedisError> {
+    pub(crate) async fn heartbeat(&self) -> Result<Infallible, RedisError> {
         loop {
-            if let Ok(error) = timeout(POLL, self.closed()).await {
+            if let Ok(error) = timeout(HEARTBEAT, self.closed()).await {
                 return Err(error);
             }
-            self.ping().await.or_else(RedisError::unless_passing)?;
+            self.ping().await.or_else(RedisError::unless_transient)?;
         }
     }
 
-    pub(super) fn clock_offset(&self) -> i64 {
-        self.offset.load(Ordering::Relaxed)
+    /// Empty unless this is a cluster.
+    pub(super) fn primaries(&self) -> Vec<Server> {
+        self.client.cached_cluster_state().map(|state| state.unique_primary_nodes()).unwrap_or_default()
     }
 
-    /// Redis's clock read `time` at some instant between `sent` and now.
-    pub(super) fn set_clock(&self, time: i64, sent: Moment) {
-        let (earliest, latest) = (time - Moment::now().0, time - sent.0);
-        // A slow round trip says little, so the offset moves only as far as it must.
-        self.offset.store(self.clock_offset().clamp(earliest, latest), Ordering::Relaxed);
+    pub(crate) async fn get(&self, key: &str) -> Result<Value, RedisError> {
+        match self.run(self.client.get(key)).await {
+            Err(RedisError::Resharding) => Box::pin(self.eval(&GET, &[key], Vec::new())).await,
+            reply => reply.map(Value),
+        }
     }
-}
 
-/// An integer argument.
-pub(super) fn number(value: impl TryInto<i64>) -> Value {
-    Value::Integer(value.try_into().unwrap_or(i64::MAX))
+    /// The first `length` bytes of a value.
+    pub(crate) async fn get_start(&self, key: &str, length: usize) -> Result<Value, RedisError> {
+        self.run(self.client.getrange(key, 0, length - 1)).await.map(Value)
+    }
+
+    pub(crate) fn nodes(&self) -> Vec<Node> {
+        let mut nodes: Vec<_> = self.primaries().into_iter().map(|server| Node(Some(server))).collect();
+        nodes.resize_with(nodes.len().max(1), || Node(None));
+        nodes
+    }
+
+    /// One step of a `SCAN`. Returns the next cursor, which is 0 at the end, and the keys.
+    pub(crate) async fn scan(
+        &self,
+        node: &Node,
+        cursor: u64,
+        pattern: &str,
+        count: usize,
+    ) -> Result<(u64, Vec<Value>), RedisError> {
+        let client =
+            self.client.with_options(&Options { cluster_node: node.0.clone(), ..Options::default() });
+        let command = CustomCommand::new_static("SCAN", ClusterHash::Random, false);
+        let args =
+            vec![cursor.to_string(), "MATCH".into(), pattern.into(), "COUNT".into(), count.to_string()];
+        let [cursor, keys] = Value(self.run(client.custom(command, args)).await?).into_tuple();
+        Ok((cursor.number(), keys.into_list()))
+    }
 }

@@ -9,8 +9,6 @@ use fred::types::config::Options;
 use fred::types::{ClusterHash, CustomCommand};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connection::number;
-
 const RECONNECT_MILLISECONDS: u32 = 10;
 
 pub(super) struct Detour {
@@ -35,7 +33,9 @@ impl Detour {
     ) -> FredResult<Value> {
         let transaction = self.client.multi();
         let slot = keys.first().map_or(ClusterHash::Random, |key| ClusterHash::Custom(key.cluster_hash()));
-        let words = [source.into(), number(keys.len())].into_iter().chain(keys.into_iter().map(Value::from));
+        let words = [source.into(), keys.len().to_string().into()]
+            .into_iter()
+            .chain(keys.into_iter().map(Value::from));
         let following =
             transaction.with_options(&Options { max_redirections: Some(5), ..Options::default() });
         following

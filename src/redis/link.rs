@@ -13,8 +13,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::{Connection, RedisError};
-use super::{RedisSettings, sentinel};
+use super::connection::Connection;
+use super::error::RedisError;
+use super::sentinel;
+use super::settings::RedisSettings;
 use crate::clock::Moment;
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -27,7 +29,7 @@ pub(crate) struct Health {
     pub(crate) outages: u64,
 }
 
-pub(super) struct Link {
+pub(crate) struct Link {
     settings: Option<RedisSettings>,
     /// Made at the first attempt, and kept up to date with a cluster's nodes.
     config: Mutex<Option<Config>>,
@@ -39,7 +41,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(settings: Option<RedisSettings>) -> Self {
+    pub(crate) fn new(settings: Option<RedisSettings>) -> Self {
         Self {
             settings,
             config: Mutex::default(),
@@ -51,11 +53,11 @@ impl Link {
         }
     }
 
-    pub(super) fn is_off(&self) -> bool {
+    pub(crate) fn is_off(&self) -> bool {
         self.settings.is_none()
     }
 
-    pub(super) fn connection(&self) -> Result<Arc<Connection>, RedisError> {
+    pub(crate) fn connection(&self) -> Result<Arc<Connection>, RedisError> {
         self.current
             .load_full()
             .filter(|connection| connection.is_sound())
@@ -63,7 +65,7 @@ impl Link {
     }
 
     /// Just after start, this waits a little for the first attempt, which is likely to succeed.
-    pub(super) async fn first_connection(&self) -> Result<Arc<Connection>, RedisError> {
+    pub(crate) async fn first_connection(&self) -> Result<Arc<Connection>, RedisError> {
         match (self.connection(), &self.settings) {
             (Err(_), Some(settings)) if !self.tried.is_cancelled() => {
                 let _ = Box::pin(tokio::time::timeout(settings.timeout, self.tried())).await;
@@ -73,13 +75,13 @@ impl Link {
         }
     }
 
-    pub(super) async fn tried(&self) {
+    pub(crate) async fn tried(&self) {
         if !self.is_off() {
             self.tried.cancelled().await;
         }
     }
 
-    pub(super) fn health(&self) -> Health {
+    pub(crate) fn health(&self) -> Health {
         let state = match self.connection() {
             _ if self.is_off() => "off",
             Err(_) => "away",
@@ -90,7 +92,7 @@ impl Link {
     }
 
     /// Hands each new connection to `attend`, which calls [`Self::open`] when requests may use it.
-    pub(super) async fn supervise<F>(&self, attend: impl Fn(Arc<Connection>) -> F)
+    pub(crate) async fn supervise<F>(&self, attend: impl Fn(Arc<Connection>) -> F)
     where
         F: Future<Output = Result<Infallible, RedisError>>,
     {
@@ -118,7 +120,7 @@ impl Link {
         }
     }
 
-    pub(super) async fn connect(&self) -> Result<Connection, RedisError> {
+    pub(crate) async fn connect(&self) -> Result<Connection, RedisError> {
         let settings = self.settings.as_ref().ok_or(RedisError::Away("not configured".into()))?;
         let known = self.config.lock().clone();
         let mut config =
@@ -146,7 +148,7 @@ impl Link {
         }
     }
 
-    pub(super) fn open(&self, connection: &Arc<Connection>) {
+    pub(crate) fn open(&self, connection: &Arc<Connection>) {
         self.current.store(Some(connection.clone()));
         if let Some(settings) = &self.settings {
             let news = if self.away.swap(false, Relaxed) { "Redis is back" } else { "Redis is connected" };
@@ -156,7 +158,7 @@ impl Link {
     }
 
     /// Learns from a write whether Redis has room.
-    pub(super) fn wrote<T>(&self, result: Result<T, RedisError>) -> Result<T, RedisError> {
+    pub(crate) fn wrote<T>(&self, result: Result<T, RedisError>) -> Result<T, RedisError> {
         let mut last_full = self.last_full.lock();
         match (&result, *last_full) {
             (Err(RedisError::Full), since) => {
@@ -174,12 +176,5 @@ impl Link {
             _ => {}
         }
         result
-    }
-}
-
-impl Connection {
-    /// Empty unless this is a cluster.
-    pub(super) fn primaries(&self) -> Vec<Server> {
-        self.client.cached_cluster_state().map(|state| state.unique_primary_nodes()).unwrap_or_default()
     }
 }

@@ -8,13 +8,14 @@ use fred::prelude::*;
 use fred::types::config::Server;
 use fred::types::{ClusterHash, CustomCommand};
 
-use super::connection::{Connection, RedisError};
+use super::connection::Connection;
+use super::error::RedisError;
 
 /// What a purge is promised to take to reach every instance.
 const POLL: Duration = Duration::from_millis(100);
 
 /// Resolves once a sentinel names a primary other than `primary`'s. Without Sentinel, never.
-pub(super) async fn deposed(primary: &Connection, patience: Duration) -> RedisError {
+pub(super) async fn deposed(primary: &Connection, timeout: Duration) -> RedisError {
     let config = primary.client.client_config();
     if let ServerConfig::Sentinel { hosts, service_name, username, password } = &config.server {
         for host in hosts.iter().cycle() {
@@ -22,7 +23,7 @@ pub(super) async fn deposed(primary: &Connection, patience: Duration) -> RedisEr
                 (ServerConfig::Centralized { server: host.clone() }, username.clone(), password.clone());
             let sentinel = Config { server, username, password, database: None, ..config.clone() };
             // A sentinel that does not answer is no reason to leave a primary that does.
-            if watch(sentinel, service_name, &primary.client.active_connections(), patience).await.is_ok() {
+            if watch(sentinel, service_name, &primary.client.active_connections(), timeout).await.is_ok() {
                 return RedisError::Away("Sentinel has named a new primary".into());
             }
             tokio::time::sleep(POLL).await;
@@ -31,8 +32,8 @@ pub(super) async fn deposed(primary: &Connection, patience: Duration) -> RedisEr
     std::future::pending().await
 }
 
-async fn watch(config: Config, service: &str, ours: &[Server], patience: Duration) -> Result<(), RedisError> {
-    let sentinel = Connection::open(config, patience).await?;
+async fn watch(config: Config, service: &str, ours: &[Server], timeout: Duration) -> Result<(), RedisError> {
+    let sentinel = Connection::open(config, timeout).await?;
     loop {
         let command = CustomCommand::new_static("SENTINEL", ClusterHash::Random, false);
         let named: Option<(String, u16)> =

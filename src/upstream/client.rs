@@ -19,12 +19,12 @@ use super::pool::Pool;
 use super::settings::UpstreamSettings;
 use crate::body::{Body, IdleTimeout, Observed, Progress};
 use crate::clock::Moment;
+use crate::fleet::Limits;
 use crate::metrics::BETWEEN_WARNINGS;
 use crate::origin::{Origin, OriginResponse, Permit, Turn};
 use crate::policy::fields::{is_event_stream, strip_hop_by_hop};
 use crate::policy::outcome::{Class, Failure, Reason};
 use crate::policy::path::canonical;
-use crate::redis::Redis;
 
 pub(crate) struct Upstream {
     pub(crate) settings: UpstreamSettings,
@@ -71,7 +71,7 @@ pub(crate) struct ReplicaState {
 }
 
 impl Upstream {
-    pub(crate) fn new(settings: UpstreamSettings, redis: Arc<Redis>) -> Result<Self, rustls::Error> {
+    pub(crate) fn new(settings: UpstreamSettings, limits: Limits) -> Result<Self, rustls::Error> {
         let pools = settings.urls.iter().map(|url| Pool::new(url.clone(), &settings.ca));
         let replicas = pools.map(|pool| {
             Ok(Arc::new(Replica { pool: pool?, breaker: Mutex::default(), logged: Mutex::default() }))
@@ -79,7 +79,7 @@ impl Upstream {
         Ok(Self {
             replicas: replicas.collect::<Result<_, rustls::Error>>()?,
             rotation: AtomicUsize::new(0),
-            limiter: Limiter::new(&settings, redis),
+            limiter: Limiter::new(&settings, limits),
             urls: RandomState::new(),
             settings,
         })

@@ -9,10 +9,10 @@ use tokio::sync::Semaphore;
 
 use super::settings::UpstreamSettings;
 use crate::clock::Moment;
+use crate::fleet::Limits;
 use crate::metrics::Gauge;
 use crate::origin::{Permit, Turn};
 use crate::policy::outcome::{Failure, Reason};
-use crate::redis::Redis;
 use crate::route::Rate;
 
 pub(super) struct Limiter {
@@ -30,13 +30,13 @@ struct Schedule {
     rate: Rate,
     /// What the fleet knows this upstream's budget by.
     name: String,
-    redis: Arc<Redis>,
+    limits: Limits,
     /// This instance's latest calls, newest first. Without Redis the rate is applied to these alone.
     own_calls: Mutex<VecDeque<Moment>>,
 }
 
 impl Limiter {
-    pub(super) fn new(settings: &UpstreamSettings, redis: Arc<Redis>) -> Self {
+    pub(super) fn new(settings: &UpstreamSettings, limits: Limits) -> Self {
         let name = format!("{} {}", settings.name, settings.urls[0]);
         Self {
             places: Arc::new(Semaphore::new(settings.max_concurrency)),
@@ -44,7 +44,7 @@ impl Limiter {
             queue: Gauge::default(),
             max_queue: settings.max_queue,
             queue_timeout: settings.queue_timeout,
-            schedule: settings.rate.map(|rate| Schedule { rate, name, redis, own_calls: Mutex::default() }),
+            schedule: settings.rate.map(|rate| Schedule { rate, name, limits, own_calls: Mutex::default() }),
         }
     }
 
@@ -107,7 +107,7 @@ impl Schedule {
     /// Returns how long the next call must wait, and books it unless that is over `longest_wait`.
     async fn book(&self, longest_wait: Duration) -> Duration {
         let Rate { count, period } = self.rate;
-        let fleet_wait = self.redis.book_call(&self.name, self.rate, longest_wait).await;
+        let fleet_wait = self.limits.book_call(&self.name, self.rate, longest_wait).await;
         let (now, mut calls) = (Moment::now(), self.own_calls.lock());
         let own_wait = calls.get(count as usize - 1).map_or(Duration::ZERO, |&at| (at + period).since(now));
         let wait = fleet_wait.unwrap_or(own_wait);

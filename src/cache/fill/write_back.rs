@@ -5,17 +5,17 @@ use super::decide::{Fill, Role};
 use crate::cache::engine::Engine;
 use crate::cache::request::Variant;
 use crate::clock::Moment;
+use crate::fleet::{Lock, LockOutcome, LockRequest, Release};
 use crate::policy::entry::Record;
-use crate::redis::{Attempt, Lock, Release, Wanting};
 
 pub(super) async fn write_back(engine: &Engine, fill: &Fill, what: WriteBack, lock: Option<Lock>) {
     match what {
         WriteBack::Nothing => {
-            Lock::release(lock, Release::Nothing).await;
+            release(lock, Release::Nothing).await;
         }
         WriteBack::Backoff(backoff) => {
             engine.backoffs.insert(&fill.variant.key, backoff);
-            Lock::release(lock, Release::Backoff(backoff.status, backoff.until.since(Moment::now()))).await;
+            release(lock, Release::Backoff(backoff.status, backoff.until.since(Moment::now()))).await;
         }
         WriteBack::Records { records, is_news_to_fleet } => {
             let lock = if fill.role != Role::Leader && is_news_to_fleet {
@@ -30,11 +30,18 @@ pub(super) async fn write_back(engine: &Engine, fill: &Fill, what: WriteBack, lo
     }
 }
 
+async fn release(lock: Option<Lock>, release: Release<'_>) -> bool {
+    match lock {
+        Some(lock) => lock.release(release).await,
+        None => true,
+    }
+}
+
 /// The key's lock if it is free, whatever Redis holds under the key.
 async fn try_lock(engine: &Engine, fill: &Fill) -> Option<Lock> {
     let address = engine.address(&fill.request, &fill.variant);
-    match engine.redis.lock(&address, Wanting { id: None, despite_backoff: true }).await {
-        Ok(Attempt::Locked(lock)) => Some(lock),
+    match engine.fleet.locks.acquire(&address, LockRequest { seen: None, despite_backoff: true }).await {
+        Ok(LockOutcome::Acquired(lock)) => Some(lock),
         _ => None,
     }
 }
@@ -52,7 +59,7 @@ async fn write_to_redis(
     }
     let addressed: Vec<_> =
         records.iter().map(|(variant, record)| (engine.address(&fill.request, variant), record)).collect();
-    Lock::release(lock, Release::Records(&addressed)).await
+    release(lock, Release::Records(&addressed)).await
 }
 
 fn write_to_memory(engine: &Engine, fill: &Fill, records: &[(Variant, Record)]) {

@@ -7,24 +7,25 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// In case the message is lost, or the holder has died.
+/// How often a waiter tries the lock unprompted, since a message may be lost or the holder may have died.
 const RECHECK: Duration = Duration::from_millis(250);
 
 /// One flight per key means one listener per key.
 #[derive(Default)]
 pub(super) struct Wakeups(Mutex<HashMap<Box<[u8]>, Arc<Notify>>>);
 
-pub(crate) struct Wakeup<'a> {
+/// Hears of the releases of one lock, for as long as it lives.
+pub(crate) struct ReleaseListener<'a> {
     wakeups: &'a Wakeups,
     key: Box<[u8]>,
     notify: Arc<Notify>,
 }
 
 impl Wakeups {
-    pub(super) fn listen(&self, key: &str) -> Wakeup<'_> {
+    pub(super) fn listen(&self, key: &str) -> ReleaseListener<'_> {
         let key: Box<[u8]> = key.as_bytes().into();
         let notify = self.0.lock().entry(key.clone()).or_default().clone();
-        Wakeup { wakeups: self, key, notify }
+        ReleaseListener { wakeups: self, key, notify }
     }
 
     pub(super) fn wake(&self, key: &[u8]) {
@@ -38,14 +39,14 @@ impl Wakeups {
     }
 }
 
-impl Wakeup<'_> {
+impl ReleaseListener<'_> {
     /// Returns at once if a message came since the last call.
     pub(crate) async fn wait(&self) {
         let _ = tokio::time::timeout(RECHECK, self.notify.notified()).await;
     }
 }
 
-impl Drop for Wakeup<'_> {
+impl Drop for ReleaseListener<'_> {
     fn drop(&mut self) {
         self.wakeups.0.lock().remove(&self.key);
     }

@@ -1,19 +1,25 @@
 //! Keeps a [`Mirror`] and its log in Redis in step, in both directions.
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use fred::prelude::*;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 
-use super::connection::{Connection, RedisError, Script, number, script};
+use super::clock::Clock;
+use super::namespace::Namespace;
 use crate::clock::Moment;
 use crate::policy::marker::Marker;
 use crate::policy::mirror::{Mirror, Page};
+use crate::redis::{Connection, Link, RedisError, Script, Value, args};
 
 /// Markers in one call, either way: few enough not to hold Redis up.
 const PAGE: usize = 1000;
+/// How often the log is read unprompted, since pub/sub may lose a notification.
+const POLL: Duration = Duration::from_secs(1);
 
-static LOG: Script = script!("log.lua");
+static LOG: Script = Script::new(include_str!("log.lua"));
 
 /// How far an append had got when it returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,14 +31,21 @@ pub enum Reach {
     Queued,
 }
 
-pub(super) struct Log {
-    pub(super) mirror: Mirror,
+pub(crate) struct Log {
+    link: Arc<Link>,
+    clock: Arc<Clock>,
+    mirror: Mirror,
     key: String,
     channel: String,
     capacity: usize,
-    /// One exchange at a time, which carries the markers of everyone who is waiting for a turn.
+    /// One exchange runs at a time, and carries the markers of everyone who is waiting for a turn.
     turn: Mutex<()>,
+    /// Redis may have lost markers, so the next exchange compares the whole log with the mirror.
     suspect: AtomicBool,
+    /// Whether this instance keeps its mirror up to date.
+    followed: AtomicBool,
+    /// Wakes [`Self::keep_in_step`] before its next poll.
+    changed: Notify,
 }
 
 struct Reply {
@@ -43,14 +56,87 @@ struct Reply {
 }
 
 impl Log {
-    pub(super) fn new(key: String, channel: String, capacity: usize) -> Self {
+    pub(super) fn new(
+        link: &Arc<Link>,
+        clock: &Arc<Clock>,
+        names: &Namespace,
+        name: &str,
+        capacity: usize,
+        followed: bool,
+    ) -> Self {
         Self {
+            link: link.clone(),
+            clock: clock.clone(),
             mirror: Mirror::new(capacity),
-            key,
-            channel,
+            key: names.key(name),
+            channel: names.events(),
             capacity,
             turn: Mutex::new(()),
             suspect: true.into(),
+            followed: followed.into(),
+            changed: Notify::new(),
+        }
+    }
+
+    pub(crate) fn mirror(&self) -> &Mirror {
+        &self.mirror
+    }
+
+    /// Applies markers on this instance at once, and sends them to Redis now or when it returns.
+    pub(crate) async fn append(&self, markers: &[Marker]) -> Reach {
+        if markers.is_empty() {
+            return Reach::Fleet;
+        }
+        if self.link.is_off() {
+            self.mirror.append(markers);
+            return Reach::Fleet;
+        }
+        let ticket = self.mirror.enqueue(markers);
+        if let Ok(connection) = self.link.connection()
+            && self.deliver(&connection, ticket).await.is_ok()
+        {
+            return Reach::Fleet;
+        }
+        self.mirror.promise(ticket);
+        self.notify();
+        Reach::Queued
+    }
+
+    /// Reads the markers that this instance has not heard of yet, unless Redis is away.
+    pub(crate) async fn catch_up(&self) {
+        if let Ok(connection) = self.link.connection() {
+            let _ = self.sync(&connection).await;
+        }
+    }
+
+    /// Starts to keep the mirror up to date, and returns once it is, unless Redis is away.
+    pub(crate) async fn follow(&self) {
+        self.followed.store(true, Ordering::Relaxed);
+        self.link.tried().await;
+        self.catch_up().await;
+    }
+
+    /// How far this instance's own markers have got.
+    pub(crate) fn reach(&self) -> Reach {
+        if self.link.connection().is_err() && self.mirror.owes(u64::MAX) {
+            Reach::Queued
+        } else {
+            Reach::Fleet
+        }
+    }
+
+    /// Says that the log may have changed.
+    pub(super) fn notify(&self) {
+        self.changed.notify_one();
+    }
+
+    /// Syncs whenever the log may have changed, until the connection fails.
+    pub(super) async fn keep_in_step(&self, connection: &Connection) -> Result<Infallible, RedisError> {
+        loop {
+            if self.followed.load(Ordering::Relaxed) {
+                self.sync(connection).await.or_else(RedisError::unless_transient)?;
+            }
+            let _ = tokio::time::timeout(POLL, self.changed.notified()).await;
         }
     }
 
@@ -62,16 +148,17 @@ impl Log {
     /// Sends what is queued and reads what is new.
     pub(super) async fn sync(&self, connection: &Connection) -> Result<(), RedisError> {
         let _turn = self.turn.lock().await;
-        self.catch_up(connection, self.mirror.stamp().ticket).await
+        self.exchange_until(connection, self.mirror.stamp().ticket).await
     }
 
     /// Returns once the markers with this ticket have their numbers.
-    pub(super) async fn deliver(&self, connection: &Connection, ticket: u64) -> Result<(), RedisError> {
+    async fn deliver(&self, connection: &Connection, ticket: u64) -> Result<(), RedisError> {
         let _turn = self.turn.lock().await;
-        if self.mirror.owes(ticket) { self.catch_up(connection, ticket).await } else { Ok(()) }
+        if self.mirror.owes(ticket) { self.exchange_until(connection, ticket).await } else { Ok(()) }
     }
 
-    async fn catch_up(&self, connection: &Connection, ticket: u64) -> Result<(), RedisError> {
+    /// Sends and reads pages until the mirror is at the end of the log and owes nothing up to `ticket`.
+    async fn exchange_until(&self, connection: &Connection, ticket: u64) -> Result<(), RedisError> {
         // Sent, but numbered beyond what we have read so far.
         let mut sent = Vec::new();
         loop {
@@ -135,22 +222,21 @@ impl Log {
         from: u64,
         members: Vec<String>,
     ) -> Result<Reply, RedisError> {
-        let mut args =
-            vec![number(self.mirror.stamp().position), number(from), number(PAGE), number(self.capacity)];
-        args.push(self.channel.as_str().into());
+        let mut args = args![self.mirror.stamp().position, from, PAGE, self.capacity, &self.channel];
         args.extend(members.into_iter().map(Value::from));
         let sent = Moment::now();
-        let (time, head, floor, birth, ahead, lines): (i64, u64, u64, u64, u8, Vec<Value>) =
-            connection.eval(&LOG, &[&self.key], args).await?;
-        connection.set_clock(time, sent);
+        let [time, head, floor, birth, ahead, lines] =
+            connection.eval(&LOG, &[&self.key], args).await?.into_tuple();
+        self.clock.observe(time.number(), sent);
 
+        let lines = lines.into_list();
         let is_last = lines.len() < PAGE * 2;
-        let end = lines.last().and_then(Value::as_u64).filter(|_| !is_last).unwrap_or(head);
-        let markers = lines.chunks_exact(2).filter_map(|line| marker(&line[0].as_str()?, line[1].as_u64()?));
+        let end = lines.last().filter(|_| !is_last).unwrap_or(&head).number();
+        let markers = lines.chunks_exact(2).filter_map(|line| marker(line[0].text(), line[1].number()));
         Ok(Reply {
-            page: Page { markers: markers.collect(), end, floor, birth },
+            page: Page { markers: markers.collect(), end, floor: floor.number(), birth: birth.number() },
             is_last,
-            was_behind: ahead == 1,
+            was_behind: ahead.number() == 1,
         })
     }
 }

@@ -1,0 +1,47 @@
+//! Why a call to Redis failed, in the few kinds that callers treat differently.
+
+use std::borrow::Cow;
+
+use fred::error::Error;
+
+/// What fred says of `MOVED` and `ASK` when it may follow neither. After `MOVED` it has the new map.
+pub(super) const REDIRECTED: &str = "Too many redirections.";
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum RedisError {
+    /// Redis cannot be reached, or has stopped answering.
+    #[error("{0}")]
+    Away(Cow<'static, str>),
+    /// The ACL forbids this one call.
+    #[error("{0}")]
+    Denied(String),
+    #[error("out of memory")]
+    Full,
+    #[error("a key holds a value of the wrong type")]
+    WrongType,
+    /// The key's slot is moving to another node.
+    #[error("the cluster is resharding")]
+    Resharding,
+}
+
+impl RedisError {
+    /// For a background loop: `Ok` if its next round may succeed on the same connection.
+    pub(crate) fn unless_transient(self) -> Result<(), Self> {
+        if matches!(self, Self::Away(_) | Self::Denied(_)) { Err(self) } else { Ok(()) }
+    }
+
+    pub(super) fn of(error: &Error) -> Self {
+        let details = error.details();
+        match details.split(' ').next() {
+            Some("OOM") => Self::Full,
+            Some("WRONGTYPE") => Self::WrongType,
+            Some("NOPERM") => Self::Denied(details.into()),
+            Some("TRYAGAIN") => Self::Resharding,
+            _ if details == REDIRECTED => Self::Resharding,
+            Some(code @ ("NOAUTH" | "WRONGPASS")) => Self::Away(
+                format!("{code}: Redis refused the password; give it as redis://USER:PASSWORD@HOST").into(),
+            ),
+            _ => Self::Away(details.to_owned().into()),
+        }
+    }
+}
