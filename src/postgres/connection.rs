@@ -27,7 +27,8 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) async fn open(url: &PostgresUrl) -> Result<Self, String> {
-        let tls = tls::connector(&url.trust).map_err(|error| format!("cannot set up TLS: {error}"))?;
+        let tls = tls::connector(&url.trust, url.identity.clone())
+            .map_err(|error| format!("cannot set up TLS: {error}"))?;
         let (client, mut socket) = in_time(url.config.connect(tls)).await?;
         let notifications = Arc::new(Notify::new());
         let wake = notifications.clone();

@@ -118,6 +118,8 @@ async fn the_certificate_is_checked_as_far_as_sslmode_says() {
         .await;
     let (url, ours, theirs) = (database.url(), certificate.ca.display(), stranger.ca.display());
     let misnamed = url.replace("127.0.0.1", "other.invalid") + "?hostaddr=127.0.0.1";
+    let guarded = url.replace("/postgres", "/template1");
+    let identity = format!("sslcert={}&sslkey={}", certificate.cert.display(), certificate.key.display());
     let rig = Rig::fleet(0, "").await;
 
     for (settings, problem) in [
@@ -129,6 +131,9 @@ async fn the_certificate_is_checked_as_far_as_sslmode_says() {
         (format!("url = '{url}?sslmode=verify-ca', ca = '{theirs}'"), "invalid peer certificate"),
         (format!("url = '{url}?sslmode=verify-full'"), "invalid peer certificate"),
         (format!("url = '{url}?sslmode=disable'"), "no encryption"),
+        (format!("url = '{guarded}'"), "requires a valid client certificate"),
+        // It has been let in, to a database that the script has not been run on.
+        (format!("url = '{guarded}?{identity}'"), "run the SQL"),
     ] {
         let instance = rig.setup().toml(&format!("postgres = {{ {settings} }}")).start().await;
         let health = &instance.stats().await["postgres"];

@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::tls::{self, Certificates};
+use crate::tls::{Certificates, ClientTls, Identity};
 
 #[derive(Clone, PartialEq)]
 pub(in crate::postgres) enum Trust {
@@ -21,9 +21,11 @@ pub(in crate::postgres) enum Trust {
     NamedHost(Certificates),
 }
 
-pub(super) fn connector(trust: &Trust) -> Result<MakeRustlsConnect, Error> {
+pub(super) fn connector(trust: &Trust, identity: Option<Identity>) -> Result<MakeRustlsConnect, Error> {
     let roots = match trust {
-        Trust::NamedHost(ca) => return Ok(MakeRustlsConnect::new(tls::client(ca)?)),
+        Trust::NamedHost(ca) => {
+            return Ok(MakeRustlsConnect::new(ClientTls { ca: ca.clone(), identity }.config()?));
+        }
         Trust::Anyone => None,
         Trust::SignedBy(ca) => {
             let mut roots = RootCertStore::empty();
@@ -31,7 +33,7 @@ pub(super) fn connector(trust: &Trust) -> Result<MakeRustlsConnect, Error> {
             Some(roots)
         }
     };
-    let mut config = tls::client(&Certificates::default())?;
+    let mut config = ClientTls { identity, ..ClientTls::default() }.config()?;
     let algorithms = config.crypto_provider().signature_verification_algorithms;
     config.dangerous().set_certificate_verifier(Arc::new(AnyHost { roots, algorithms }));
     Ok(MakeRustlsConnect::new(config))

@@ -1,15 +1,15 @@
-//! `postgres.url`, with `sslmode` and `sslrootcert` read as libpq reads them.
+//! `postgres.url`, with its `ssl` parameters read as libpq reads them.
 
 use std::error::Error as _;
 use std::fmt;
-use std::path::Path;
+use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
 use super::tls::Trust;
-use crate::tls::{self, Certificates};
+use crate::tls::{self, Certificates, Identity};
 
 const EXPECTED: &str = "expected a URL such as postgres://USER:PASSWORD@HOST:5432/DATABASE, \
                         with special characters in the password percent-encoded";
@@ -19,6 +19,7 @@ const EXPECTED: &str = "expected a URL such as postgres://USER:PASSWORD@HOST:543
 pub(crate) struct PostgresUrl {
     pub(super) config: Config,
     pub(super) trust: Trust,
+    pub(super) identity: Option<Identity>,
 }
 
 impl PostgresUrl {
@@ -32,16 +33,17 @@ impl PostgresUrl {
         let query_start = text[after_login..].find('?').map_or(text.len(), |at| after_login + at);
         let (base, query) = text.split_at(query_start);
 
-        // tokio-postgres knows neither the modes that verify nor `sslrootcert`.
-        let (mut mode, mut others) = ("prefer", Vec::new());
+        // tokio-postgres knows neither the modes that verify nor the parameters that name files.
+        let (mut mode, mut cert, mut key, mut others) = ("prefer", None, None, Vec::new());
+        let file = |name| PathBuf::from(&*percent_decode_str(name).decode_utf8_lossy());
         for parameter in query.trim_start_matches('?').split('&').filter(|parameter| !parameter.is_empty()) {
             match parameter.split_once('=') {
                 Some(("sslmode", value)) => mode = value,
                 Some(("sslrootcert", _)) if ca.is_some() => {}
                 Some(("sslrootcert", "system")) => ca = Some(Certificates::default()),
-                Some(("sslrootcert", file)) => {
-                    ca = Some(tls::certificates(Path::new(&*percent_decode_str(file).decode_utf8_lossy()))?);
-                }
+                Some(("sslrootcert", name)) => ca = Some(tls::certificates(&file(name))?),
+                Some(("sslcert", name)) => cert = Some(file(name)),
+                Some(("sslkey", name)) => key = Some(file(name)),
                 _ => others.push(parameter),
             }
         }
@@ -57,7 +59,12 @@ impl PostgresUrl {
         if config.get_application_name().is_none() {
             config.application_name("herdless");
         }
-        Ok(Self { config, trust })
+        let identity = match (cert, key) {
+            (None, None) => None,
+            (Some(cert), Some(key)) => Some(Identity::load(&cert, &key)?),
+            _ => return Err("a client certificate needs both sslcert and sslkey".into()),
+        };
+        Ok(Self { config, trust, identity })
     }
 }
 

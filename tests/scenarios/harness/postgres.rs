@@ -36,7 +36,7 @@ impl Postgres {
         Self::start_with(None).await
     }
 
-    /// With a certificate, it takes TLS connections only.
+    /// With a certificate, it takes TLS connections only, and wants a client certificate for `template1`.
     pub(crate) async fn start_with(certificate: Option<&Certificate>) -> Self {
         let dir = TempDir::new().unwrap();
         let is_root = dir.path().metadata().unwrap().uid() == 0;
@@ -59,11 +59,14 @@ impl Postgres {
             "--no-sync",
         ]));
         assert!(initdb.until_exit().await.success());
-        if let Some(Certificate { cert, key, .. }) = certificate {
+        if let Some(Certificate { ca, cert, key, .. }) = certificate {
             save("data/server.crt", &std::fs::read(cert).unwrap());
             save("data/server.key", &std::fs::read(key).unwrap());
-            save("data/postgresql.auto.conf", b"ssl = on");
-            save("data/pg_hba.conf", b"hostssl all all 127.0.0.1/32 scram-sha-256");
+            save("data/postgresql.auto.conf", b"ssl = on\nssl_ca_file = 'ca.crt'");
+            save("data/ca.crt", &std::fs::read(ca).unwrap());
+            let rules = "hostssl template1 all 127.0.0.1/32 scram-sha-256 clientcert=verify-ca
+                         hostssl all all 127.0.0.1/32 scram-sha-256";
+            save("data/pg_hba.conf", rules.as_bytes());
         }
         let port = free_port();
         Self { process: launch(port, &dir).await, port, dir }
