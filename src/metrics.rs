@@ -1,9 +1,9 @@
 //! The counters that requests move. Each thread has a stripe of its own, so hits share no cache line.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,13 +12,16 @@ use serde::Serialize;
 use crate::clock::Moment;
 use crate::policy::outcome::{Class, Failure, Outcome, Reason};
 
-/// Upper bounds, in microseconds.
+/// The upper bounds of the latency histogram, in microseconds.
 pub(crate) const LATENCY_BUCKETS: [u32; 17] = [
     10, 25, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
     2_500_000, 10_000_000,
 ];
 const STRIPES: usize = 16;
-/// A dead origin must not flood the log.
+/// Zeros let Prometheus see a route's first request as an increase, but take 2 KiB of `/metrics` for
+/// each route. With more routes than this, a route is listed only once it has been used.
+const MOST_LISTED_WHEN_IDLE: usize = 200;
+/// The least time between two warnings of one kind, so that a dead origin does not flood the log.
 pub(crate) const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -30,15 +33,20 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    /// The same counters for the same name, so that they survive a reload.
+    /// A route's counters. A name always gets the same ones, so that they survive a reload.
     pub(crate) fn route(&self, name: &str) -> Arc<RouteMetrics> {
-        let fresh = || RouteMetrics {
-            name: name.into(),
-            stripes: Default::default(),
-            reasons: std::array::from_fn(|_| AtomicU64::new(0)),
-            quiet_until: Mutex::default(),
-        };
-        self.routes.lock().entry(name.into()).or_insert_with(|| Arc::new(fresh())).clone()
+        let fresh = || Arc::new(RouteMetrics { name: name.into(), counters: OnceLock::new() });
+        self.routes.lock().entry(name.into()).or_insert_with(fresh).clone()
+    }
+
+    /// The totals of the named routes. If those are many, the ones with nothing counted are left out.
+    pub(crate) fn totals<'a>(&self, names: impl ExactSizeIterator<Item = &'a str>) -> Vec<RouteTotals> {
+        let lists_idle = names.len() <= MOST_LISTED_WHEN_IDLE;
+        let routes = names.map(|name| self.route(name));
+        routes
+            .filter(|route| lists_idle || route.counters.get().is_some())
+            .map(|route| route.totals())
+            .collect()
     }
 }
 
@@ -46,6 +54,7 @@ impl Metrics {
 #[derive(Default)]
 pub(crate) struct Gauge(AtomicUsize);
 
+/// Counts towards a [`Gauge`] until it is dropped.
 pub(crate) struct Counted<'a>(&'a Gauge);
 
 impl Gauge {
@@ -72,12 +81,25 @@ impl Drop for Counted<'_> {
 
 pub(crate) struct RouteMetrics {
     name: String,
+    /// Made at first use, because they take over 4 KiB and many routes are never used.
+    counters: OnceLock<Box<Counters>>,
+}
+
+struct Counters {
     stripes: [Stripe; STRIPES],
     reasons: [AtomicU64; Reason::ALL.len()],
+    /// Until when failures of the origin are not logged again.
     quiet_until: Mutex<Moment>,
 }
 
-/// Times are in microseconds.
+impl Default for Counters {
+    fn default() -> Self {
+        let reasons = std::array::from_fn(|_| AtomicU64::new(0));
+        Self { stripes: Default::default(), reasons, quiet_until: Mutex::default() }
+    }
+}
+
+/// The counters that one thread moves. Times are in microseconds.
 #[derive(Default)]
 #[repr(align(64))]
 struct Stripe {
@@ -90,10 +112,14 @@ struct Stripe {
 }
 
 impl RouteMetrics {
+    fn counters(&self) -> &Counters {
+        self.counters.get_or_init(Box::default)
+    }
+
     fn stripe(&self) -> &Stripe {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static INDEX: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
-        &self.stripes[INDEX.with(|index| *index)]
+        &self.counters().stripes[INDEX.with(|index| *index)]
     }
 
     /// `cost` is what the origin took to make the entry that was served, if one was.
@@ -107,7 +133,7 @@ impl RouteMetrics {
             stripe.saved.fetch_add(micros(cost), Relaxed);
         }
         if let Outcome::Uncached(reason) = outcome
-            && self.reasons[reason as usize].fetch_add(1, Relaxed) == 0
+            && self.counters().reasons[reason as usize].fetch_add(1, Relaxed) == 0
             && matches!(reason.class(), Class::Bypass | Class::Unstorable)
         {
             tracing::info!(route = self.name, reason = reason.name(), "not cached: {}", reason.advice());
@@ -122,7 +148,7 @@ impl RouteMetrics {
         stripe.origin_calls.fetch_add(1, Relaxed);
         stripe.origin_time.fetch_add(micros(now.since(began)), Relaxed);
         if let Some(failure) = failure.filter(|failure| failure.reason.class() == Class::Failed) {
-            let mut quiet_until = self.quiet_until.lock();
+            let mut quiet_until = self.counters().quiet_until.lock();
             if now >= *quiet_until {
                 *quiet_until = now + BETWEEN_WARNINGS;
                 tracing::warn!(route = self.name, "the origin gave no answer: {failure}");
@@ -130,13 +156,14 @@ impl RouteMetrics {
         }
     }
 
-    pub(crate) fn totals(&self) -> RouteTotals {
+    fn totals(&self) -> RouteTotals {
+        let counters = self.counters.get();
         let sum = |counter: &dyn Fn(&Stripe) -> &AtomicU64| {
-            self.stripes.iter().map(|s| counter(s).load(Relaxed)).sum()
+            counters.iter().flat_map(|counters| &counters.stripes).map(|s| counter(s).load(Relaxed)).sum()
         };
         let seconds = |micros| Duration::from_micros(micros).as_secs_f64();
         let reason = |&reason: &Reason| {
-            let count = self.reasons[reason as usize].load(Relaxed);
+            let count = counters?.reasons[reason as usize].load(Relaxed);
             (count > 0).then_some(ReasonTotal { reason: reason.name(), count, advice: reason.advice() })
         };
         RouteTotals {

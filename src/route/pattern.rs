@@ -20,15 +20,14 @@ pub(super) enum Segment {
 
 /// The text on either side of a parameter, as in `{id}.json`.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Affixes(String, String);
+pub(super) struct Affixes {
+    pub(super) prefix: String,
+    pub(super) suffix: String,
+}
 
 impl Affixes {
-    pub(super) fn strip<'a>(&self, segment: &'a str) -> Option<&'a str> {
-        segment.strip_prefix(&self.0)?.strip_suffix(&self.1).filter(|value| !value.is_empty())
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.0.len() + self.1.len()
+    fn strip<'a>(&self, segment: &'a str) -> Option<&'a str> {
+        segment.strip_prefix(&self.prefix)?.strip_suffix(&self.suffix).filter(|value| !value.is_empty())
     }
 }
 
@@ -84,7 +83,10 @@ fn segment(text: &str) -> Result<Segment, String> {
         }
         [literal] => Ok(Segment::Literal(literal.clone())),
         [before, name, after] => match name.strip_prefix('*') {
-            None => Ok(Segment::Param { name: name.clone(), around: Affixes(before.clone(), after.clone()) }),
+            None => Ok(Segment::Param {
+                name: name.clone(),
+                around: Affixes { prefix: before.clone(), suffix: after.clone() },
+            }),
             Some(name) if before.is_empty() && after.is_empty() => Ok(Segment::Rest(name.into())),
             Some(_) => Err(format!("`{{{name}}}` must be a whole segment")),
         },

@@ -1,12 +1,15 @@
 //! Finds the route for a host and path.
 //!
-//! Left to right, a literal segment beats a parameter, which beats `{*rest}`. matchit cannot hold
-//! `/shop/{id}` beside `/shop/{*rest}`, which is the usual case here.
+//! Left to right, a literal segment beats a parameter, which beats `{*rest}`. The matchit crate is
+//! not used because it cannot hold `/shop/{id}` beside `/shop/{*rest}`, the usual case here.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use http::{HeaderMap, header};
+use smallvec::SmallVec;
 
 use super::pattern::{Affixes, Segment};
 use super::settings::Route;
@@ -20,13 +23,30 @@ pub(crate) struct Routes {
     by_host: HashMap<String, Node>,
 }
 
+/// The routes whose patterns begin with the same segments.
 #[derive(Debug, Default)]
 struct Node {
     literals: HashMap<String, Node>,
-    /// The most particular first.
-    params: Vec<(Affixes, Node)>,
+    /// Parameters with text around them, such as `{id}.json`.
+    affixed: Option<Box<Affixed>>,
+    /// A parameter that is a whole segment.
+    param: Option<Box<Node>>,
+    /// The route that ends at this node.
     here: Option<usize>,
+    /// The route that ends in `{*rest}` after this node.
     below: Option<usize>,
+}
+
+/// Children that are found by cutting a segment at each pair of lengths in use, so that neither
+/// loading nor matching goes through them all.
+#[derive(Debug, Default)]
+struct Affixed {
+    /// In the order in which they were first written.
+    nodes: Vec<Node>,
+    /// Indices into `nodes`, by prefix and then by suffix.
+    indices: HashMap<String, HashMap<String, usize>>,
+    /// The lengths of each prefix and its suffix.
+    lengths: BTreeSet<(usize, usize)>,
 }
 
 impl Routes {
@@ -75,25 +95,50 @@ impl Node {
             [] => &mut self.here,
             [Segment::Rest(_), ..] => &mut self.below,
             [Segment::Literal(text), rest @ ..] => self.literals.entry(text.clone()).or_default().slot(rest),
+            [Segment::Param { around, .. }, rest @ ..]
+                if around.prefix.is_empty() && around.suffix.is_empty() =>
+            {
+                self.param.get_or_insert_default().slot(rest)
+            }
             [Segment::Param { around, .. }, rest @ ..] => {
-                let index = self.params.iter().position(|(known, _)| known == around).unwrap_or_else(|| {
-                    let index = self.params.partition_point(|(known, _)| known.len() >= around.len());
-                    self.params.insert(index, (around.clone(), Self::default()));
-                    index
-                });
-                self.params[index].1.slot(rest)
+                self.affixed.get_or_insert_default().node(around).slot(rest)
             }
         }
     }
 
+    /// `segments` is what is left of the path, or `None` at its end.
     fn find(&self, segments: Option<&str>) -> Option<usize> {
         let Some(segments) = segments else { return self.here.or(self.below) };
         let (first, rest) =
             segments.split_once('/').map_or((segments, None), |(first, rest)| (first, Some(rest)));
-        let mut params = self.params.iter().filter(|(around, _)| around.strip(first).is_some());
         (self.literals.get(first).and_then(|node| node.find(rest)))
-            .or_else(|| params.find_map(|(_, node)| node.find(rest)))
+            .or_else(|| self.affixed.as_ref()?.matching(first).find_map(|node| node.find(rest)))
+            .or_else(|| self.param.as_ref().filter(|_| !first.is_empty())?.find(rest))
             .or(self.below)
+    }
+}
+
+impl Affixed {
+    fn node(&mut self, Affixes { prefix, suffix }: &Affixes) -> &mut Node {
+        self.lengths.insert((prefix.len(), suffix.len()));
+        let by_suffix = self.indices.entry(prefix.clone()).or_default();
+        let index = *by_suffix.entry(suffix.clone()).or_insert_with(|| {
+            self.nodes.push(Node::default());
+            self.nodes.len() - 1
+        });
+        &mut self.nodes[index]
+    }
+
+    /// The children that `segment` fits: those with the most text first, then as they were written.
+    fn matching(&self, segment: &str) -> impl Iterator<Item = &Node> {
+        let fit = |&(before, after): &(usize, usize)| {
+            let value_end = segment.len().checked_sub(after).filter(|&end| end > before)?;
+            let index = self.indices.get(segment.get(..before)?)?.get(segment.get(value_end..)?)?;
+            Some((Reverse(before + after), *index))
+        };
+        let mut found: SmallVec<[_; 4]> = self.lengths.iter().filter_map(fit).collect();
+        found.sort_unstable();
+        found.into_iter().map(|(_, index)| &self.nodes[index])
     }
 }
 
@@ -125,6 +170,31 @@ mod tests {
                 assert_eq!(routes.all[routes.index_of(&HeaderMap::new(), path)].name, name, "{path}");
             }
             patterns.reverse();
+        }
+    }
+
+    #[test]
+    fn among_parameters_the_most_text_wins_and_then_the_first_written() {
+        let plain = |name: &str| Route::plain(name, Rules::default(), [""]);
+        let mut routes = Routes::new(plain("none"));
+        let extensions = (0..10_000).map(|n| format!("/{{id}}.e{n}"));
+        for text in ["/{id}.gz", "/v1-{id}", "/{id}.tar.gz", "/{id}.min.gz/map"]
+            .map(String::from)
+            .into_iter()
+            .chain(extensions)
+        {
+            routes.insert(Route { pattern: Pattern::parse(&text).ok(), ..plain(&text) }).unwrap();
+        }
+        for (path, name) in [
+            ("/a.e9999", "/{id}.e9999"),
+            ("/v1-a.tar.gz", "/{id}.tar.gz"),
+            ("/v1-a.gz", "/{id}.gz"),
+            ("/v1-a.e1", "/v1-{id}"),
+            ("/a.min.gz", "/{id}.gz"),
+            ("/.gz", "none"),
+            ("/éééé", "none"),
+        ] {
+            assert_eq!(routes.all[routes.index_of(&HeaderMap::new(), path)].name, name, "{path}");
         }
     }
 }
