@@ -40,11 +40,13 @@ impl Body {
         Self::Stream(body.boxed_unsync())
     }
 
-    /// Bytes that must not be sent twice: a whole body is retried, and a stream never is.
+    /// A request body that must not be sent twice. It poses as a stream, because a request with a
+    /// whole body is retried if its connection breaks.
     pub(crate) fn once(bytes: Bytes) -> Self {
         if bytes.is_empty() { Self::empty() } else { Self::stream(Self::Whole(bytes)) }
     }
 
+    /// Adopts the body of a client's request.
     pub(crate) fn upload<B>(body: B) -> Self
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
@@ -134,16 +136,18 @@ where
     }
 }
 
-/// A body that tells a observer of its progress, and keeps the observer alive for as long as itself.
+/// A body that tells `observer` the result of each poll. What the observer owns lives as long as the body.
 pub(crate) struct Observed<B, W> {
     pub(crate) body: B,
     pub(crate) observer: W,
 }
 
-/// What a [`Observed`] body has just done.
+/// What an [`Observed`] body has just done.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Progress {
+    /// It has nothing for its reader yet.
     Waiting,
+    /// It gave its reader a frame, and has more to come.
     Moved,
     Ended,
     Stalled,

@@ -8,7 +8,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Inputs;
-use crate::server::{Listener, Server, bind, for_every_peer};
+use crate::server::{ConnectionSettings, Listener, Server, bind, for_every_peer};
 
 const API_CONNECTIONS: usize = 4096;
 
@@ -39,7 +39,12 @@ pub(crate) async fn run_api(address: SocketAddr) -> Result<(), String> {
 }
 
 fn start_api(address: SocketAddr) -> Result<Listener, String> {
-    Ok(Listener::start(bind(address, "--listen")?, for_every_peer(api::router()), API_CONNECTIONS, None))
+    Ok(Listener::start(
+        bind(address, "--listen")?,
+        for_every_peer(api::router()),
+        API_CONNECTIONS,
+        ConnectionSettings::default(),
+    ))
 }
 
 fn tour(proxy: SocketAddr, admin: SocketAddr, with_traffic: bool) -> String {

@@ -2,8 +2,9 @@
 
 mod activity;
 mod connection;
+mod http2;
 mod listener;
-mod watched;
+mod socket;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 pub(crate) use self::connection::for_every_peer;
-pub(crate) use self::listener::{Listener, bind};
+pub(crate) use self::listener::{ConnectionSettings, Listener, bind};
 use crate::admin::{self, Instance, Readiness, Reloaded};
 use crate::config::{AdminSettings, Config, Inputs, ServerSettings};
 use crate::redis::RedisSettings;
@@ -68,14 +69,15 @@ impl Server {
         let proxy = RunningProxy::start(config)?;
         let frontend = proxy.frontend();
         let for_peer = move |peer| frontend.for_connection(peer);
-        let listener = Listener::start(socket, for_peer, fixed.max_connections, settings.tls.clone());
+        let listener =
+            Listener::start(socket, for_peer, fixed.max_connections, connection_settings(&settings));
         let (reload, reloads) = mpsc::channel(1);
         let instance = Arc::new(Instance::new(proxy, token, listener.counter(), reload));
         let admin_listener = Listener::start(
             admin_socket,
             for_every_peer(admin::router(instance.clone())),
             ADMIN_CONNECTIONS,
-            None,
+            ConnectionSettings::default(),
         );
         tracing::info!(proxy = %listener.address, admin = %admin_listener.address, "listening");
 
@@ -131,7 +133,7 @@ impl Server {
         let restart_needed = self.fixed.differences(&Fixed::of(&config));
         let settings = config.server.clone();
         self.instance.proxy.reload(config)?;
-        self.listener.set_tls(settings.tls.clone());
+        self.listener.configure(connection_settings(&settings));
         self.settings = settings;
         Ok(restart_needed)
     }
@@ -163,6 +165,10 @@ impl Server {
         tasks.stop();
         tracing::info!("stopped");
     }
+}
+
+fn connection_settings(server: &ServerSettings) -> ConnectionSettings {
+    ConnectionSettings { tls: server.tls.clone(), idle_timeout: server.idle_timeout }
 }
 
 fn warn_of(config: &Config) {

@@ -114,6 +114,7 @@ impl Page {
     fn upstreams(&mut self, Stats { upstreams, .. }: &Stats) {
         let in_flight = upstreams.iter().map(|u| sample(&[("upstream", &u.name)], u.in_flight as f64));
         let queued = upstreams.iter().map(|u| sample(&[("upstream", &u.name)], u.queued as f64));
+        let slow = upstreams.iter().map(|u| sample(&[("upstream", &u.name)], u.slow_clients as f64));
         let breakers = upstreams.iter().flat_map(|u| {
             u.replicas
                 .iter()
@@ -121,6 +122,7 @@ impl Page {
         });
         self.add(GAUGE, "upstream_in_flight", "Calls that count towards max_concurrency.", in_flight);
         self.add(GAUGE, "upstream_queued", "Calls that are waiting their turn.", queued);
+        self.add(GAUGE, "upstream_slow_clients", "Calls that count towards max_slow_clients.", slow);
         self.add(GAUGE, "breaker_open", "1 while calls to a replica are held back.", breakers);
     }
 

@@ -44,6 +44,7 @@ fn overview(
     let with = |on: bool, text: &'static str| if on { text } else { "" };
     let (tls, log) = (with(server.tls.is_some(), ", TLS"), with(site.access_log, ", access_log"));
     let (delay, timeout) = (format_duration(server.drain_delay), format_duration(server.drain_timeout));
+    let idle = format_duration(server.idle_timeout);
     let (listen, most) = (server.listen, server.max_connections);
     let redis = redis.as_ref().map_or(
         "none: memory only".into(),
@@ -59,7 +60,7 @@ fn overview(
         (
             "proxy".into(),
             format!(
-                "{listen}{tls}{log}, max_connections {most}, drain_delay {delay}, drain_timeout {timeout}"
+                "{listen}{tls}{log}, max_connections {most}, idle_timeout {idle}, drain_delay {delay}, drain_timeout {timeout}"
             ),
         ),
         ("admin".into(), format!("{}{}", admin.listen, with(admin.token.is_some(), ", with a token"))),
@@ -106,6 +107,9 @@ fn upstream(settings: &UpstreamSettings) -> String {
     facts.push(format!("timeout {}", format_duration(settings.timeout)));
     facts.push(format!("max_concurrency {}, max_queue {}", settings.max_concurrency, settings.max_queue));
     facts.push(format!("queue_timeout {}", format_duration(settings.queue_timeout)));
+    facts.push(format!("max_slow_clients {}", settings.max_slow_clients));
+    facts.push(format!("idle_timeout {}", format_duration(settings.idle_timeout)));
+    facts.extend(settings.tls.identity.as_ref().map(|_| "a client certificate".into()));
     facts.extend(settings.rate.map(|rate| format!("rate {rate}")));
     facts.extend(settings.preserve_host.then(|| "preserve_host".into()));
     facts.extend(settings.headers.iter().map(|(name, _)| format!("header {name}")));

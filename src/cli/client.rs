@@ -10,15 +10,15 @@ use tower::BoxError;
 
 use crate::body::Body;
 use crate::policy::fields::X_CACHE_TTL;
-use crate::tls::Certificates;
-use crate::upstream::{OriginUrl, Pool};
+use crate::tls::ClientTls;
+use crate::upstream::{Connector, OriginUrl};
 
 /// Above all that a refresh can wait for under the default settings.
 const TIMEOUT: Duration = Duration::from_mins(10);
 const LARGEST_ANSWER: usize = 16 << 20;
 
 pub(super) struct Client {
-    pool: Pool,
+    connector: Connector,
     authorization: Option<HeaderValue>,
 }
 
@@ -31,7 +31,7 @@ impl Client {
     pub(super) fn new(url: OriginUrl, token: Option<&str>) -> Result<Self, String> {
         let authorization = token.map(|token| format!("Bearer {token}").parse()).transpose();
         Ok(Self {
-            pool: Pool::new(url, &Certificates::default())
+            connector: Connector::new(url, &ClientTls::default())
                 .map_err(|error| format!("cannot set up TLS: {error}"))?,
             authorization: authorization.map_err(|_| "--token: a token is ASCII, on one line")?,
         })
@@ -43,7 +43,7 @@ impl Client {
         target: &str,
         body: Option<serde_json::Value>,
     ) -> Result<T, String> {
-        let url = &self.pool.url;
+        let url = &self.connector.url;
         let answer = tokio::time::timeout(TIMEOUT, self.exchange(target, body))
             .await
             .unwrap_or_else(|late| Err(late.into()));
@@ -75,12 +75,12 @@ impl Client {
     ) -> Result<(http::response::Parts, bytes::Bytes), BoxError> {
         let mut request = Request::builder()
             .method(if body.is_some() { Method::POST } else { Method::GET })
-            .uri([&self.pool.url.base, target].concat())
-            .header(header::HOST, &self.pool.url.authority)
+            .uri([&self.connector.url.base, target].concat())
+            .header(header::HOST, &self.connector.url.authority)
             .header(header::CONTENT_TYPE, "application/json")
             .body(body.map_or(Body::empty(), |body| Body::Whole(body.to_string().into())))?;
         request.headers_mut().extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
-        let mut sender = self.pool.connect(TIMEOUT).await?.requests;
+        let mut sender = self.connector.connect().await?.requests;
         let (head, body) = sender.send_request(request).await?.into_parts();
         Ok((head, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
     }

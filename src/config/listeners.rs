@@ -8,12 +8,20 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::Inputs;
-use super::setting::{Setting, UNBRACED, lacks_braces};
+use super::setting::{Setting, Span, UNBRACED, lacks_braces};
 use super::table::{ConfigError, Item, Keys, Table};
 use crate::tls::{self, Identity};
 
-pub(super) const SERVER: Keys =
-    &["listen", "trusted_proxies", "drain_delay", "drain_timeout", "access_log", "max_connections", "tls"];
+pub(super) const SERVER: Keys = &[
+    "listen",
+    "trusted_proxies",
+    "drain_delay",
+    "drain_timeout",
+    "access_log",
+    "max_connections",
+    "idle_timeout",
+    "tls",
+];
 pub(super) const TLS: Keys = &["cert", "key"];
 pub(super) const ADMIN: Keys = &["listen", "token"];
 
@@ -23,7 +31,14 @@ pub(crate) struct ServerSettings {
     pub(crate) drain_delay: Duration,
     pub(crate) drain_timeout: Duration,
     pub(crate) max_connections: usize,
+    pub(crate) idle_timeout: Duration,
     pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
+}
+
+impl ServerSettings {
+    /// Most load balancers keep an idle connection for a minute. This is longer, so that they are
+    /// the ones to close it and no request of theirs crosses a close of ours.
+    pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 }
 
 #[derive(Clone, PartialEq)]
@@ -54,6 +69,7 @@ pub(super) fn server(
         drain_delay: table.get("drain_delay")?.unwrap_or_default(),
         drain_timeout: table.get("drain_timeout")?.unwrap_or(Duration::from_secs(20)),
         max_connections: table.count("max_connections", 1..=10_000_000)?.unwrap_or(20_000),
+        idle_timeout: table.get("idle_timeout")?.map_or(ServerSettings::IDLE_TIMEOUT, |Span(span)| span),
         tls: tls.transpose().map_err(|error| table.error("tls", error))?,
     };
     Ok((

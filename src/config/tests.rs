@@ -56,6 +56,7 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
         ("server.tls.", listeners::TLS),
         ("admin.", listeners::ADMIN),
         ("upstream.", upstream::UPSTREAM),
+        ("upstream.tls.", listeners::TLS),
         ("redis.", REDIS),
         ("memory.", MEMORY),
         ("session.", session::SESSION),

@@ -13,7 +13,9 @@ use crate::upstream::{OriginUrl, UpstreamSettings};
 pub(super) const UPSTREAM: Keys = &[
     "url",
     "timeout",
+    "idle_timeout",
     "max_concurrency",
+    "max_slow_clients",
     "max_queue",
     "queue_timeout",
     "preserve_host",
@@ -21,9 +23,10 @@ pub(super) const UPSTREAM: Keys = &[
     "headers",
     "query",
     "ca",
+    "tls",
 ];
 
-/// `[upstream]` comes first, if there is one.
+/// Reads every upstream. `[upstream]` is first in the result, if there is one.
 pub(super) fn read(
     top: &Table,
     inputs: &Inputs,
@@ -56,16 +59,22 @@ pub(super) fn read(
 fn upstream(name: &str, table: &Table, url: Option<OriginUrl>) -> Result<UpstreamSettings, ConfigError> {
     let urls: Vec<OriginUrl> = url.map_or_else(|| table.require("url"), |url| Ok(vec![url]))?;
     table.check("url", !urls.is_empty(), "the list of replicas is empty")?;
-    table.check("ca", urls.iter().any(|url| url.secure), "this needs an https url")?;
+    for key in ["ca", "tls"] {
+        table.check(key, urls.iter().any(|url| url.secure), "this needs an https url")?;
+    }
     let mut settings = UpstreamSettings::new(name, urls);
     settings.timeout = table.get("timeout")?.map_or(settings.timeout, |Span(span)| span);
     settings.max_concurrency =
         table.count("max_concurrency", 1..=1_000_000)?.unwrap_or(settings.max_concurrency);
+    settings.max_slow_clients =
+        table.count("max_slow_clients", 1..=1_000_000)?.unwrap_or(settings.max_slow_clients);
     settings.max_queue = table.count("max_queue", 0..=10_000_000)?.unwrap_or(settings.max_queue);
     settings.rate = table.get("rate")?;
     table.set("queue_timeout", &mut settings.queue_timeout)?;
     table.set("preserve_host", &mut settings.preserve_host)?;
-    table.set("ca", &mut settings.ca)?;
+    table.set("idle_timeout", &mut settings.idle_timeout)?;
+    table.set("ca", &mut settings.tls.ca)?;
+    settings.tls.identity = table.get("tls")?;
     for item in table.item("headers").map(Item::entries).transpose()?.unwrap_or_default() {
         settings.headers.push(header(item)?);
     }

@@ -13,19 +13,19 @@ use tower::BoxError;
 use super::api::{FOODS, SHOPS};
 use crate::body::Body;
 use crate::clock::Moment;
-use crate::tls::Certificates;
-use crate::upstream::Pool;
+use crate::tls::ClientTls;
+use crate::upstream::Connector;
 
 const CLIENTS: usize = 40;
 
 /// They run until the process ends.
 pub(super) fn start(proxy: SocketAddr) -> Result<(), String> {
-    let pool = Pool::new(format!("http://{proxy}").parse()?, &Certificates::default());
-    let pool = Arc::new(pool.map_err(|error| error.to_string())?);
+    let connector = Connector::new(format!("http://{proxy}").parse()?, &ClientTls::default());
+    let connector = Arc::new(connector.map_err(|error| error.to_string())?);
     for _ in 0..CLIENTS {
-        let pool = pool.clone();
+        let connector = connector.clone();
         tokio::spawn(async move {
-            while browse(&pool).await.is_err() {
+            while browse(&connector).await.is_err() {
                 sleep(Duration::from_secs(1)).await;
             }
         });
@@ -33,11 +33,11 @@ pub(super) fn start(proxy: SocketAddr) -> Result<(), String> {
     Ok(())
 }
 
-async fn browse(pool: &Pool) -> Result<(), BoxError> {
-    let mut sender = pool.connect(Duration::MAX).await?.requests;
+async fn browse(connector: &Connector) -> Result<(), BoxError> {
+    let mut sender = connector.connect().await?.requests;
     loop {
         let mut request = pick()?;
-        request.headers_mut().insert(header::HOST, pool.url.authority.clone());
+        request.headers_mut().insert(header::HOST, connector.url.authority.clone());
         sender.ready().await?;
         sender.send_request(request).await?.into_body().collect().await?;
         // The crowd comes and goes about twice a minute.

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::header::{self, AsHeaderName};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+const X_ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 pub(crate) const X_CACHE_TTL: HeaderName = HeaderName::from_static("x-cache-ttl");
 pub(crate) const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 pub(crate) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -94,8 +95,10 @@ pub(crate) fn is_request_id(name: &str) -> bool {
     )
 }
 
+/// Whether a response is to be relayed as it comes and may never end. `X-Accel-Buffering: no` is how
+/// applications say that to nginx.
 pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
-    media_type(headers).eq_ignore_ascii_case(b"text/event-stream")
+    media_type(headers).eq_ignore_ascii_case(b"text/event-stream") || lists(headers, X_ACCEL_BUFFERING, "no")
 }
 
 /// RFC 9110 §7.6.1, with the proxy authentication fields of RFC 9111 §3.1.

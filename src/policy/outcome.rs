@@ -194,7 +194,7 @@ reasons! {
         TooLarge "too-large" "the body is over max_body"
         NotJson "not-json" "the route takes tags from the response's JSON, and this response is not JSON"
         TooManyTags "too-many-tags" "the response has over 10,000 tags, or over 1 MiB of them; tag a long list as a whole"
-        EventStream "event-stream" "an event stream is relayed, never cached"
+        EventStream "event-stream" "an event stream, or an answer with X-Accel-Buffering: no, is relayed, never cached"
         BuffersFull "buffers-full" "too many bodies were being buffered at once; lower max_body or max_concurrency"
     }
     Failed "fwd=miss; " {
@@ -202,9 +202,9 @@ reasons! {
         ErrorIf "error-if" "the answer matched error_if, or was a GraphQL answer with errors"
         Unreachable "unreachable" "no connection to the origin could be made; check the upstream's url and ca"
         Timeout "timeout" "the origin took longer than the upstream's timeout"
-        CutOff "cut-off" "the origin's answer broke off, was not HTTP, or had over 100 headers"
+        CutOff "cut-off" "the origin's answer broke off, was not HTTP, or had over 1000 headers"
         Backoff "backoff" "a fetch of this key has just failed, so it is left alone for error_backoff"
-        Overloaded "overloaded" "the upstream's max_concurrency or rate was reached, and so was max_queue or queue_timeout"
+        Overloaded "overloaded" "the upstream's max_concurrency or rate was reached, and so was max_queue or queue_timeout; or a slow upload was over max_slow_clients"
         BreakerOpen "breaker-open" "the origin is failing, so calls are held back until a probe succeeds"
     }
     Refused "" {

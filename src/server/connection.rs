@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 use http::{Request, Response, Version};
+use http_body::Body as _;
 use hyper::body::Incoming;
-use hyper::server::conn::{http1, http2};
+use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use rustls::ServerConfig;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -21,11 +22,14 @@ use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceBuilder};
 
 use super::activity::{Activity, Order};
-use super::watched::{Stream, Watched};
+use super::http2;
+use super::socket::{ClientSocket, Stream};
 use crate::body::{Body, Observed, Progress};
 use crate::proxy::Peer;
 
 const LARGEST_HEAD: u32 = 64 << 10;
+/// What hyper may buffer in each direction. Its default is 400 KiB, which every slow client would fill.
+const HTTP1_BUFFER: usize = LARGEST_HEAD as usize + (8 << 10);
 
 /// The tower service that answers one connection's requests. It must be always ready, as an axum
 /// `Router` is, because hyper has no way to wait for it.
@@ -83,6 +87,7 @@ async fn serve_tls(
     }
 }
 
+/// Waits for a TLS handshake or a first read, unless the connection is ordered to finish before that.
 async fn opened<T>(opening: impl Future<Output = std::io::Result<T>>, activity: &Activity) -> Option<T> {
     match select(pin!(opening), pin!(activity.ordered(Order::Finish))).await {
         Either::Left((opened, _)) => opened.ok(),
@@ -91,26 +96,29 @@ async fn opened<T>(opening: impl Future<Output = std::io::Result<T>>, activity: 
 }
 
 async fn speak(stream: impl Stream, is_http2: bool, service: impl HttpService, activity: Arc<Activity>) {
-    let stream = TokioIo::new(Watched { stream, activity: activity.clone(), is_http2 });
+    let stream = TokioIo::new(ClientSocket::new(stream, activity.clone(), is_http2));
     let (service, shared) = (RefCell::new(service), activity.clone());
     let service = service_fn(move |request: Request<Incoming>| {
         let version = request.version();
         shared.progressed();
+        shared.has_upload.store(!is_http2 && !request.body().is_end_stream(), Ordering::Relaxed);
         respond(service.borrow_mut().call(request), shared.clone(), version)
     });
     if is_http2 {
-        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let mut builder = http2::builder(activity.idle_timeout);
         let connection = builder.max_header_list_size(LARGEST_HEAD).serve_connection(stream, service);
-        Box::pin(drive(connection, http2::Connection::graceful_shutdown, &activity)).await;
+        Box::pin(drive(connection, hyper::server::conn::http2::Connection::graceful_shutdown, &activity))
+            .await;
     } else {
         let mut builder = http1::Builder::new();
-        builder.header_read_timeout(None).max_header_size(LARGEST_HEAD as usize);
+        builder.header_read_timeout(None).max_header_size(LARGEST_HEAD as usize).max_buf_size(HTTP1_BUFFER);
         let connection = builder.serve_connection(stream, service).with_upgrades();
         drive(connection, http1::UpgradeableConnection::graceful_shutdown, &activity).await;
     }
 }
 
-/// How a connection ended is the client's business, and is not logged.
+/// Runs a connection until it ends or is ordered to. Its errors are not logged, because any client
+/// can cause them.
 async fn drive<C: Future>(connection: C, finish: fn(Pin<&mut C>), activity: &Activity) {
     let mut connection = pin!(connection);
     if let Either::Right(_) = select(connection.as_mut(), pin!(activity.ordered(Order::Finish))).await {
@@ -119,6 +127,7 @@ async fn drive<C: Future>(connection: C, finish: fn(Pin<&mut C>), activity: &Act
     }
 }
 
+/// Awaits an answer, and has its body keep the connection's timeouts informed.
 async fn respond(
     answer: impl Future<Output = Result<Response<Body>, Infallible>>,
     activity: Arc<Activity>,
@@ -138,10 +147,15 @@ async fn respond(
     let mut waiting = None;
     let observer = move |progress| {
         drop(std::mem::replace(&mut waiting, (progress == Progress::Waiting).then(|| activity.wait())));
+        if version == Version::HTTP_2 {
+            activity.progressed();
+            http2::report(progress);
+        }
         // HTTP/1.0 has no chunks, so a clean close would say that the body is whole.
         if version == Version::HTTP_10 && matches!(progress, Progress::Stalled | Progress::CutOff) {
             activity.must_reset.store(true, Ordering::Relaxed);
         }
     };
+    let response = if version == Version::HTTP_2 { response.map(http2::in_pieces) } else { response };
     Ok(response.map(|body| Observed { body, observer }))
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use socket2::{SockRef, TcpKeepalive};
@@ -16,10 +16,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::activity::{Activity, Order};
 use super::connection::{self, HttpService};
+use crate::config::ServerSettings;
 use crate::proxy::Peer;
 
 const BACKLOG: u32 = 4096;
-/// Finds the dead peers of tunnels and event streams, which no timeout covers.
+/// When TCP keep-alive probes begin. They find the dead peers of tunnels and event streams, which
+/// no timeout covers.
 const KEEPALIVE: Duration = Duration::from_mins(2);
 const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 
@@ -34,10 +36,22 @@ struct Shared {
     cap: usize,
     places: Arc<Semaphore>,
     open: Mutex<Vec<Weak<Activity>>>,
-    tls: ArcSwapOption<ServerConfig>,
+    settings: ArcSwap<ConnectionSettings>,
 }
 
-/// `setting` is what changes the address, for the error.
+/// What a connection takes from the config when it is accepted, and keeps through reloads.
+pub(crate) struct ConnectionSettings {
+    pub(crate) tls: Option<Arc<ServerConfig>>,
+    pub(crate) idle_timeout: Duration,
+}
+
+impl Default for ConnectionSettings {
+    fn default() -> Self {
+        Self { tls: None, idle_timeout: ServerSettings::IDLE_TIMEOUT }
+    }
+}
+
+/// Opens a listening socket. If that fails, the error names `setting` as the way to move it.
 pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<(TcpListener, SocketAddr), String> {
     let open = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -60,10 +74,15 @@ impl Listener {
         (socket, address): (TcpListener, SocketAddr),
         for_peer: impl Fn(Peer) -> S + Send + 'static,
         cap: usize,
-        tls: Option<Arc<ServerConfig>>,
+        settings: ConnectionSettings,
     ) -> Self {
         let places = Arc::new(Semaphore::new(cap));
-        let shared = Arc::new(Shared { cap, places, open: Mutex::default(), tls: ArcSwapOption::new(tls) });
+        let shared = Arc::new(Shared {
+            cap,
+            places,
+            open: Mutex::default(),
+            settings: ArcSwap::from_pointee(settings),
+        });
         Self {
             address,
             acceptor: AbortOnDropHandle::new(tokio::spawn(shared.clone().accept(socket, for_peer))),
@@ -72,12 +91,12 @@ impl Listener {
         }
     }
 
-    /// For connections from now on.
-    pub(super) fn set_tls(&self, tls: Option<Arc<ServerConfig>>) {
-        self.shared.tls.store(tls);
+    /// Changes the settings of the connections that are accepted from now on.
+    pub(super) fn configure(&self, settings: ConnectionSettings) {
+        self.shared.settings.store(Arc::new(settings));
     }
 
-    /// Tells how many connections are open, tunnels included.
+    /// Returns a function that counts the open connections, tunnels included.
     pub(super) fn counter(&self) -> Box<dyn Fn() -> usize + Send + Sync> {
         let shared = self.shared.clone();
         Box::new(move || shared.cap - shared.places.available_permits())
@@ -103,9 +122,10 @@ impl Shared {
                     failing = false;
                     // At the cap, newcomers wait in the kernel's backlog.
                     let Ok(place) = self.places.clone().acquire_owned().await else { return };
-                    let activity = Arc::new(Activity::new(place));
+                    let settings = self.settings.load();
+                    let activity = Arc::new(Activity::new(place, settings.idle_timeout));
                     self.open.lock().push(Arc::downgrade(&activity));
-                    let tls = self.tls.load_full();
+                    let tls = settings.tls.clone();
                     let service = for_peer(Peer::new(peer.ip(), tls.is_some()));
                     tokio::spawn(connection::serve(stream, tls, service, activity));
                 }
@@ -120,7 +140,7 @@ impl Shared {
         }
     }
 
-    /// One timer for all connections, so that a request sets none.
+    /// Ticks every connection once a second. One timer serves them all, so that a request sets none.
     async fn reap(self: Arc<Self>) {
         loop {
             sleep(Duration::from_secs(1)).await;

@@ -1,144 +1,76 @@
-//! A replica's circuit breaker. No I/O and no clock.
+//! An upstream's circuit breaker: fails calls at once while no replica can serve them.
+//! It does no I/O and reads no clock. Steering between replicas is the job of `health`.
 
-use std::collections::VecDeque;
-use std::hash::Hasher;
 use std::time::Duration;
-
-use fnv::FnvHasher;
 
 use crate::clock::Moment;
 
-/// It opens when this many of the last [`WINDOW`] calls have failed, and that is half of them or more.
-const FEWEST_FAILURES: usize = 8;
-const WINDOW: usize = 32;
-/// Between probes, and how long one refused connection sends calls to the other replicas.
-pub(super) const PAUSE: Duration = Duration::from_secs(1);
-/// Calls longer ago than this say nothing about the replica now.
-const MEMORY: Duration = Duration::from_secs(30);
-const KINDS: usize = 64;
+/// The breaker opens after this many failures with no success between them.
+const THRESHOLD: usize = 8;
+/// An origin that answered well this recently is up, and its errors are those of particular URLs.
+const RECENT: Duration = Duration::from_secs(10);
+pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A hash of a path less its ids: the segments that have a digit, or if none has, the last of several.
-/// So `/report/1` and `/report/2` are one kind, and so are `/shop/tea` and `/shop/soup`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Kind(u64);
-
-impl Kind {
-    pub(super) fn of(path: &str) -> Self {
-        let has_digit = |text: &str| text.bytes().any(|byte| byte.is_ascii_digit());
-        let folder = path
-            .rsplit_once('/')
-            .map(|(folder, _)| folder)
-            .filter(|folder| !folder.is_empty() && !has_digit(path));
-        let mut hasher = FnvHasher::default();
-        for segment in folder.unwrap_or(path).split('/').filter(|segment| !has_digit(segment)) {
-            hasher.write(segment.as_bytes());
-        }
-        Self(hasher.finish())
-    }
-
-    fn place(self) -> usize {
-        usize::from(self.0.to_le_bytes()[3]) % KINDS
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// How a call ended. URLs and clients are given as hashes.
+#[derive(Clone, Copy)]
 pub(super) enum Call {
     Succeeded,
-    /// A timeout, a dropped connection or a 502 to 504. Failures with the same hash count once.
-    Failed(Option<u64>),
-    NotConnected,
+    /// A timeout, a broken connection, or a status from 502 to 504.
+    Failed {
+        url: u64,
+        client: u64,
+    },
+    /// No replica could be connected to.
+    Unreachable,
 }
 
-/// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Prospect {
-    /// Closed, or open but willing to try this call.
-    Good,
-    /// Closed, but it has just refused a connection.
-    Doubtful,
-    Shut,
-}
-
+/// The counts are of failures since the last success.
+#[derive(Default)]
 pub(super) struct Breaker {
-    recent: VecDeque<(Call, Kind)>,
-    last_failure: Option<(Moment, Call)>,
-    /// Kinds whose latest call succeeded. They go through even while it is open.
-    working: [Option<(Kind, Moment)>; KINDS],
-    /// While open, when the next probe may go: of a kind that has not failed, and of one that has.
-    /// So a busy broken route cannot take every probe.
-    next_probes: Option<[Moment; 2]>,
-}
-
-impl Default for Breaker {
-    fn default() -> Self {
-        Self { recent: VecDeque::new(), last_failure: None, working: [None; KINDS], next_probes: None }
-    }
+    last_success: Option<Moment>,
+    unreachable: usize,
+    /// Distinct URLs, so that one broken URL counts once however often it is asked for.
+    failed_urls: Vec<u64>,
+    /// Distinct clients, so that a crawler of broken URLs holds back only itself.
+    failed_clients: Vec<u64>,
+    next_probe: Moment,
 }
 
 impl Breaker {
     pub(super) fn is_open(&self) -> bool {
-        self.next_probes.is_some()
+        self.unreachable >= THRESHOLD || self.failed_urls.len() >= THRESHOLD
     }
 
-    pub(super) fn works_for(&self, kind: Kind, now: Moment) -> bool {
-        self.working[kind.place()].is_some_and(|(known, at)| known == kind && now.since(at) < MEMORY)
-    }
-
-    fn has_failed(&self, kind: Kind) -> bool {
-        self.recent
-            .iter()
-            .any(|&(call, known)| call == Call::NotConnected || (call != Call::Succeeded && known == kind))
-    }
-
-    pub(super) fn prospect(&self, kind: Kind, now: Moment) -> Prospect {
-        match (self.next_probes, self.last_failure) {
-            (Some(due), _) if now < due[usize::from(self.has_failed(kind))] && !self.works_for(kind, now) => {
-                Prospect::Shut
-            }
-            (None, Some((at, Call::NotConnected))) if now < at + PAUSE => Prospect::Doubtful,
-            _ => Prospect::Good,
+    /// Whether `client` may call. Of those who are held back, one at a time goes through as a probe.
+    pub(super) fn admit(&mut self, client: u64, now: Moment) -> bool {
+        let affects_everyone = self.unreachable >= THRESHOLD || self.failed_clients.len() >= THRESHOLD;
+        let is_held_back = self.is_open() && (affects_everyone || self.failed_clients.contains(&client));
+        if is_held_back && now >= self.next_probe {
+            self.next_probe = now + PROBE_INTERVAL;
+            return true;
         }
+        !is_held_back
     }
 
-    /// Whether a call may go. If it is a probe, the next one waits.
-    pub(super) fn admit(&mut self, kind: Kind, now: Moment) -> bool {
-        let admitted = self.prospect(kind, now) != Prospect::Shut;
-        if let Some(mut due) = self.next_probes.filter(|_| admitted) {
-            due[usize::from(self.has_failed(kind))] = now + PAUSE;
-            self.next_probes = Some(due);
+    pub(super) fn record(&mut self, call: Call, now: Moment) {
+        if !self.is_open() {
+            self.next_probe = now + PROBE_INTERVAL;
         }
-        admitted
-    }
-
-    pub(super) fn record(&mut self, call: Call, kind: Kind, now: Moment) {
         match call {
-            Call::Succeeded => self.working[kind.place()] = Some((kind, now)),
-            Call::Failed(_) => drop(self.working[kind.place()].take_if(|(known, _)| *known == kind)),
-            Call::NotConnected => self.working = [None; KINDS],
-        }
-        if self.is_open() {
-            if call == Call::Succeeded {
-                *self = Self { working: self.working, ..Self::default() };
-            }
-            return;
-        }
-        if call != Call::Succeeded
-            && self.last_failure.replace((now, call)).is_some_and(|(at, _)| now.since(at) > MEMORY)
-        {
-            self.recent.retain(|&(call, _)| call == Call::Succeeded);
-        }
-        // However often one broken URL is asked for, it is one failure.
-        if matches!(call, Call::Failed(Some(_))) && self.recent.iter().any(|&(known, _)| known == call) {
-            return;
-        }
-        self.recent.truncate(WINDOW - 1);
-        self.recent.push_front((call, kind));
-        if call != Call::Succeeded {
-            let failures = self.recent.iter().filter(|&&(call, _)| call != Call::Succeeded).count();
-            if failures >= FEWEST_FAILURES && failures * 2 >= self.recent.len() {
-                self.next_probes = Some([now + PAUSE; 2]);
+            Call::Succeeded => *self = Self { last_success: Some(now), ..Self::default() },
+            Call::Unreachable => self.unreachable += 1,
+            Call::Failed { .. } if self.last_success.is_some_and(|at| now.since(at) < RECENT) => {}
+            Call::Failed { url, client } => {
+                remember(&mut self.failed_urls, url);
+                remember(&mut self.failed_clients, client);
             }
         }
+    }
+}
+
+fn remember(distinct: &mut Vec<u64>, hash: u64) {
+    if distinct.len() < THRESHOLD && !distinct.contains(&hash) {
+        distinct.push(hash);
     }
 }
 
@@ -146,38 +78,40 @@ impl Breaker {
 mod tests {
     use super::*;
 
-    fn after(calls: impl Iterator<Item = Call>) -> Breaker {
+    const START: Moment = Moment(0);
+
+    /// A breaker whose last success was at [`START`], after 100 more calls at `now`.
+    fn after(now: Moment, call: impl Fn(u64) -> Call) -> Breaker {
         let mut breaker = Breaker::default();
-        breaker.record(Call::Succeeded, Kind::of("/shop/1"), Moment(0));
-        calls.for_each(|call| breaker.record(call, Kind::of("/report/1"), Moment(0)));
+        breaker.record(Call::Succeeded, START);
+        (0..100).for_each(|n| breaker.record(call(n), now));
         breaker
     }
 
-    fn failed(url: u64) -> Call {
-        Call::Failed(Some(url))
+    #[test]
+    fn errors_open_it_only_when_nothing_has_worked_for_a_while() {
+        let everything_fails = |n| Call::Failed { url: n, client: n };
+        assert!(after(START, everything_fails).admit(1000, START));
+        assert!(!after(START + RECENT, everything_fails).admit(1000, START + RECENT));
     }
 
     #[test]
-    fn it_takes_a_share_of_different_urls_to_open_it() {
-        assert!(!after((0..100).map(|_| failed(7))).is_open());
-        assert!(!after((0..100).map(|n| if n % 3 == 2 { failed(n) } else { Call::Succeeded })).is_open());
-        assert!(after((0..8).map(failed)).is_open());
+    fn one_broken_url_never_opens_it() {
+        assert!(!after(START + RECENT, |client| Call::Failed { url: 7, client }).is_open());
+    }
+
+    #[test]
+    fn a_crawler_of_broken_urls_holds_back_only_itself() {
+        let now = START + RECENT;
+        let mut breaker = after(now, |url| Call::Failed { url, client: 7 });
+        assert_eq!([7, 8].map(|client| breaker.admit(client, now)), [false, true]);
     }
 
     #[test]
     fn one_probe_goes_at_a_time_and_a_good_one_closes_it() {
-        let (mut breaker, shop) = (after((0..8).map(|_| Call::NotConnected)), Kind::of("/shop/1"));
-        let later = Moment(0) + PAUSE;
-        assert_eq!([Moment(1), later, later].map(|now| breaker.admit(shop, now)), [false, true, false]);
-        breaker.record(Call::Succeeded, shop, later);
-        assert_eq!(breaker.prospect(shop, later), Prospect::Good);
-    }
-
-    #[test]
-    fn a_broken_route_holds_back_neither_a_working_one_nor_the_probes_of_others() {
-        let mut breaker = after((0..8).map(failed));
-        let mut admits = |paths: [&str; 3], now| paths.map(|path| breaker.admit(Kind::of(path), now));
-        assert_eq!(admits(["/report/9", "/menu", "/shop/tea"], Moment(0)), [false, false, true]);
-        assert_eq!(admits(["/report/9", "/report/9", "/menu"], Moment(0) + PAUSE), [true, false, true]);
+        let (mut breaker, later) = (after(START, |_| Call::Unreachable), START + PROBE_INTERVAL);
+        assert_eq!([START, later, later].map(|now| breaker.admit(7, now)), [false, true, false]);
+        breaker.record(Call::Succeeded, later);
+        assert!(breaker.admit(7, later));
     }
 }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::settings::UpstreamSettings;
+use super::slow_clients::SlowClients;
 use crate::clock::Moment;
 use crate::fleet::Limits;
 use crate::metrics::Gauge;
@@ -23,6 +24,7 @@ pub(super) struct Limiter {
     max_queue: usize,
     queue_timeout: Duration,
     schedule: Option<Schedule>,
+    pub(super) slow_clients: SlowClients,
 }
 
 /// Spaces out the calls of the whole fleet to keep within an upstream's `rate`.
@@ -42,6 +44,7 @@ impl Limiter {
             places: Arc::new(Semaphore::new(settings.max_concurrency)),
             max_concurrency: settings.max_concurrency,
             queue: Gauge::default(),
+            slow_clients: SlowClients::new(settings.max_slow_clients),
             max_queue: settings.max_queue,
             queue_timeout: settings.queue_timeout,
             schedule: settings.rate.map(|rate| Schedule { rate, name, limits, own_calls: Mutex::default() }),
@@ -119,6 +122,6 @@ impl Schedule {
     }
 }
 
-fn overloaded(wait: Duration) -> Failure {
+pub(super) fn overloaded(wait: Duration) -> Failure {
     Failure::retry_after(Reason::Overloaded, wait.max(Duration::from_secs(1)))
 }

@@ -1,77 +1,69 @@
-//! Keep-alive HTTP/1.1 connections to one replica.
+//! The idle keep-alive connections to one replica.
 
-use std::io;
-use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
+use http::{HeaderMap, HeaderName};
 use parking_lot::Mutex;
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio::time::{Sleep, sleep};
-use tokio_rustls::TlsConnector;
 
-use super::settings::OriginUrl;
-use crate::body::Body;
+use super::connector::Connection;
 use crate::clock::Moment;
-use crate::tls::{self, Certificates};
+use crate::policy::fields::{cut, delta_seconds, list, unquoted};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Past this, something on the way may have forgotten the connection without telling us.
-const LONGEST_IDLE: Duration = Duration::from_secs(50);
+const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+/// Allows for the trip of the last response here and of the next request back.
+const KEEP_ALIVE_MARGIN: Duration = Duration::from_secs(1);
 
-pub(crate) struct Sender {
-    pub(crate) requests: SendRequest<Body>,
-    /// Putting a timer off takes no lock, where setting and cancelling one for each request takes two.
-    pub(super) timer: Pin<Box<Sleep>>,
-}
-
-pub(crate) struct Pool {
-    pub(crate) url: OriginUrl,
-    tls: Option<TlsConnector>,
-    /// The most recently used last. No more than `max_concurrency` are ever made.
-    idle: Mutex<Vec<(Sender, Moment)>>,
-}
+/// Each connection with the time when it expires, the most recently used last.
+#[derive(Default)]
+pub(super) struct Pool(Mutex<Vec<(Connection, Moment)>>);
 
 impl Pool {
-    pub(crate) fn new(url: OriginUrl, ca: &Certificates) -> Result<Self, rustls::Error> {
-        let tls = url.secure.then(|| tls::client(ca)).transpose()?;
-        Ok(Self { url, tls: tls.map(|config| Arc::new(config).into()), idle: Mutex::default() })
-    }
-
-    pub(super) async fn reuse(&self, now: Moment) -> Option<Sender> {
+    pub(super) async fn take(&self, now: Moment) -> Option<Connection> {
         loop {
-            let (mut sender, since) = self.idle.lock().pop()?;
-            if now.since(since) < LONGEST_IDLE && sender.requests.ready().await.is_ok() {
-                return Some(sender);
+            let (mut connection, expires) = self.0.lock().pop()?;
+            if now < expires && connection.requests.ready().await.is_ok() {
+                return Some(connection);
             }
         }
     }
 
-    pub(super) fn put_back(&self, sender: Sender, last_used: Moment) {
-        self.idle.lock().push((sender, last_used));
+    pub(super) fn put(&self, connection: Connection, expires: Moment) {
+        self.0.lock().push((connection, expires));
     }
 
-    pub(crate) async fn connect(&self, patience: Duration) -> io::Result<Sender> {
-        let connecting = async {
-            let stream = TcpStream::connect((self.url.host.as_str(), self.url.port)).await?;
-            stream.set_nodelay(true)?;
-            let Some(tls) = &self.tls else { return handshake(stream).await };
-            let name = ServerName::try_from(self.url.host.clone()).map_err(io::Error::other)?;
-            handshake(tls.connect(name, stream).await?).await
-        };
-        tokio::time::timeout(patience.min(CONNECT_TIMEOUT), connecting).await?
+    pub(super) fn close_expired(&self, now: Moment) {
+        self.0.lock().retain(|(connection, expires)| now < *expires && !connection.requests.is_closed());
     }
 }
 
-/// The connection's task ends when its sender and any body that it is reading have been dropped.
-async fn handshake(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Sender> {
-    // One buffer goes out by `send`, which costs less than `writev`.
-    let shaking = http1::Builder::new().writev(false).handshake(TokioIo::new(stream));
-    let (requests, connection) = shaking.await.map_err(io::Error::other)?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(Sender { requests, timer: Box::pin(sleep(Duration::ZERO)) })
+/// How long a connection may be reused after this response. It ends before the origin's
+/// `Keep-Alive: timeout` does, because a write that crosses the origin's close cannot be retried.
+pub(super) fn reusable_for(response: &HeaderMap, idle_timeout: Duration) -> Duration {
+    let announced = list(response, KEEP_ALIVE).find_map(|parameter| match cut(parameter, b'=') {
+        (name, Some(seconds)) if name.eq_ignore_ascii_case(b"timeout") => delta_seconds(unquoted(seconds)),
+        _ => None,
+    });
+    let with_margin = |timeout: Duration| timeout.saturating_sub(KEEP_ALIVE_MARGIN).max(timeout / 2);
+    announced.map_or(idle_timeout, with_margin).min(idle_timeout)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::headers;
+
+    #[test]
+    fn a_connection_expires_before_the_origin_would_close_it() {
+        for (announced, millis) in [
+            ("timeout=5, max=100", 4000),
+            ("max=100, Timeout = \"5\"", 4000),
+            ("timeout=1", 500),
+            ("timeout=0", 0),
+            ("timeout=600", 50_000),
+            ("timeout=soon", 50_000),
+        ] {
+            let span = reusable_for(&headers(&[("keep-alive", announced)]), Duration::from_secs(50));
+            assert_eq!(span.as_millis(), millis, "{announced}");
+        }
+    }
 }

@@ -1,21 +1,25 @@
 //! An upstream's settings, and how they shape a request and its answer.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use crate::route::Rate;
-use crate::tls::Certificates;
+use crate::tls::ClientTls;
 
-/// No `Debug`: `headers` and `query` hold secrets.
+/// This has no `Debug`, because `headers` and `query` hold secrets.
 #[derive(Clone, PartialEq)]
 pub(crate) struct UpstreamSettings {
     pub(crate) name: String,
-    /// Replicas. There is at least one.
+    /// There is at least one, and every address of each is a replica.
     pub(crate) urls: Vec<OriginUrl>,
     pub(crate) timeout: Duration,
+    pub(crate) idle_timeout: Duration,
     pub(crate) max_concurrency: usize,
+    /// The bound on calls that have left `max_concurrency` because they wait only for their clients.
+    pub(crate) max_slow_clients: usize,
     pub(crate) max_queue: usize,
     pub(crate) queue_timeout: Duration,
     pub(crate) preserve_host: bool,
@@ -23,7 +27,7 @@ pub(crate) struct UpstreamSettings {
     /// An empty value removes the header.
     pub(crate) headers: Vec<(HeaderName, HeaderValue)>,
     pub(crate) query: Vec<(String, String)>,
-    pub(crate) ca: Certificates,
+    pub(crate) tls: ClientTls,
 }
 
 impl UpstreamSettings {
@@ -35,19 +39,21 @@ impl UpstreamSettings {
             name: name.into(),
             urls,
             timeout: Duration::from_mins(1),
+            idle_timeout: Duration::from_secs(50),
             max_concurrency: 256,
+            max_slow_clients: 1024,
             max_queue: 1024,
             queue_timeout: Duration::from_secs(30),
             preserve_host: false,
             rate: None,
             headers: Vec::new(),
             query: Vec::new(),
-            ca: Certificates::default(),
+            tls: ClientTls::default(),
         }
     }
 
-    /// Aims a client's request at one replica.
-    pub(super) fn aim(&self, request: &mut Parts, url: &OriginUrl) -> Result<(), http::Error> {
+    /// Rewrites a client's request for the origin at `url`.
+    pub(super) fn rewrite_request(&self, request: &mut Parts, url: &OriginUrl) -> Result<(), http::Error> {
         request.version = http::Version::HTTP_11;
         if !url.base.is_empty() || !self.query.is_empty() || request.uri.authority().is_some() {
             let path = [&url.base, request.uri.path()].concat();
@@ -66,7 +72,7 @@ impl UpstreamSettings {
         Ok(())
     }
 
-    /// `path` and `query`, less any parameter that shares a name with one of ours, and then ours.
+    /// The request target, with the upstream's `query` parameters in place of any of the same name.
     fn target(&self, path: &str, query: Option<&str>) -> String {
         let is_ours = |pair: &str| {
             let name = url::form_urlencoded::parse(pair.as_bytes()).next();
@@ -79,7 +85,7 @@ impl UpstreamSettings {
     }
 
     /// Turns locations inside the upstream into the paths that clients reach them by.
-    pub(super) fn relocate(&self, response: &mut HeaderMap, url: &OriginUrl) {
+    pub(super) fn rewrite_locations(&self, response: &mut HeaderMap, url: &OriginUrl) {
         for (name, value) in response {
             let is_location = matches!(*name, header::LOCATION | header::CONTENT_LOCATION);
             if !is_location && (self.query.is_empty() || name != header::LINK) {
@@ -101,7 +107,8 @@ impl UpstreamSettings {
         }
     }
 
-    /// Redirects and links to the next page often repeat the query, and ours is secret.
+    /// Removes the upstream's `query` parameters from a URL. They may be secret, and redirects and
+    /// links to the next page often repeat the request's query.
     fn scrub(&self, url: &str) -> String {
         let Some((path, rest)) = url.split_once('?') else { return url.into() };
         let (query, tail) = rest.split_at(rest.find(['#', '>']).unwrap_or(rest.len()));
@@ -114,7 +121,7 @@ impl UpstreamSettings {
     }
 }
 
-/// The address of one replica.
+/// Where an origin is: a scheme, a host and port, and perhaps a base path.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct OriginUrl {
     pub(crate) secure: bool,
@@ -128,6 +135,11 @@ pub(crate) struct OriginUrl {
 }
 
 impl OriginUrl {
+    /// The address, if the host is written as one and not as a name.
+    pub(super) fn literal_address(&self) -> Option<SocketAddr> {
+        Some(SocketAddr::new(self.host.parse().ok()?, self.port))
+    }
+
     pub(crate) fn is_loopback_port(&self, port: u16) -> bool {
         self.port == port && matches!(&*self.host, "localhost" | "127.0.0.1")
     }

@@ -1,5 +1,7 @@
 //! Requests that are too large, too slow, too many or not HTTP are refused, and harm nobody else.
 
+mod http2;
+
 use crate::harness::{Origin, Reply, Rig, Wire, until};
 
 #[tokio::test]
@@ -90,4 +92,44 @@ async fn connections_past_the_cap_are_not_served_until_one_closes() {
 
     until("there is room again", async || rig.get("/menu").attempt().await.is_ok_and(|a| a.status == 200))
         .await;
+}
+
+#[tokio::test]
+async fn a_query_with_characters_that_no_url_may_hold_is_refused_unless_they_are_escaped() {
+    let rig = Rig::start().await;
+
+    for (query, status) in
+        [("\"a\"", "400"), ("<a>", "400"), ("%22%3Ca%3E%22", "200"), ("{a|b}[^`\\]", "200")]
+    {
+        let mut client = Wire::open(rig.address).await;
+        client.send(format!("GET /s?q={query} HTTP/1.1\r\nhost: shop\r\n\r\n")).await;
+        assert_eq!(client.read_until("\r\n").await.split(' ').nth(1), Some(status), "{query}");
+    }
+}
+
+#[tokio::test]
+async fn idle_timeout_closes_an_idle_connection_but_not_one_that_waits_for_the_origin() {
+    let rig = Rig::with("server.idle_timeout = '1s'").await;
+    let held = rig.origin.hold("/report");
+    let waiting = rig.get("/report").spawn();
+    let mut idle = Wire::open(rig.address).await;
+    idle.send("GET /menu HTTP/1.1\r\nhost: shop\r\n\r\n").await;
+
+    assert!(idle.read_to_end().await.ends_with("v1"));
+
+    held.reply("done");
+    assert_eq!(waiting.await.unwrap().text(), "done");
+}
+
+#[tokio::test]
+async fn among_thousands_of_routes_only_those_in_use_are_in_the_figures() {
+    let routes: Vec<_> = (0..2000).map(|n| format!("{{ path = '/files/{{id}}.e{n}' }}")).collect();
+    let rig = Rig::with(&format!("route = [{}]", routes.join(","))).await;
+
+    rig.get("/files/a.e1234").await;
+
+    let stats = rig.stats().await;
+    let listed: Vec<_> = stats["routes"].as_array().unwrap().iter().map(|totals| &totals["route"]).collect();
+    assert_eq!(listed, ["/files/{id}.e1234"]);
+    assert!(rig.admin_get("/metrics").await.body.len() < 16 << 10);
 }

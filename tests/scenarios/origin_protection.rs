@@ -1,6 +1,10 @@
 //! What keeps an origin standing: the cap, the queue, the fleet's rate, replicas and the breaker.
 
-use crate::harness::{Crowd, Instance, Origin, Reply, Rig, Setup, free_port, until};
+mod replicas;
+mod slow_clients;
+mod wire;
+
+use crate::harness::{Crowd, Instance, Origin, Reply, Rig, Setup, until};
 
 const BREAKER: &str = "/upstreams/0/replicas/0/breaker";
 
@@ -11,10 +15,6 @@ async fn browse(proxy: &Instance, prefix: &str) -> Vec<u16> {
         statuses.push(proxy.get(&format!("{prefix}/{id}")).await.status);
     }
     statuses
-}
-
-async fn proxy_for_replicas(first: &str, second: &str) -> Instance {
-    Setup::new(first).toml(&format!("upstream.url = ['{first}', '{second}']")).start().await
 }
 
 #[tokio::test]
@@ -114,42 +114,6 @@ async fn requests_over_the_rate_queue_for_their_turn() {
 }
 
 #[tokio::test]
-async fn replicas_share_the_load_and_the_entries() {
-    let (first, second) = (Origin::start().await, Origin::start().await);
-    let proxy = proxy_for_replicas(&first.url(), &second.url()).await;
-
-    browse(&proxy, "/shop").await;
-    browse(&proxy, "/shop").await;
-
-    assert!(first.calls("*") > 0 && second.calls("*") > 0);
-    assert_eq!(first.calls("*") + second.calls("*"), 20);
-}
-
-#[tokio::test]
-async fn a_dead_replica_fails_no_request_not_even_a_write() {
-    let alive = Origin::start().await;
-    alive.on("/orders", |seen| Reply::ok(&seen.body));
-    let proxy = proxy_for_replicas(&format!("http://127.0.0.1:{}", free_port()), &alive.url()).await;
-
-    for _ in 0..4 {
-        assert_eq!(proxy.call("POST", "/orders").body("soup").await.text(), "soup");
-    }
-
-    assert_eq!(browse(&proxy, "/shop").await, [200; 20]);
-}
-
-#[tokio::test]
-async fn a_write_that_may_have_arrived_is_not_sent_again() {
-    let (first, second) = (Origin::start().await, Origin::start().await);
-    first.set("*", Reply::raw(""));
-    second.set("*", Reply::raw(""));
-    let proxy = proxy_for_replicas(&first.url(), &second.url()).await;
-
-    assert_eq!(proxy.call("POST", "/orders").await.status, 502);
-    assert_eq!(first.calls("*") + second.calls("*"), 1);
-}
-
-#[tokio::test]
 async fn the_breaker_fails_fast_for_a_dead_origin_serves_what_is_stored_and_recovers_unaided() {
     let origin = Origin::start().await;
     let (port, proxy) = (origin.port, Setup::new(&origin.url()).start().await);
@@ -200,16 +164,23 @@ async fn an_applications_own_500s_do_not_trip_the_breaker() {
 }
 
 #[tokio::test]
-async fn a_replica_that_fails_what_another_can_do_is_left_out_even_for_one_path() {
-    let (good, bad) = (Origin::start().await, Origin::start().await);
-    bad.set("*", Reply::status(503));
-    let proxy = proxy_for_replicas(&bad.url(), &good.url()).await;
+async fn a_crawler_of_broken_ids_shuts_out_nobody_while_good_ids_are_served() {
+    let rig = Rig::start().await;
+    rig.origin.on("*", |seen| Reply::status(if seen.path().starts_with("/shop/9") { 502 } else { 200 }));
 
-    for page in 0..24 {
-        proxy.get(&format!("/search?page={page}")).await;
+    for round in 0..3 {
+        assert_eq!(rig.get(&format!("/shop/{round}")).await.status, 200);
+        assert_eq!(browse(&rig, &format!("/shop/9{round}")).await, [502; 20]);
     }
+}
 
-    assert_eq!(proxy.stats().await.pointer(BREAKER).unwrap(), "open");
+#[tokio::test]
+async fn a_crawler_that_has_opened_the_breaker_shuts_out_only_itself() {
+    let rig = Rig::start().await;
+    rig.origin.on("*", |seen| Reply::status(if seen.path() == "/shop/tea" { 200 } else { 502 }));
+    assert!(browse(&rig, "/shop").await.contains(&503));
+
+    assert_eq!(rig.get("/shop/tea").header("user-agent", "a browser").await.status, 200);
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Certificate, Origin, Reply, Rig, Setup, Wire};
+use crate::harness::{Certificate, Instance, Origin, Reply, Rig, Setup, Wire};
 
 async fn rig_serving(certificate: &Certificate) -> Rig {
     let (cert, key) = (certificate.cert.display(), certificate.key.display());
@@ -110,4 +110,51 @@ async fn an_https_origin_that_nobody_vouches_for_is_not_spoken_to() {
 
     assert_eq!(proxy.get("/menu").await.status, 502);
     assert_eq!(origin.calls("*"), 0);
+}
+
+async fn proxy_trusting(origin: &Origin, trusted: &Certificate, toml: &str) -> Instance {
+    Setup::new(&origin.url()).toml(&format!("upstream.ca = '{}'\n{toml}", trusted.ca.display())).start().await
+}
+
+#[tokio::test]
+async fn an_origin_that_demands_a_client_certificate_gets_the_one_in_tls() {
+    let (server, client) = (Certificate::new(), Certificate::new());
+    let origin = Origin::start_mutual_tls(&server, &client).await;
+    for file in [&client.cert, &client.key] {
+        let as_saved_on_windows = std::fs::read_to_string(file).unwrap().replace('\n', "\r\n");
+        std::fs::write(file, format!("\u{feff}{as_saved_on_windows}")).unwrap();
+    }
+    let tls =
+        format!("upstream.tls = {{ cert = '{}', key = '{}' }}", client.cert.display(), client.key.display());
+
+    let without = proxy_trusting(&origin, &server, "").await;
+    assert_eq!(without.get("/menu").await.status, 502);
+    without.process.until_log("CertificateRequired").await;
+
+    assert_eq!(proxy_trusting(&origin, &server, &tls).await.get("/menu").await.text(), "v1");
+}
+
+#[tokio::test]
+async fn a_self_signed_origin_is_trusted_if_it_is_the_ca_and_the_log_says_so_if_not() {
+    let certificate = Certificate::self_signed(|_| {});
+    let origin = Origin::start_tls(&certificate).await;
+
+    assert_eq!(proxy_trusting(&origin, &certificate, "").await.get("/menu").await.status, 200);
+
+    let doubter = proxy_trusting(&origin, &Certificate::self_signed(|_| {}), "").await;
+    assert_eq!(doubter.get("/menu").await.status, 502);
+    doubter.process.until_log("name it as `ca`").await;
+}
+
+#[tokio::test]
+async fn a_self_signed_origin_is_refused_if_it_has_expired_or_names_another_host() {
+    let elsewhere = rcgen::SanType::DnsName("elsewhere.test".try_into().unwrap());
+    for certificate in [
+        Certificate::self_signed(|params| params.not_after = rcgen::date_time_ymd(2000, 1, 1)),
+        Certificate::self_signed(|params| params.subject_alt_names.push(elsewhere)),
+    ] {
+        let origin = Origin::start_tls(&certificate).await;
+
+        assert_eq!(proxy_trusting(&origin, &certificate, "").await.get("/menu").await.status, 502);
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tempfile::TempDir;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -28,25 +29,49 @@ impl Certificate {
         let names = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
         let cert = names.signed_by(&key, &authority).unwrap();
 
+        Self::save(&authority.pem(), &cert.pem(), &key)
+    }
+
+    /// What `openssl req -x509` makes: an authority's certificate that is its own `ca`.
+    pub(crate) fn self_signed(adjust: impl FnOnce(&mut CertificateParams)) -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        adjust(&mut params);
+        let key = KeyPair::generate().unwrap();
+        let pem = params.self_signed(&key).unwrap().pem();
+        Self::save(&pem, &pem, &key)
+    }
+
+    fn save(ca: &str, cert: &str, key: &KeyPair) -> Self {
         let dir = TempDir::new().unwrap();
-        let save = |name: &str, pem: String| {
+        let save = |name: &str, pem: &str| {
             let path = dir.path().join(name);
             std::fs::write(&path, pem).unwrap();
             path
         };
         Self {
-            ca: save("ca.pem", authority.pem()),
-            cert: save("cert.pem", cert.pem()),
-            key: save("key.pem", key.serialize_pem()),
+            ca: save("ca.pem", ca),
+            cert: save("cert.pem", cert),
+            key: save("key.pem", &key.serialize_pem()),
             _dir: dir,
         }
     }
 
+    fn roots(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(&self.ca).unwrap()).unwrap();
+        roots
+    }
+
+    /// A server that, given `clients`, demands a certificate from that authority.
     #[expect(deprecated, reason = "loopback tests need no post-quantum key exchange")]
-    pub(super) fn acceptor(&self) -> TlsAcceptor {
+    pub(super) fn acceptor(&self, clients: Option<&Self>) -> TlsAcceptor {
+        let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |clients| {
+            WebPkiClientVerifier::builder(clients.roots().into()).build().unwrap()
+        });
         let chain = vec![CertificateDer::from_pem_file(&self.cert).unwrap()];
         let config = ServerConfig::builder()
-            .with_no_client_auth()
+            .with_client_cert_verifier(verifier)
             .with_single_cert(chain, PrivateKeyDer::from_pem_file(&self.key).unwrap())
             .unwrap();
         Arc::new(config).into()
@@ -55,9 +80,7 @@ impl Certificate {
     /// A client that trusts this authority alone, and offers one application protocol.
     #[expect(deprecated, reason = "loopback tests need no post-quantum key exchange")]
     pub(super) fn connector(&self, protocol: &str) -> TlsConnector {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(&self.ca).unwrap()).unwrap();
-        let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let mut config = ClientConfig::builder().with_root_certificates(self.roots()).with_no_client_auth();
         config.alpn_protocols = vec![protocol.into()];
         Arc::new(config).into()
     }

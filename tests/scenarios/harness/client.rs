@@ -97,7 +97,8 @@ async fn over_http1(
     mut request: Request<Full<Bytes>>,
 ) -> Result<Response<Incoming>, Failure> {
     request.headers_mut().entry("host").or_insert(address.to_string().parse()?);
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) =
+        http1::Builder::new().max_headers(1100).handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     Ok(sender.send_request(request).await?)
 }

@@ -31,6 +31,8 @@ pub(crate) struct Seen {
     pub(crate) body: Vec<u8>,
     /// 1 for the first request to this path, whatever its method or query.
     pub(crate) call: usize,
+    /// 1 for the first connection that the origin accepted, and so on.
+    pub(crate) connection: usize,
 }
 
 impl Seen {
@@ -56,6 +58,7 @@ struct State {
     body_bytes: usize,
     busy: usize,
     peak: usize,
+    open_connections: usize,
 }
 
 /// Dropping it closes the port and every connection.
@@ -76,7 +79,12 @@ impl Origin {
     }
 
     pub(crate) async fn start_tls(certificate: &Certificate) -> Self {
-        Self::listen(free_port(), Some(certificate.acceptor())).await
+        Self::listen(free_port(), Some(certificate.acceptor(None))).await
+    }
+
+    /// Serves only clients with a certificate from the authority of `clients`.
+    pub(crate) async fn start_mutual_tls(certificate: &Certificate, clients: &Certificate) -> Self {
+        Self::listen(free_port(), Some(certificate.acceptor(Some(clients)))).await
     }
 
     async fn listen(port: u16, tls: Option<TlsAcceptor>) -> Self {
@@ -138,6 +146,10 @@ impl Origin {
         self.state.lock().peak
     }
 
+    pub(crate) fn open_connections(&self) -> usize {
+        self.state.lock().open_connections
+    }
+
     /// Bytes of request bodies read so far, also of requests that are still arriving.
     pub(crate) fn body_bytes(&self) -> usize {
         self.state.lock().body_bytes
@@ -182,23 +194,38 @@ impl Pending {
 
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, state: Arc<Mutex<State>>) {
     let mut connections = JoinSet::new();
-    loop {
+    for number in 1.. {
         let (stream, _) = listener.accept().await.unwrap();
         let (tls, state) = (tls.clone(), Arc::clone(&state));
         connections.spawn(async move {
             stream.set_nodelay(true)?;
             match tls {
-                Some(tls) => serve(tls.accept(stream).await?, &state).await,
-                None => serve(stream, &state).await,
+                Some(tls) => serve(tls.accept(stream).await?, number, &state).await,
+                None => serve(stream, number, &state).await,
             }
         });
     }
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, state: &Mutex<State>) -> io::Result<()> {
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    connection: usize,
+    state: &Mutex<State>,
+) -> io::Result<()> {
+    state.lock().open_connections += 1;
+    let ended = answer_requests(stream, connection, state).await;
+    state.lock().open_connections -= 1;
+    ended
+}
+
+async fn answer_requests(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    connection: usize,
+    state: &Mutex<State>,
+) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     loop {
-        let mut seen = read_request(&mut stream, state).await?;
+        let mut seen = Seen { connection, ..read_request(&mut stream, state).await? };
         let answer = admit(&mut seen, &mut state.lock());
         let (reply, chunks) = match answer.await {
             Ok(answer) => answer,
@@ -250,7 +277,7 @@ async fn read_request(stream: &mut (impl AsyncBufRead + Unpin), state: &Mutex<St
     let line = read_line(stream).await?;
     let mut words = line.split(' ').map(str::to_owned);
     let (method, target) = (words.next().unwrap(), words.next().unwrap());
-    let mut seen = Seen { method, target, headers: HeaderMap::new(), body: vec![], call: 0 };
+    let mut seen = Seen { method, target, headers: HeaderMap::new(), body: vec![], call: 0, connection: 0 };
     while let Some((name, value)) = read_line(stream).await?.split_once(':') {
         seen.headers.append(name.parse::<HeaderName>().unwrap(), value.trim().parse().unwrap());
     }
