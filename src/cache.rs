@@ -17,9 +17,9 @@ mod lookup;
 mod request;
 mod respond;
 mod serve;
-#[cfg(test)]
-mod simulation;
 mod tagging;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub(crate) use self::backend::Backend;

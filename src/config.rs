@@ -71,6 +71,8 @@ pub(crate) struct Inputs {
     pub(crate) listen: Option<SocketAddr>,
     pub(crate) admin_listen: Option<SocketAddr>,
     pub(crate) token: Option<String>,
+    /// The proxy is a service inside another program, which has listeners of its own.
+    pub(crate) is_mounted: bool,
 }
 
 impl Inputs {
@@ -111,6 +113,9 @@ impl Inputs {
 
         let (server, trusted_proxies, access_log) = listeners::server(&top, self)?;
         let admin = listeners::admin(&top, self, &server)?;
+        if self.is_mounted {
+            listeners::warn_of_unused(&top)?;
+        }
         let redis = self.redis(&top.table("redis", REDIS)?)?;
         let session = session::read(&top, redis.as_ref())?;
         let upstreams = upstream::read(&top, self, server.listen)?;
@@ -119,7 +124,7 @@ impl Inputs {
         let site = SiteSettings { routes, upstreams, session, trusted_proxies, access_log, secure };
         let (memory, warm) = (memory(&top.table("memory", MEMORY)?)?, warm(&top.table("warm", WARM)?)?);
         let postgres = postgres::read(&top)?;
-        // Those of `[defaults]` come up once for each route.
+        // A warning about `[defaults]` comes up once for each route, so repeats are dropped.
         let warnings: BTreeSet<_> = file.warnings.take().into_iter().collect();
         let warnings =
             warnings.into_iter().take(MOST_WARNINGS).map(|warning| self.locate(warning, text)).collect();

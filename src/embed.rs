@@ -4,10 +4,14 @@ mod cache;
 mod error;
 mod layer;
 mod policy;
+mod proxy;
+mod stats;
 mod values;
 
 pub use self::cache::{Builder, Cache};
 pub use self::error::Error;
 pub use self::layer::{CacheLayer, CacheService};
 pub use self::policy::Policy;
+pub use self::proxy::Proxy;
+pub use self::stats::Stats;
 pub use self::values::Cached;

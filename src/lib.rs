@@ -58,7 +58,8 @@ mod warm;
 
 #[doc(hidden)]
 pub use crate::cli::run_command_line;
-pub use crate::embed::{Builder, Cache, CacheLayer, CacheService, Cached, Error, Policy};
+pub use crate::embed::Proxy;
+pub use crate::embed::{Builder, Cache, CacheLayer, CacheService, Cached, Error, Policy, Stats};
 pub use crate::fleet::Reach;
 pub use crate::policy::outcome::Ttl;
 pub use crate::policy::rules::{Credentials, Mode};

@@ -48,6 +48,10 @@ impl Metrics {
             .map(|route| route.totals())
             .collect()
     }
+
+    pub(crate) fn all_totals(&self) -> Vec<RouteTotals> {
+        self.routes.lock().values().map(|route| route.totals()).collect()
+    }
 }
 
 /// How many of something there are now.

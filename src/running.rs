@@ -29,6 +29,7 @@ pub(crate) struct RunningProxy {
 
 impl RunningProxy {
     pub(crate) fn start(config: Config) -> Result<Self, String> {
+        log_warnings(&config);
         let engine = Engine::start(config.memory, config.redis);
         let site = Site::new(config.site, &engine, None).inspect_err(|_| engine.tasks.stop())?;
         let proxy = Self {
@@ -43,6 +44,7 @@ impl RunningProxy {
 
     /// Swaps in a new config's routes and upstreams. Entries and connections are kept.
     pub(crate) fn reload(&self, config: Config) -> Result<(), String> {
+        log_warnings(&config);
         let before = self.site();
         self.site.store(Arc::new(Site::new(config.site, &before.engine, Some(&before))?));
         self.start_tasks(config.warm, config.postgres);
@@ -89,5 +91,11 @@ impl RunningProxy {
 
     pub(crate) fn stop_warming(&self) {
         self.warmer.lock().take();
+    }
+}
+
+fn log_warnings(config: &Config) {
+    for warning in &config.warnings {
+        tracing::warn!("{warning}");
     }
 }

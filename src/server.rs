@@ -18,13 +18,15 @@ use tokio::time::{sleep, timeout};
 pub(crate) use self::connection::for_every_peer;
 pub(crate) use self::listener::{ConnectionSettings, Listener, bind};
 use crate::admin::{self, Instance, Readiness, Reloaded};
+use crate::clock::Moment;
 use crate::config::{AdminSettings, Config, Inputs, ServerSettings};
+use crate::fleet::Reach;
 use crate::redis::RedisSettings;
 use crate::running::RunningProxy;
 
 const ADMIN_CONNECTIONS: usize = 512;
-/// After a drain has timed out, how long abandoned tasks get to release locks and to purge for their writes.
-const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a shutdown waits for Redis to come back, if purges are queued for it.
+const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 pub(crate) struct Server {
     inputs: Inputs,
@@ -57,7 +59,6 @@ impl Server {
     /// Returns once both listeners are open.
     pub(crate) fn start(inputs: Inputs) -> Result<Self, String> {
         let config = inputs.load()?;
-        warn_of(&config);
         let fixed = Fixed::of(&config);
         let signals = Signals::watch().map_err(|error| format!("cannot watch for signals: {error}"))?;
         // The limit on open files is often only 1024. If it cannot be raised, the proxy runs within it.
@@ -129,7 +130,6 @@ impl Server {
         let inputs = self.inputs.clone();
         let config =
             tokio::task::spawn_blocking(move || inputs.load()).await.map_err(|error| error.to_string())??;
-        warn_of(&config);
         let restart_needed = self.fixed.differences(&Fixed::of(&config));
         let settings = config.server.clone();
         self.instance.proxy.reload(config)?;
@@ -143,14 +143,16 @@ impl Server {
         self.instance.set_readiness(Readiness::Draining);
         self.reloads.close();
         self.instance.proxy.stop_warming();
-        let tasks = self.instance.site().engine.tasks.clone();
+        let engine = self.instance.site().engine.clone();
+        let ServerSettings { drain_delay, drain_timeout, .. } = self.settings;
+        let deadline = Moment::now() + drain_delay + drain_timeout;
         let drain = async {
-            sleep(self.settings.drain_delay).await;
+            sleep(drain_delay).await;
             let finishing = async {
                 self.listener.drain().await;
-                tasks.finished().await;
+                engine.tasks.finished().await;
             };
-            timeout(self.settings.drain_timeout, finishing).await.is_ok()
+            timeout(drain_timeout, finishing).await.is_ok()
         };
         let drained = tokio::select! {
             drained = drain => drained,
@@ -159,22 +161,20 @@ impl Server {
         };
         if !drained {
             tracing::warn!("giving up on what is still in flight");
-            tasks.abandon();
-            let _ = timeout(CLEAN_UP_TIMEOUT, tasks.finished()).await;
         }
-        tasks.stop();
+        let time_left =
+            if drained { deadline.since(Moment::now()).min(LONGEST_FLUSH) } else { Duration::ZERO };
+        if engine.shut_down(time_left).await == Reach::Queued {
+            tracing::warn!(
+                "Redis is away, so other instances will not hear of the purges that were queued here"
+            );
+        }
         tracing::info!("stopped");
     }
 }
 
 fn connection_settings(server: &ServerSettings) -> ConnectionSettings {
     ConnectionSettings { tls: server.tls.clone(), idle_timeout: server.idle_timeout }
-}
-
-fn warn_of(config: &Config) {
-    for warning in &config.warnings {
-        tracing::warn!("{warning}");
-    }
 }
 
 async fn become_ready(instance: Arc<Instance>) {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 
 use super::backoff::Backoffs;
 use super::buffer::Budget;
@@ -21,6 +23,10 @@ use crate::tasks::Tasks;
 
 /// How many refreshes may run with no client waiting for them.
 const BACKGROUND_REFRESHES: usize = 64;
+/// How often a shutdown looks whether Redis has taken the queued purges.
+const FLUSH_POLL: Duration = Duration::from_millis(20);
+/// How long tasks that a shutdown abandons get to release their locks and to purge for their writes.
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Engine {
     pub(crate) fleet: Arc<Fleet>,
@@ -51,6 +57,24 @@ impl Engine {
     pub(crate) async fn purge(&self, markers: &[Marker]) -> Reach {
         self.metrics.purges.fetch_add((!markers.is_empty()).into(), Ordering::Relaxed);
         self.fleet.purges.append(markers).await
+    }
+
+    /// Waits up to `limit` for running tasks to end and for queued purges to reach Redis, and then
+    /// stops everything. Returns how far this instance's purges have got.
+    pub(crate) async fn shut_down(&self, limit: Duration) -> Reach {
+        let is_flushed = || !self.purges().owes(u64::MAX);
+        let finishing = async {
+            self.tasks.finished().await;
+            while !is_flushed() {
+                sleep(FLUSH_POLL).await;
+            }
+        };
+        if timeout(limit, finishing).await.is_err() {
+            self.tasks.abandon();
+            let _ = timeout(CLEAN_UP_TIMEOUT, self.tasks.finished()).await;
+        }
+        self.tasks.stop();
+        if is_flushed() { Reach::Fleet } else { Reach::Queued }
     }
 
     /// This instance's copy of the purge log.

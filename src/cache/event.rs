@@ -31,6 +31,13 @@ pub(crate) struct Found {
 }
 
 impl Resolution {
+    pub(crate) fn outcome(&self) -> Outcome {
+        match *self {
+            Self::Entry(Found { outcome, .. }) | Self::Relay(_, outcome) => outcome,
+            Self::Pass(reason) | Self::Failed(Failure { reason, .. }) => Outcome::Uncached(reason),
+        }
+    }
+
     /// An entry that this request did not fetch.
     pub(super) fn shared(entry: Arc<Entry>, variant: &Variant, outcome: Outcome) -> Self {
         Self::Entry(Found { entry, outcome, key: variant.key.clone(), withheld: None })

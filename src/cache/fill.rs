@@ -3,7 +3,7 @@
 //! This file runs the states in order and does the I/O with Redis. The decisions are in [`decide`]
 //! and [`conclude`], and the call to the origin is in [`fetch`].
 
-mod conclude;
+pub(super) mod conclude;
 pub(super) mod decide;
 mod fetch;
 mod initiator;
@@ -77,21 +77,24 @@ impl FillTask {
     }
 
     async fn run(mut self: Box<Self>, mut state: State, leader: Option<Leader<Key, FlightEvent>>) {
+        let (engine, mut counted_as_fill) = (self.engine.clone(), None);
         let (event, resolution) = loop {
             state = match state {
                 State::Locking { id_in_redis } => self.lock(id_in_redis).await,
                 State::WithoutRedis => self.check_local_backoff(),
                 State::Fetching(lock) => {
+                    counted_as_fill.get_or_insert_with(|| engine.metrics.fills.enter());
                     let result = self.fetch_while_holding(lock.as_ref()).await;
                     State::WritingBack(lock, Box::new(result))
                 }
                 State::WritingBack(lock, result) => {
-                    write_back(&self.engine, &self.fill, result.write_back, lock).await;
+                    write_back(&engine, &self.fill, result.write_back, lock).await;
                     State::Done(result.event, result.resolution)
                 }
                 State::Done(event, resolution) => break (event, resolution),
             };
         };
+        drop(counted_as_fill);
         // The flight ends first, or this client's next request could join it and get the same result again.
         if let Some(leader) = leader {
             leader.finish(event.clone());
@@ -169,7 +172,6 @@ impl FillTask {
 
     async fn fetch(&mut self, has_lock: bool) -> FillResult {
         let engine = self.engine.clone();
-        let _filling = engine.metrics.fills.enter();
         let is_forced = self.fill.request.intent.is_forced();
         if is_forced {
             // A forced refresh purges older copies. Read the log before stamping, or the previous

@@ -8,8 +8,8 @@ use super::engine::Engine;
 use super::lookup::decide::newest;
 use super::request::{CacheRequest, Variant};
 use crate::clock::{Moment, seconds_rounded_up};
-use crate::policy::entry::{NoteKind, Record};
-use crate::policy::outcome::{Reason, Tier};
+use crate::policy::entry::{Entry, NoteKind, Record};
+use crate::policy::outcome::{Outcome, Reason, Tier};
 use crate::policy::rules::NEVER;
 use crate::policy::vary::Vary;
 use crate::tasks::offload;
@@ -74,10 +74,14 @@ impl Engine {
         inspection
     }
 
-    /// The record that a lookup would go by, if either tier has one that is usable.
-    pub(crate) async fn peek(&self, request: &CacheRequest) -> Option<(Record, Tier)> {
-        let found = self.find_variant(request).await.1;
-        found.filter(|(record, _)| record.is_usable(request.rules(), self.purges(), Moment::now()))
+    /// The entry that could answer a request without a fetch, fresh or stale, if either tier has one.
+    pub(crate) async fn peek(&self, request: &CacheRequest) -> Option<(Arc<Entry>, Outcome)> {
+        let (Record::Entry(entry), tier) = self.find_variant(request).await.1? else { return None };
+        let now = Moment::now();
+        if entry.is_fresh(request.rules(), self.purges(), now) {
+            return Some((entry, Outcome::Hit(tier)));
+        }
+        request.accepts_stale(&entry, None, self.purges(), now).then_some((entry, Outcome::Stale(tier)))
     }
 
     async fn find_variant(&self, request: &CacheRequest) -> (Variant, Option<(Record, Tier)>) {

@@ -192,6 +192,7 @@ impl Sources {
         Ok(Inputs {
             file: self.config.filter(|file| !file.is_empty()).map(PathBuf::from),
             text: String::new(),
+            is_mounted: false,
             upstream: parsed("--upstream", upstream, str::parse)?,
             redis: parsed("--redis", self.redis, str::parse)?,
             listen: parsed("--listen", self.listen, address)?,

@@ -115,3 +115,14 @@ pub(super) fn admin(
     }
     Ok(AdminSettings { listen, token })
 }
+
+/// Warns of the settings that a proxy which is mounted in another program has no use for.
+pub(super) fn warn_of_unused(top: &Table) -> Result<(), ConfigError> {
+    const UNUSED: &str = "this has no effect in a mounted proxy, whose application has the listeners";
+    let server = top.table("server", SERVER)?;
+    for key in ["listen", "tls", "max_connections", "idle_timeout", "drain_delay", "drain_timeout"] {
+        server.warn_unless(key, false, UNUSED);
+    }
+    top.warn_unless("admin", false, UNUSED);
+    Ok(())
+}

@@ -5,13 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::Error;
+use super::stats::Stats;
 use crate::cache::Engine;
 use crate::fleet::Reach;
 use crate::memory::Memory;
+use crate::metrics::RouteMetrics;
 use crate::policy::marker::KeyHash;
-use crate::policy::rules::LONGEST;
+use crate::policy::rules::{LONGEST, Rules};
 use crate::redis::RedisSettings;
+use crate::route::{Route, Routes, prefix_marker};
 use crate::tls;
+
+/// The name of the route that values count as, in their keys and in the metrics.
+pub(super) const VALUES_ROUTE: &str = "(values)";
 
 /// A cache in memory, and in Redis if it has one. Clones share it.
 ///
@@ -19,12 +25,17 @@ use crate::tls;
 #[derive(Clone)]
 pub struct Cache(Arc<Running>);
 
-/// Stops the engine's tasks when the last handle goes.
-struct Running(Arc<Engine>);
+/// Stops the engine's tasks when the last handle is dropped.
+struct Running {
+    engine: Arc<Engine>,
+    /// They say how a URL's query is keyed, for purging by URL.
+    routes: Arc<Routes>,
+    value_metrics: Arc<RouteMetrics>,
+}
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.0.tasks.stop();
+        self.engine.tasks.stop();
     }
 }
 
@@ -76,8 +87,51 @@ impl Cache {
         self.engine().purge(&[KeyHash::tag(tag.as_bytes()).into()]).await
     }
 
+    /// Removes the responses for a URL, on every instance and under every host.
+    ///
+    /// `/shop/1` covers that path with any query, and `/search?q=soup` covers only that query.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Url`] if `url` is neither a path nor a whole `http` or `https` URL.
+    pub async fn invalidate_url(&self, url: &str) -> Result<Reach, Error> {
+        Ok(self.engine().purge(&self.0.routes.url_markers(url).map_err(Error::Url)?).await)
+    }
+
+    /// Removes the responses for every path that starts with `prefix`, on every instance and under every host.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Url`] if `prefix` is not the start of a path.
+    pub async fn invalidate_prefix(&self, prefix: &str) -> Result<Reach, Error> {
+        Ok(self.engine().purge(&[prefix_marker(prefix).map_err(Error::Url)?]).await)
+    }
+
+    /// This instance's figures, over all its values, layers and routes.
+    #[must_use]
+    pub fn stats(&self) -> Stats {
+        Stats::of(self.engine())
+    }
+
+    /// Stops the cache for all its clones. Call it last, once the program has stopped taking requests.
+    ///
+    /// It waits up to `timeout` for running loaders and writes, and for Redis to take the purges that
+    /// were queued while it was away. [`Reach::Queued`] means that some of those purges are lost.
+    /// Merely dropping the cache waits for nothing.
+    pub async fn shutdown(self, timeout: Duration) -> Reach {
+        self.engine().shut_down(timeout.min(LONGEST)).await
+    }
+
+    pub(super) fn new(engine: Arc<Engine>, routes: Arc<Routes>) -> Self {
+        Self(Arc::new(Running { value_metrics: engine.metrics.route(VALUES_ROUTE), engine, routes }))
+    }
+
+    pub(super) fn value_metrics(&self) -> &Arc<RouteMetrics> {
+        &self.0.value_metrics
+    }
+
     pub(super) fn engine(&self) -> &Arc<Engine> {
-        &self.0.0
+        &self.0.engine
     }
 }
 
@@ -137,7 +191,8 @@ impl Builder {
             purge_log: self.purge_log,
             ca,
         });
-        let cache = Cache(Arc::new(Running(Engine::start(self.memory, redis))));
+        let routes = Routes::new(Route::plain(Route::DEFAULT_NAME, Rules::default(), [""]));
+        let cache = Cache::new(Engine::start(self.memory, redis), Arc::new(routes));
         cache.engine().fleet.link.tried().await;
         Ok(cache)
     }

@@ -8,7 +8,7 @@ use crate::policy::outcome::{Failure, Reason};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A setting of the [`Builder`](crate::Builder) cannot work.
+    /// A setting of the [`Builder`](crate::Builder), or of a proxy's TOML, cannot work.
     #[error("{0}")]
     Settings(String),
     /// The loader failed or panicked, and there was no stale copy. Callers that waited for it share its error.
@@ -26,6 +26,9 @@ pub enum Error {
     /// The value's JSON is over 8 MiB, or too many large values are being stored at once.
     #[error("the value is too large to store")]
     TooLarge,
+    /// A URL or a prefix to purge is not valid.
+    #[error("{0}")]
+    Url(String),
 }
 
 impl Error {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower::BoxError;
 
-use super::cache::Cache;
+use super::cache::{Cache, VALUES_ROUTE};
 use super::error::Error;
 use super::policy::{Policy, as_origin};
 use crate::body::Body;
@@ -27,10 +27,9 @@ use crate::policy::outcome::{Failure, Outcome, Reason, Tier, Ttl};
 use crate::policy::rules::Rules;
 use crate::route::Route;
 
-const ROUTE: &str = "(values)";
-
 /// Values have one fingerprint whatever their policy, so that a key has one value.
-static FINGERPRINT: LazyLock<Fingerprint> = LazyLock::new(|| Fingerprint::of(&Rules::default(), [ROUTE]));
+static FINGERPRINT: LazyLock<Fingerprint> =
+    LazyLock::new(|| Fingerprint::of(&Rules::default(), [VALUES_ROUTE]));
 
 /// A value, and where it came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,14 +88,8 @@ impl Cache {
         F: FnOnce() -> Fut + Clone + Send + 'static,
         Fut: Future<Output = Result<Option<T>, E>> + Send + 'static,
     {
-        let now = Moment::now();
-        let raw = match self.engine().fresh_in_memory(
-            &mut key_parts(key),
-            &Request::new(()).into_parts().0,
-            &policy.rules,
-            now,
-        ) {
-            Some(entry) => Raw::in_entry(&entry, Outcome::Hit(Tier::Memory), policy, now),
+        let raw = match self.fresh_in_memory(key, policy) {
+            Some(raw) => raw,
             None => self.resolve(key, policy, Intent::Read, encoding(loader.clone())).await?,
         };
         match raw.parse() {
@@ -105,6 +98,38 @@ impl Cache {
             parsed => return parsed,
         }
         self.refresh(key, policy, loader).await
+    }
+
+    /// The cached value of `key`, or `None` if there is none. Nothing is loaded or refreshed.
+    ///
+    /// A stale value is returned too, unless the policy's mode is [`Wait`](crate::Mode::Wait).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Json`] if the cached value does not parse as `T`.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use herdless::{Cache, Policy};
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), herdless::Error> {
+    /// # let cache = Cache::builder().connect().await?;
+    /// # let policy = Policy::new(Duration::from_secs(3600));
+    /// assert_eq!(cache.get::<u32>("stock", &policy).await?, None);
+    ///
+    /// cache.set("stock", &policy, &5).await?;
+    /// assert_eq!(cache.get("stock", &policy).await?, Some(5));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn get<T: DeserializeOwned>(&self, key: &str, policy: &Policy) -> Result<Option<T>, Error> {
+        if let Some(raw) = self.fresh_in_memory(key, policy) {
+            return Ok(raw.parse()?.value);
+        }
+        let (began, request) = (Moment::now(), self.request(key, policy, Intent::Read, None));
+        let Some((entry, outcome)) = self.engine().peek(&request).await else { return Ok(None) };
+        request.backend.metrics.answered(outcome, began.elapsed(), entry.cost);
+        Ok(Raw::in_entry(&entry, outcome, policy, Moment::now()).parse()?.value)
     }
 
     /// Runs `loader` now, whatever the value's age. Every instance then has the new value.
@@ -207,12 +232,20 @@ impl Cache {
         self.engine().purge(&[KeyHash::path(&path(key)).into()]).await
     }
 
+    fn fresh_in_memory(&self, key: &str, policy: &Policy) -> Option<Raw> {
+        let (now, head, outcome) =
+            (Moment::now(), Request::new(()).into_parts().0, Outcome::Hit(Tier::Memory));
+        let entry = self.engine().fresh_in_memory(&mut key_parts(key), &head, &policy.rules, now)?;
+        self.value_metrics().answered(outcome, Duration::ZERO, entry.cost);
+        Some(Raw::in_entry(&entry, outcome, policy, now))
+    }
+
     /// The request that stands for a value. `load` is its origin, if it may be fetched.
     fn request(&self, key: &str, policy: &Policy, intent: Intent, load: Option<Load>) -> CacheRequest {
         let backend = Backend {
-            route: Arc::new(policy.tagged(Route::plain(ROUTE, policy.rules.clone(), [ROUTE]))),
+            route: Arc::new(policy.tagged(Route::plain(VALUES_ROUTE, policy.rules.clone(), [VALUES_ROUTE]))),
             origin: Arc::new(Loader { load: Mutex::new(load), timeout: policy.timeout }),
-            metrics: self.engine().metrics.route(ROUTE),
+            metrics: self.value_metrics().clone(),
         };
         let (head, body) = Request::new(Bytes::new()).into_parts();
         let (key, path) = (key_parts(key).finish(), path(key).into());
@@ -220,7 +253,16 @@ impl Cache {
     }
 
     async fn resolve(&self, key: &str, policy: &Policy, intent: Intent, load: Load) -> Result<Raw, Error> {
-        match self.engine().resolve(&Arc::new(self.request(key, policy, intent, Some(load)))).await {
+        let request = Arc::new(self.request(key, policy, intent, Some(load)));
+        let resolution = self.engine().resolve(&request).await;
+        if intent == Intent::Read {
+            request.backend.metrics.answered(
+                resolution.outcome(),
+                request.context.began.elapsed(),
+                Duration::ZERO,
+            );
+        }
+        match resolution {
             Resolution::Entry(found) => Ok(Raw::in_entry(&found.entry, found.outcome, policy, Moment::now())),
             Resolution::Relay(response, outcome) => {
                 let (head, body) = response.into_parts();

@@ -239,3 +239,82 @@ async fn layers_of_different_names_share_nothing_whatever_the_host() {
         assert_eq!(send(&app(name), Request::get("/report").header("host", "internal.test")).await.0, name);
     }
 }
+
+#[tokio::test]
+async fn a_service_behind_the_layer_still_sees_its_path_parameters() {
+    let cache = Cache::builder().connect().await.unwrap();
+    let shop = get(async |axum::extract::Path(id): axum::extract::Path<String>| id);
+    let app = Router::new().nest("/v1", Router::new().route("/shop/{id}", shop).layer(cache.layer(&hour())));
+
+    assert_eq!(send(&app, Request::get("/v1/shop/7")).await.0, "7");
+}
+
+#[tokio::test]
+async fn a_plain_get_reads_another_instances_value_and_loads_nothing() {
+    let redis = Redis::start().await;
+    let [writer, reader] = pair(&redis).await;
+    assert_eq!(reader.get::<u32>("k", &hour()).await.unwrap(), None);
+
+    writer.set("k", &hour(), &7).await.unwrap();
+
+    let stale = hour().refresh(Duration::ZERO);
+    assert_eq!(reader.get("k", &stale).await.unwrap(), Some(7));
+    assert_eq!(reader.get::<u32>("k", &stale.mode(herdless::Mode::Wait)).await.unwrap(), None);
+    assert!(matches!(reader.get::<String>("k", &hour()).await, Err(Error::Json(_))));
+    reader.invalidate("k").await;
+    assert_eq!(reader.get::<u32>("k", &hour()).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn responses_are_purged_by_url_and_by_prefix() {
+    let (cache, database) = (Cache::builder().connect().await.unwrap(), Database::open());
+    let app = menu(&database, &cache);
+    let read = async || {
+        [send(&app, Request::get("/menu?day=1")).await.0, send(&app, Request::get("/menu?day=2")).await.0]
+    };
+    assert_eq!(read().await, ["1", "2"]);
+
+    cache.invalidate_url("https://any.test/menu?day=2").await.unwrap();
+    assert_eq!(read().await, ["1", "3"]);
+    cache.invalidate_prefix("/me").await.unwrap();
+    assert_eq!(read().await, ["4", "5"]);
+    assert!(matches!(cache.invalidate_url("menu").await, Err(Error::Url(_))));
+}
+
+#[tokio::test]
+async fn the_figures_count_values_and_responses() {
+    let (cache, database) = (Cache::builder().connect().await.unwrap(), Database::open());
+    let app = menu(&database, &cache);
+
+    for _ in 0..3 {
+        cache.get_or_refresh("k", &hour(), database.loader()).await.unwrap();
+        send(&app, Request::get("/menu")).await;
+    }
+    cache.get_or_refresh("broken", &hour(), broken).await.unwrap_err();
+
+    let stats = cache.stats();
+    assert_eq!(
+        (stats.hits, stats.misses, stats.failures, stats.origin_calls, stats.memory_entries),
+        (4, 2, 1, 3, 2)
+    );
+}
+
+#[tokio::test]
+async fn a_shutdown_delivers_queued_purges_if_redis_returns_in_time() {
+    let port = free_port();
+    let connect = || Cache::builder().redis(format!("redis://127.0.0.1:{port}")).connect();
+    let (patient, hurried) = (connect().await.unwrap(), connect().await.unwrap());
+    for cache in [&patient, &hurried] {
+        cache.invalidate("k").await;
+        assert_eq!((cache.stats().redis_is_away, cache.stats().queued_purges), (true, 1));
+    }
+
+    assert_eq!(hurried.shutdown(Duration::ZERO).await, Reach::Queued);
+    let (reach, redis) = tokio::join!(patient.shutdown(PATIENCE), Redis::start_on(port, &[]));
+
+    assert_eq!(reach, Reach::Fleet);
+    assert_eq!(
+        redis.run(&["ZRANGE", "herdless:purges", "0", "+inf", "BYSCORE"]).await.as_array().unwrap().len(),
+        1
+    );
+}

@@ -19,6 +19,7 @@ mod library;
 mod lifecycle;
 mod limits;
 mod locks;
+mod mounted;
 mod origin_freshness;
 mod origin_protection;
 mod outside_the_key;
