@@ -7,7 +7,9 @@
 mod backend;
 mod backoff;
 mod buffer;
+mod compress;
 mod context;
+mod cors;
 mod engine;
 mod event;
 mod fill;
@@ -17,13 +19,16 @@ mod lookup;
 mod request;
 mod respond;
 mod serve;
+mod spool;
 mod tagging;
+mod tee;
 #[cfg(test)]
 mod tests;
 mod write;
 
 pub(crate) use self::backend::Backend;
 pub(crate) use self::context::Context;
+pub(crate) use self::cors::CorsRequest;
 pub(crate) use self::engine::Engine;
 pub(crate) use self::event::{Found, Resolution};
 pub(crate) use self::inspect::Inspection;

@@ -21,7 +21,7 @@ use http::{Method, Request, Response};
 use tower::{BoxError, Service};
 
 use crate::body::Body;
-use crate::cache::{Answer, Backend, Context, Engine};
+use crate::cache::{Answer, Backend, Context, CorsRequest, Engine};
 
 /// What stands between clients and the engine, and is all that the proxy and the layer differ in.
 pub(crate) trait Gateway: Send + Sync + 'static {
@@ -97,6 +97,7 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (mut context, gateway) = (Context::new(), self.gateway.load());
         let (mut head, body) = request.into_parts();
+        context.cors = CorsRequest::of(&head);
         let answer = match gateway.admit(&mut head, &mut context, &self.connection) {
             Admission::Cleared if body.is_end_stream() => {
                 gateway.engine().hit(gateway.backend(&context), &mut head, &context)
@@ -105,12 +106,7 @@ where
             Admission::Refused(answer) => Some(*answer),
         };
         if let Some(answer) = answer {
-            return Either::Left(ready(Ok(finish(
-                answer,
-                &head.method,
-                gateway.backend(&context),
-                &context,
-            ))));
+            return Either::Left(ready(Ok(finish(answer, &head.method, &**gateway, &context))));
         }
         head.extensions.insert(context);
         head.extensions.insert((Arc::clone(&gateway), self.connection.clone()));
@@ -129,12 +125,20 @@ async fn forward<G: Gateway>(
 ) -> axum::response::Response {
     let method = request.method().clone();
     let answer = gateway.forward(request, &mut context, &connection).await;
-    finish(answer, &method, gateway.backend(&context), &context).map(axum::body::Body::new)
+    finish(answer, &method, &*gateway, &context).map(axum::body::Body::new)
 }
 
-/// The last step for every request: it is counted and logged.
-fn finish(answer: Answer, method: &Method, backend: &Backend, context: &Context) -> Response<Body> {
-    let took = context.began.elapsed();
+/// The last step for every request: an error gets its CORS headers, and the request is counted and logged.
+fn finish(mut answer: Answer, method: &Method, gateway: &impl Gateway, context: &Context) -> Response<Body> {
+    let (backend, took) = (gateway.backend(context), context.began.elapsed());
+    if let Some(request) = &context.cors {
+        let (cors, headers) = (&gateway.engine().cors, answer.response.headers_mut());
+        if answer.is_own_error {
+            cors.add_to_error(&backend.route, request, headers);
+        } else {
+            cors.remember(&backend.route, request, headers);
+        }
+    }
     backend.metrics.answered(answer.outcome, took, answer.cost);
     if let Some(line) = &context.log_line {
         line.write(&backend.route.name, answer.response.status(), answer.outcome, took);

@@ -28,6 +28,7 @@
 mod access_log;
 mod admin;
 mod body;
+mod budget;
 mod cache;
 mod cli;
 mod clock;

@@ -1,11 +1,14 @@
 //! The in-process tier: records by key, bounded in bytes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytes::Bytes;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use serde::Serialize;
 
+use crate::budget::{Budget, Claim};
 use crate::policy::entry::{Entry, Record};
 use crate::policy::key::Key;
 
@@ -14,13 +17,22 @@ const OVERHEAD: usize = 256;
 /// A record must fit in one shard, so shards are kept well above the default `max_body`.
 const SMALLEST_SHARD: u64 = 32 << 20;
 
-pub(crate) struct Memory(Option<Cache<Key, Slot, ByWeight, foldhash::quality::RandomState>>);
+pub(crate) struct Memory {
+    /// `None` if the tier is off.
+    cache: Option<Cache<Key, Slot, ByWeight, foldhash::quality::RandomState>>,
+    size: u64,
+    budget: Budget,
+    /// How much of `size` the tier has given up, for evicted bodies that clients are still reading.
+    given_up: AtomicU64,
+}
 
 /// The weight is fixed at insertion, since an entry grows when it is compressed.
 #[derive(Clone)]
 struct Slot {
     record: Record,
     weight: u64,
+    /// Keeps its large bodies off the budget until it is evicted.
+    _exemption: Option<Arc<Claim>>,
 }
 
 #[derive(Clone)]
@@ -43,7 +55,7 @@ impl Memory {
     pub(crate) const DEFAULT_SIZE: u64 = 256 << 20;
 
     /// A size of 0 turns the tier off.
-    pub(crate) fn new(size: u64) -> Self {
+    pub(crate) fn new(size: u64, budget: &Budget) -> Self {
         let shards = 1 << (size / SMALLEST_SHARD).clamp(1, 64).ilog2();
         let expected = usize::try_from(size / 4096).unwrap_or(usize::MAX).clamp(64, 1 << 20);
         let options = OptionsBuilder::new()
@@ -59,22 +71,38 @@ impl Memory {
                 DefaultLifecycle::default(),
             )
         };
-        Self(options.ok().filter(|_| size > 0).map(cache))
+        Self {
+            cache: options.ok().filter(|_| size > 0).map(cache),
+            size,
+            budget: budget.clone(),
+            given_up: 0.into(),
+        }
     }
 
     pub(crate) fn get(&self, key: &[u8]) -> Option<Record> {
-        self.0.as_ref()?.get(key).map(|slot| slot.record)
+        self.cache.as_ref()?.get(key).map(|slot| slot.record)
     }
 
     /// Whether a body of this length is sure to find room.
     pub(crate) fn can_hold(&self, length: usize) -> bool {
-        self.0.as_ref().is_some_and(|cache| (length as u64) < cache.shard_capacity() / 2)
+        self.cache.as_ref().is_some_and(|cache| (length as u64) < cache.shard_capacity() / 2)
     }
 
     pub(crate) fn insert(&self, key: &Key, record: &Record) {
-        if let Some(cache) = &self.0 {
+        if let Some(cache) = &self.cache {
             let weight = (OVERHEAD + key.len() + record.weight()) as u64;
-            cache.insert(key.clone(), Slot { record: record.clone(), weight });
+            let exemption = match record {
+                Record::Entry(entry) => self.budget.exempt(entry.bodies().map(Bytes::len)).map(Arc::new),
+                Record::Note(_) => None,
+            };
+            cache.insert(key.clone(), Slot { record: record.clone(), weight, _exemption: exemption });
+            // Evicting a body frees nothing while a client is reading it. If the budget cannot cover
+            // such bodies, the tier shrinks by the excess, so that the two keep their bound together.
+            let excess = self.budget.excess() as u64;
+            if excess != self.given_up.load(Ordering::Relaxed) {
+                self.given_up.store(excess, Ordering::Relaxed);
+                cache.set_capacity(self.size.saturating_sub(excess));
+            }
         }
     }
 
@@ -88,7 +116,7 @@ impl Memory {
     }
 
     pub(crate) fn remove(&self, key: &[u8]) {
-        if let Some(cache) = &self.0 {
+        if let Some(cache) = &self.cache {
             cache.remove(key);
         }
     }
@@ -99,6 +127,6 @@ impl Memory {
             bytes: cache.weight(),
             capacity: cache.capacity(),
         };
-        self.0.as_ref().map(usage).unwrap_or_default()
+        self.cache.as_ref().map(usage).unwrap_or_default()
     }
 }

@@ -1,5 +1,6 @@
 //! Every caching decision, with no I/O and no clock: time is an argument.
 
+pub(crate) mod backoff;
 pub(crate) mod coding;
 pub(crate) mod conditional;
 pub(crate) mod credentials;

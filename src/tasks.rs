@@ -1,5 +1,8 @@
 //! The owner of every background task, so that a shutdown can wait for some and stop the rest.
 
+use std::sync::LazyLock;
+
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -22,7 +25,7 @@ impl Tasks {
 
     /// Cleaning up after other work, which goes ahead even when that was abandoned.
     pub(crate) fn spawn_cleanup(&self, work: impl Future<Output = ()> + Send + 'static) {
-        // There is no runtime when this comes from a task that one is dropping as it ends.
+        // This is called from `Drop`, which also runs while the runtime shuts down. There is nothing to spawn on then.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             self.work.spawn_on(work, &runtime);
         }
@@ -47,14 +50,30 @@ impl Tasks {
     }
 }
 
-/// Runs work whose cost grows with `length` bytes, away from the request threads if that is many.
+/// Runs work whose cost grows with `length` bytes. If that is many, it waits for one of a few worker
+/// threads, so that it neither holds up requests nor multiplies its memory. `None` if it panicked.
 pub(crate) async fn offload<T: Send + 'static>(
     length: usize,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
-    if is_small(length) { Some(work()) } else { tokio::task::spawn_blocking(work).await.ok() }
+    static FREE_WORKERS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(workers()));
+    if is_small(length) {
+        return Some(work());
+    }
+    let worker = FREE_WORKERS.acquire().await.ok()?;
+    let task = tokio::task::spawn_blocking(move || {
+        let _worker = worker;
+        work()
+    });
+    task.await.ok()
 }
 
+/// How many threads [`offload`] uses at most.
+pub(crate) fn workers() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).clamp(2, 8)
+}
+
+/// Whether work on this many bytes is quicker than handing it to another thread.
 pub(crate) fn is_small(length: usize) -> bool {
     length <= 16 << 10
 }

@@ -91,7 +91,7 @@ pub(crate) async fn fill(
         Resolution::Relay(_, Outcome::Uncached(reason)) | Resolution::Pass(reason) => {
             Err(FillError::NotCached(reason))
         }
-        Resolution::Relay(..) => Err(FillError::NotCached(Reason::Status)),
+        Resolution::Relay(..) | Resolution::ReadAlong(..) => Err(FillError::NotCached(Reason::Status)),
         Resolution::Failed(failure) => Err(FillError::Failed(failure.to_string())),
     }
 }

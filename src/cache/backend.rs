@@ -11,6 +11,7 @@ use crate::body::Body;
 use crate::clock::Moment;
 use crate::metrics::RouteMetrics;
 use crate::origin::{Origin, OriginResponse, Turn};
+use crate::policy::etag;
 use crate::policy::outcome::{Failure, Outcome, Reason};
 use crate::route::Route;
 
@@ -31,6 +32,7 @@ impl Backend {
         if let Some(uri) = &context.origin_uri {
             request.uri_mut().clone_from(uri);
         }
+        etag::restore_in(request.headers_mut());
         let began = Moment::now();
         let result = self.origin.send(request, turn).await;
         self.metrics.called_origin(began, result.as_ref().err());

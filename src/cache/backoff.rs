@@ -1,44 +1,42 @@
-//! The keys that this instance leaves alone for a while, because their last fetch failed.
+//! The backoffs that this instance knows of. They spare Redis, and stand in for it while it is away.
 
-use http::StatusCode;
+use std::sync::Arc;
+
 use quick_cache::sync::Cache;
 
+use super::request::{CacheRequest, Variant};
 use crate::clock::Moment;
-use crate::policy::outcome::{Failure, Reason};
+use crate::policy::backoff::Backoff;
+use crate::policy::mirror::Mirror;
 
 const MOST_KEYS: usize = 16_384;
 
-#[derive(Clone, Copy)]
-pub(super) struct Backoff {
-    /// The status of the fetch that failed.
-    pub(super) status: StatusCode,
-    pub(super) until: Moment,
-}
-
-impl Backoff {
-    /// What a request gets in place of a fetch.
-    pub(super) fn failure(self, now: Moment) -> Failure {
-        Failure::answered(Reason::Backoff, self.status, Some(self.until.since(now)))
-    }
-}
-
 /// Held by the hash of each key, since keys can be long.
-pub(super) struct Backoffs(Cache<blake3::Hash, Backoff>);
+pub(super) struct Backoffs(Cache<blake3::Hash, Arc<Backoff>>);
 
 impl Backoffs {
     pub(super) fn new() -> Self {
         Self(Cache::new(MOST_KEYS))
     }
 
-    pub(super) fn get(&self, key: &[u8], now: Moment) -> Option<Backoff> {
-        self.0.get(&blake3::hash(key)).filter(|backoff| now < backoff.until)
+    /// The backoff of a request's variant, if it has one that still holds. It may be for other requests only.
+    pub(super) fn get(
+        &self,
+        request: &CacheRequest,
+        variant: &Variant,
+        purges: &Mirror,
+        now: Moment,
+    ) -> Option<Arc<Backoff>> {
+        self.0
+            .get(&blake3::hash(&variant.key))
+            .filter(|backoff| backoff.holds(&request.note_keys(), purges, now))
     }
 
-    pub(super) fn insert(&self, key: &[u8], backoff: Backoff) {
-        self.0.insert(blake3::hash(key), backoff);
+    pub(super) fn insert(&self, variant: &Variant, backoff: Backoff) {
+        self.0.insert(blake3::hash(&variant.key), Arc::new(backoff));
     }
 
-    pub(super) fn remove(&self, key: &[u8]) {
-        self.0.remove(&blake3::hash(key));
+    pub(super) fn remove(&self, variant: &Variant) {
+        self.0.remove(&blake3::hash(&variant.key));
     }
 }

@@ -1,44 +1,23 @@
-//! Buffers a body within a limit and a shared budget, while one reader may have it as it comes.
+//! Buffers a body within a size limit and the process's budget.
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
-use parking_lot::Mutex;
 
-use crate::body::{Body, BodyError, Polled};
+use super::spool::{Spool, Tap};
+use super::tee::tee;
+use crate::body::{Body, BodyError};
+use crate::budget::{Budget, Claim, SMALL};
 
-/// All the bodies being buffered may weigh this much together, or twice `max_body` if that is more.
-const BUDGET: usize = 128 << 20;
-/// A body up to this size costs no more than its connection's buffers, so it is buffered even when the budget is spent.
-const SMALL: usize = 64 << 10;
-/// The most that is set aside on the word of a `Content-Length`.
-const TRUSTED_LENGTH: usize = 1 << 20;
+/// A body of unknown length may turn out too large, and then its start stays in memory until its
+/// client has read it. So such bodies leave this much of the budget to those of known length.
+const LEFT_FOR_KNOWN_LENGTHS: usize = 32 << 20;
+/// How long, in all, one client may hold up others who share a body that has stopped being buffered.
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Default)]
-pub(super) struct Budget {
-    gathering: Arc<AtomicUsize>,
-    /// The starts of bodies that proved too large, until their readers have had them. Stalled
-    /// readers can spend this, so it stops only other bodies that might come to the same.
-    handed_over: Arc<AtomicUsize>,
-}
-
-/// A share of the budget, given back when dropped.
-pub(super) struct Claim {
-    spent: Arc<AtomicUsize>,
-    bytes: usize,
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.spent.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
-
+/// Why buffering stopped before the body's end.
 pub(super) enum Stop {
     TooLarge,
     BuffersFull,
@@ -49,73 +28,33 @@ pub(super) struct BodyBuffer {
     body: Body,
     limit: usize,
     budget: Budget,
-    has_length: bool,
-    claim: Claim,
-    stop: Option<Stop>,
-    writer: Writer,
-}
-
-/// The one copy of the body. A reader keeps its own place in it, and so never slows the fill.
-#[derive(Default)]
-struct Spool {
-    growing: Vec<u8>,
-    end: Option<End>,
-    reader: Option<Waker>,
-}
-
-/// What the reader is left with when gathering stops.
-struct End {
-    gathered: Bytes,
-    /// `None` if the body was cut off.
-    rest: Option<Body>,
-    /// Given back once the reader has had what was gathered.
+    spool: Spool,
+    /// The room that the spool has been given, and the budget's claim for that.
+    capacity: usize,
     claim: Option<Claim>,
-}
-
-/// Unless it has ended the spool some other way, dropping it cuts the body off.
-struct Writer(Arc<Mutex<Spool>>);
-
-impl Writer {
-    fn change(&self, change: impl FnOnce(&mut Spool)) {
-        let mut spool = self.0.lock();
-        change(&mut spool);
-        if let Some(reader) = spool.reader.take() {
-            reader.wake();
-        }
-    }
-
-    fn take(&self) -> Bytes {
-        let mut gathered = std::mem::take(&mut self.0.lock().growing);
-        gathered.shrink_to_fit();
-        gathered.into()
-    }
-
-    fn has_reader(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-    }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        self.change(|spool| {
-            spool.growing = Vec::new();
-            spool.end.get_or_insert(End { gathered: Bytes::new(), rest: None, claim: None });
-        });
-    }
+    stop: Option<Stop>,
 }
 
 impl BodyBuffer {
     pub(super) fn new(body: Body, limit: usize, budget: &Budget) -> Self {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        let stop = (announced > limit).then_some(Stop::TooLarge);
-        let growing = Vec::with_capacity(if stop.is_some() { 0 } else { announced.min(TRUSTED_LENGTH) });
-        let writer = Writer(Arc::new(Mutex::new(Spool { growing, ..Spool::default() })));
-        let (has_length, claim) =
-            (body.size_hint().exact().is_some(), Claim { spent: budget.gathering.clone(), bytes: 0 });
-        Self { body, limit, budget: budget.clone(), has_length, claim, stop, writer }
+        let mut buffer = Self {
+            body,
+            limit,
+            budget: budget.clone(),
+            spool: Spool::new(),
+            capacity: 0,
+            claim: None,
+            stop: None,
+        };
+        // A known length is claimed at once, or many large bodies could each get halfway and none be stored.
+        buffer.stop =
+            if announced > limit { Some(Stop::TooLarge) } else { buffer.grow_to(announced, 0).err() };
+        buffer
     }
 
-    /// Reads on. It may be cancelled and called again, and [`Self::outcome`] tells how it ended.
+    /// Reads until the body ends or has to stop, which [`Self::outcome`] then tells. This may be
+    /// cancelled and called again.
     pub(super) async fn run(&mut self) {
         while self.stop.is_none() && !self.body.is_end_stream() {
             match self.body.frame().await.map(|frame| frame.map(Frame::into_data)) {
@@ -131,81 +70,46 @@ impl BodyBuffer {
         self.stop.take().map_or(Ok(()), Err)
     }
 
+    /// Data that has been read is kept even if it is over a limit, since the client is still owed it.
     fn push(&mut self, data: &[u8]) {
-        self.writer.change(|spool| spool.growing.extend_from_slice(data));
-        self.claim.bytes += data.len();
-        let spent = self.claim.spent.fetch_add(data.len(), Ordering::Relaxed) + data.len();
-        let unread = if self.has_length { 0 } else { self.budget.handed_over.load(Ordering::Relaxed) };
-        if self.claim.bytes > self.limit {
+        let length = self.spool.len() + data.len();
+        if length > self.limit {
             self.stop = Some(Stop::TooLarge);
-        } else if self.claim.bytes > SMALL && spent.max(unread) > BUDGET.max(self.limit.saturating_mul(2)) {
-            self.stop = Some(Stop::BuffersFull);
+        } else if length > self.capacity {
+            self.stop = self.grow_to((length + length / 4).min(self.limit), LEFT_FOR_KNOWN_LENGTHS).err();
         }
+        self.spool.push(data);
     }
 
-    /// The body from its start, as it arrives. It fails unless this is finished or handed over.
-    pub(super) fn tap(&self) -> Body {
-        Body::stream(Reader { spool: self.writer.0.clone(), read: 0, end: None })
+    fn grow_to(&mut self, capacity: usize, spare: usize) -> Result<(), Stop> {
+        if capacity > SMALL {
+            self.claim = None;
+            self.claim = Some(self.budget.try_claim(capacity, spare).ok_or(Stop::BuffersFull)?);
+        }
+        self.capacity = capacity;
+        self.spool.reserve(capacity);
+        Ok(())
     }
 
-    /// The whole body, which a reader shares from now on as it would an entry's.
-    pub(super) fn finish(self) -> (Bytes, Claim) {
-        let gathered = self.writer.take();
-        let end = End { gathered: gathered.clone(), rest: Some(Body::empty()), claim: None };
-        self.writer.change(|spool| spool.end = Some(end));
-        (gathered, self.claim)
+    /// Lets clients read the body as it arrives.
+    pub(super) fn tap(&self) -> Tap {
+        self.spool.tap()
     }
 
-    /// Gives up buffering. Returns the body from its start, unless a reader has it already.
+    /// The whole body. Clients that are reading it share these bytes from now on.
+    pub(super) fn finish(self) -> Bytes {
+        self.spool.close(&self.budget, |readers| (0..readers).map(|_| Body::empty()).collect())
+    }
+
+    /// Gives up buffering, and lets the rest of the body stream through to the clients that are
+    /// reading it. If there are none, returns the body from its start.
     pub(super) fn hand_over(self) -> Option<Body> {
-        if !self.writer.has_reader() && self.claim.bytes == 0 {
+        let is_unread = !self.spool.has_readers();
+        if is_unread && self.spool.len() == 0 {
             return Some(self.body);
         }
-        let body = (!self.writer.has_reader()).then(|| self.tap());
-        self.budget.handed_over.fetch_add(self.claim.bytes, Ordering::Relaxed);
-        let claim = Claim { spent: self.budget.handed_over, bytes: self.claim.bytes };
-        let end = End { gathered: self.writer.take(), rest: Some(self.body), claim: Some(claim) };
-        self.writer.change(|spool| spool.end = Some(end));
+        let body = is_unread.then(|| self.tap().open()).flatten();
+        self.spool.close(&self.budget, |readers| tee(self.body, readers, LONGEST_DELAY));
         body
-    }
-}
-
-struct Reader {
-    spool: Arc<Mutex<Spool>>,
-    read: usize,
-    end: Option<End>,
-}
-
-impl http_body::Body for Reader {
-    type Data = Bytes;
-    type Error = BodyError;
-
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let this = self.get_mut();
-        let end = if let Some(end) = &mut this.end {
-            end
-        } else {
-            let mut spool = this.spool.lock();
-            let Some(end) = spool.end.take() else {
-                let unread = spool.growing.get(this.read..).unwrap_or_default();
-                if unread.is_empty() {
-                    spool.reader = Some(cx.waker().clone());
-                    return Poll::Pending;
-                }
-                let piece = Bytes::copy_from_slice(&unread[..unread.len().min(SMALL)]);
-                this.read += piece.len();
-                return Poll::Ready(Some(Ok(Frame::data(piece))));
-            };
-            this.end.insert(end)
-        };
-        let gathered = std::mem::take(&mut end.gathered);
-        if gathered.len() > this.read {
-            return Poll::Ready(Some(Ok(Frame::data(gathered.slice(this.read..)))));
-        }
-        end.claim = None;
-        match &mut end.rest {
-            Some(rest) => Pin::new(rest).poll_frame(cx),
-            None => Poll::Ready(Some(Err(BodyError::CutOff(None)))),
-        }
     }
 }

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use http::Uri;
 use http::request::Parts;
 
+use super::cors::CorsRequest;
 use crate::access_log::LogLine;
 use crate::clock::Moment;
 use crate::policy::key::KeyContext;
@@ -30,6 +31,8 @@ pub(crate) struct Context {
     pub(crate) is_upgrade: bool,
     /// The URL that the origin is given, if that is not the one which the client sent and the key has.
     pub(crate) origin_uri: Option<Box<Uri>>,
+    /// Set if a browser sent the request for a page on another site.
+    pub(crate) cors: Option<Box<CorsRequest>>,
     /// The start of the request's line in the access log, if that is on.
     pub(crate) log_line: Option<Box<LogLine>>,
 }
@@ -46,6 +49,7 @@ impl Context {
             bypass: None,
             is_upgrade: false,
             origin_uri: None,
+            cors: None,
             log_line: None,
         }
     }

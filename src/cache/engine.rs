@@ -8,13 +8,16 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::backoff::Backoffs;
-use super::buffer::Budget;
+use super::compress::Compressor;
+use super::cors::CorsMemory;
 use super::event::FlightEvent;
 use super::request::{CacheRequest, Variant};
+use crate::budget::Budget;
 use crate::fleet::{Address, Fleet, Reach};
 use crate::flight::Flights;
 use crate::memory::Memory;
 use crate::metrics::Metrics;
+use crate::policy::entry::{Entry, Record};
 use crate::policy::key::Key;
 use crate::policy::marker::Marker;
 use crate::policy::mirror::Mirror;
@@ -33,23 +36,27 @@ pub(crate) struct Engine {
     pub(crate) memory: Memory,
     pub(crate) metrics: Metrics,
     pub(crate) tasks: Tasks,
+    pub(crate) cors: CorsMemory,
     pub(super) flights: Flights<Key, FlightEvent>,
     pub(super) backoffs: Backoffs,
     pub(super) background: Arc<Semaphore>,
     pub(super) buffers: Budget,
+    pub(super) compressor: Compressor,
 }
 
 impl Engine {
     pub(crate) fn start(memory: u64, redis: Option<RedisSettings>) -> Arc<Self> {
-        let tasks = Tasks::default();
+        let (tasks, buffers) = (Tasks::default(), Budget::default());
         Arc::new(Self {
             fleet: Fleet::start(redis, &tasks),
-            memory: Memory::new(memory),
+            memory: Memory::new(memory, &buffers),
             metrics: Metrics::default(),
             flights: Flights::new(),
             backoffs: Backoffs::new(),
             background: Arc::new(Semaphore::new(BACKGROUND_REFRESHES)),
-            buffers: Budget::default(),
+            cors: CorsMemory::new(),
+            compressor: Compressor::new(&buffers),
+            buffers,
             tasks,
         })
     }
@@ -80,6 +87,16 @@ impl Engine {
     /// This instance's copy of the purge log.
     pub(super) fn purges(&self) -> &Mirror {
         self.fleet.purges.mirror()
+    }
+
+    /// Counts the large bodies of a record that has just been read from Redis.
+    pub(super) fn track(&self, mut record: Record) -> Record {
+        if let Record::Entry(entry) = &mut record {
+            for body in Arc::get_mut(entry).into_iter().flat_map(Entry::bodies_mut) {
+                *body = self.buffers.track(std::mem::take(body));
+            }
+        }
+        record
     }
 
     /// Where Redis keeps the record of a request's variant.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use http::{HeaderMap, Response};
 
 use super::request::Variant;
+use super::spool::Tap;
 use crate::body::Body;
+use crate::policy::backoff::Scope;
 use crate::policy::entry::{Entry, NoteKind};
 use crate::policy::key::Key;
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
@@ -13,6 +15,8 @@ use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
 /// How a lookup ended.
 pub(crate) enum Resolution {
     Entry(Found),
+    /// Another request's response that is still arriving. The entry has only its head.
+    ReadAlong(Arc<Entry>, Body),
     /// A response from the origin, for this request alone.
     Relay(Response<Body>, Outcome),
     /// The request has to go to the origin as it is, without the cache.
@@ -34,6 +38,7 @@ impl Resolution {
     pub(crate) fn outcome(&self) -> Outcome {
         match *self {
             Self::Entry(Found { outcome, .. }) | Self::Relay(_, outcome) => outcome,
+            Self::ReadAlong(..) => Outcome::Waited(Tier::Memory),
             Self::Pass(reason) | Self::Failed(Failure { reason, .. }) => Outcome::Uncached(reason),
         }
     }
@@ -75,6 +80,8 @@ impl Previous {
 pub(super) enum FlightEvent {
     /// A refresh is under way. The flight goes on, but whoever accepts this entry need not wait.
     Refreshing(Stale),
+    /// A slow body is arriving. The flight goes on, but whoever can read along need not wait.
+    Streaming(Stream),
     /// The flight found or fetched an entry.
     Entry {
         entry: Arc<Entry>,
@@ -86,10 +93,19 @@ pub(super) enum FlightEvent {
     },
     /// The key varies, or its responses are unstorable.
     Note(NoteKind),
-    /// The fetch failed, or the key is backing off.
-    Failed(Failure, Option<Stale>),
+    /// The fetch failed, or the key is backing off. Followers outside the scope try for themselves.
+    Failed { failure: Failure, scope: Scope, stale: Option<Stale> },
     /// The leader left with nothing to tell, so a follower has to take over.
     Abandoned,
+}
+
+/// A storable response whose body is still arriving.
+#[derive(Clone)]
+pub(super) struct Stream {
+    /// The entry that it will be, without its body.
+    pub(super) head: Arc<Entry>,
+    pub(super) variant: Variant,
+    pub(super) tap: Tap,
 }
 
 /// What a fill tells the request that started it, exactly once.

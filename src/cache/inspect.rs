@@ -41,7 +41,7 @@ impl Engine {
             key: self.address(request, &variant).name,
             state: "missing",
             vary: variant.vary.0.iter().map(ToString::to_string).collect(),
-            reason: self.backoffs.get(&variant.key, now).map(|_| Reason::Backoff),
+            reason: self.backoffs.get(request, &variant, self.purges(), now).map(|_| Reason::Backoff),
             ..Inspection::default()
         };
         let Some((record, tier)) = found else { return inspection };

@@ -9,9 +9,10 @@ use http::{HeaderMap, Method, Response};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::buffer::{BodyBuffer, Budget, Stop};
+use super::buffer::{BodyBuffer, Stop};
 use super::context::Context;
 use crate::body::{Body, BodyError};
+use crate::budget::Budget;
 use crate::policy::coding::Coding;
 use crate::policy::error_body::parse_json;
 use crate::policy::fields::media_type;
@@ -146,7 +147,7 @@ impl BodyLimits<'_> {
         let mut buffer = BodyBuffer::new(body, self.max_body, self.budget);
         match timeout(self.timeout, buffer.run()).await.map(|()| buffer.outcome()) {
             Ok(Ok(())) => {
-                let bytes = buffer.finish().0;
+                let bytes = buffer.finish();
                 (Some(bytes.clone()), Ok(Body::Whole(bytes)))
             }
             Ok(Err(Stop::Broken(BodyError::Stalled))) => (None, Err(Reason::Timeout.into())),

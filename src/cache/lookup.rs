@@ -47,18 +47,21 @@ struct Driver<'a> {
 
 impl Driver<'_> {
     fn read_memory(&mut self) -> Step {
-        let (key, now) = (&self.lookup.variant().key, Moment::now());
-        let held = self.engine.memory.get(key);
+        let (engine, variant, now) = (self.engine, self.lookup.variant(), Moment::now());
+        let held = engine.memory.get(&variant.key);
         // A backoff matters here only to a stale entry, and looking for one costs a hash.
-        let backoff = held.as_ref().and_then(|_| self.engine.backoffs.get(key, now));
-        self.lookup.on_memory(held, backoff, now)
+        let backoff =
+            held.as_ref().and_then(|_| engine.backoffs.get(self.request, variant, engine.purges(), now));
+        self.lookup.on_memory(held, backoff.as_deref(), now)
     }
 
     /// The leader is the one request for its key, in this process, that talks to Redis.
     async fn lead(&mut self, leader: Leader<Key, FlightEvent>) -> Step {
         let (engine, variant) = (self.engine, self.lookup.variant());
         let stored = engine.fleet.store.get(&engine.address(self.request, variant)).await.ok();
-        let (id_in_redis, in_redis) = stored.map_or((None, None), |stored| (Some(stored.id), stored.record));
+        let (id_in_redis, in_redis) = stored.map_or((None, None), |stored| {
+            (Some(stored.id), stored.record.map(|record| engine.track(record)))
+        });
         // Memory is read again, because another flight may have ended between our miss and our turn to lead.
         let (in_memory, now) = (engine.memory.get(&variant.key), Moment::now());
         let found = newest(in_memory, in_redis, |record| {
@@ -87,16 +90,16 @@ impl Driver<'_> {
         if let Some(stale) = &stale {
             leader.announce(FlightEvent::Refreshing(stale.clone()));
         }
-        let (task, report) = self.task(Role::Leader, previous);
+        let (task, report) = self.task(Role::Leader, previous, Some(leader));
         let Some(stale) = stale.filter(|stale| self.lookup.refreshes_in_background(stale, Moment::now()))
         else {
-            self.engine.tasks.spawn(task.lead(leader, id_in_redis));
+            self.engine.tasks.spawn(task.lead(id_in_redis));
             return self.on_report(report).await;
         };
         // If too many refreshes are running, this one is left to a later request.
         if let Ok(permit) = self.engine.background.clone().try_acquire_owned() {
             self.engine.tasks.spawn(async move {
-                task.lead(leader, id_in_redis).await;
+                task.lead(id_in_redis).await;
                 drop(permit);
             });
         }
@@ -107,6 +110,12 @@ impl Driver<'_> {
         let _waiting = self.engine.metrics.waiters.enter();
         loop {
             let (event, now) = (follower.next().await.unwrap_or(FlightEvent::Abandoned), Moment::now());
+            if let FlightEvent::Streaming(stream) = &event
+                && self.lookup.reads_along(stream)
+                && let Some(body) = stream.tap.open()
+            {
+                return Step::Done(Resolution::ReadAlong(stream.head.clone(), body));
+            }
             if !self.lookup.waits_past(&event, now) {
                 return self.lookup.on_event(event, now);
             }
@@ -114,15 +123,25 @@ impl Driver<'_> {
     }
 
     async fn fetch_alone(&mut self, reason: Reason, previous: Previous) -> Step {
-        let (task, report) = self.task(Role::Alone(reason), previous);
+        let (task, report) = self.task(Role::Alone(reason), previous, None);
         self.engine.tasks.spawn(task.fetch_alone());
         self.on_report(report).await
     }
 
-    fn task(&self, role: Role, previous: Previous) -> (Box<FillTask>, oneshot::Receiver<Report>) {
-        let fill =
-            Fill { request: self.request.clone(), variant: self.lookup.variant().clone(), previous, role };
-        FillTask::new(self.engine.clone(), fill)
+    fn task(
+        &self,
+        role: Role,
+        previous: Previous,
+        flight: Option<Leader<Key, FlightEvent>>,
+    ) -> (Box<FillTask>, oneshot::Receiver<Report>) {
+        let fill = Fill {
+            request: self.request.clone(),
+            variant: self.lookup.variant().clone(),
+            previous,
+            role,
+            earlier_failure: self.lookup.earlier_failure(),
+        };
+        FillTask::new(self.engine.clone(), fill, flight)
     }
 
     async fn on_report(&mut self, report: oneshot::Receiver<Report>) -> Step {

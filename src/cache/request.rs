@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::Method;
 use http::request::Parts;
 
 use super::backend::Backend;
 use super::context::Context;
 use crate::clock::Moment;
+use crate::policy::backoff::Likeness;
+use crate::policy::conditional::is_partial;
 use crate::policy::entry::Entry;
 use crate::policy::key::{self, Key, KeyParts};
 use crate::policy::mirror::{Mirror, PurgeStatus};
@@ -71,6 +74,15 @@ impl CacheRequest {
 
     pub(super) fn rules(&self) -> &Rules {
         &self.backend.route.rules
+    }
+
+    pub(super) fn likeness(&self) -> Likeness {
+        Likeness::of(self.context.client, &self.head.headers)
+    }
+
+    /// Whether its client wants a whole body, and so can be sent one as it arrives.
+    pub(super) fn can_stream(&self) -> bool {
+        self.intent == Intent::Read && self.head.method != Method::HEAD && !is_partial(&self.head.headers)
     }
 
     pub(super) fn variant(&self, vary: Vary) -> Variant {

@@ -23,6 +23,8 @@ pub(crate) struct Answer {
     pub(crate) outcome: Outcome,
     /// How long the origin took to make the entry that was served, if one was.
     pub(crate) cost: Duration,
+    /// The cache made the response itself, and none of its headers are the origin's.
+    pub(crate) is_own_error: bool,
 }
 
 /// The part and form of an entry that a request asks for.
@@ -35,8 +37,7 @@ pub(super) struct Representation {
 
 impl Representation {
     pub(super) fn of(request: &Parts, entry: &Entry) -> Self {
-        let is_get = matches!(request.method, Method::GET | Method::HEAD);
-        let portion = if is_get { portion(&request.headers, entry) } else { Portion::Whole };
+        let portion = portion(request, entry);
         // Ranges are cut from the uncompressed body.
         let may_compress =
             entry.compressed.is_some() && matches!(portion, Portion::Whole | Portion::NotModified);
@@ -99,7 +100,7 @@ impl Answer {
 
         let mut response = Response::new(Body::Whole(body));
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
-        Self { response, outcome, cost: entry.cost }
+        Self { response, outcome, cost: entry.cost, is_own_error: false }
     }
 
     pub(crate) fn relayed(mut response: Response<Body>, outcome: Outcome) -> Self {
@@ -107,7 +108,7 @@ impl Answer {
         expose_to_scripts(headers);
         headers.insert(X_CACHE_TTL, Ttl::None.header());
         headers.append(header::CACHE_STATUS, outcome.cache_status());
-        Self { response, outcome, cost: Duration::ZERO }
+        Self { response, outcome, cost: Duration::ZERO, is_own_error: false }
     }
 
     /// The one place where a failure becomes a response.
@@ -125,7 +126,7 @@ impl Answer {
         if failure.reason == Reason::NoSession {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        Self::relayed(response, Outcome::Uncached(failure.reason))
+        Self { is_own_error: true, ..Self::relayed(response, Outcome::Uncached(failure.reason)) }
     }
 
     /// Drops the body for a HEAD, which hyper does not do on HTTP/2.

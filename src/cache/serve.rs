@@ -1,7 +1,6 @@
 //! The engine's HTTP side: sorts requests into memory hits, lookups, passes and writes.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures_util::future::Either;
@@ -18,6 +17,7 @@ use super::request::{CacheRequest, Intent};
 use super::respond::{Answer, Representation};
 use super::write::Write;
 use crate::body::{Body, BodyError};
+use crate::budget::SMALL;
 use crate::clock::Moment;
 use crate::policy::entry::{Entry, NoteKind, Record};
 use crate::policy::graphql::{self, Operation};
@@ -53,7 +53,7 @@ impl Engine {
         let mut key = key::of_request(backend.route.fingerprint, rules, head, &context.key, body);
         let entry = self.fresh_in_memory(&mut key, head, rules, now)?;
         let representation = Representation::of(head, &entry);
-        if representation.coding.is_some_and(|coding| entry.pending_form(coding).is_some()) {
+        if representation.coding.is_some_and(|coding| entry.lacks_form(coding)) {
             return None;
         }
         // hyper reuses a response's map for the next request, so this way a hit allocates none.
@@ -89,6 +89,16 @@ impl Engine {
             return fresh(self.memory.get(key.as_bytes())?, Some(vary));
         }
         fresh(record, None)
+    }
+
+    /// Whether a client would keep a large body from Redis in memory, with the budget already exceeded.
+    fn has_no_room_for(&self, Found { entry, outcome, key, .. }: &Found) -> bool {
+        matches!(
+            outcome,
+            Outcome::Hit(Tier::Redis) | Outcome::Stale(Tier::Redis) | Outcome::Waited(Tier::Redis)
+        ) && entry.body.len() > SMALL
+            && self.buffers.excess() > 0
+            && self.memory.get(key).is_none()
     }
 
     /// Answers any request. `routes` say what a write purges.
@@ -147,7 +157,6 @@ impl Handler<'_> {
         let is_graphql =
             context.routes(&backend.route).any(|route| route.rules.takes_as_graphql(&head.method));
         let mut bytes = Bytes::new();
-        let _claim;
         if !body.is_end_stream() {
             let mut buffer = BodyBuffer::new(body, backend.route.rules.max_body, &engine.buffers);
             buffer.run().await;
@@ -163,7 +172,7 @@ impl Handler<'_> {
                 let body = buffer.hand_over().unwrap_or(Body::empty());
                 return self.relay(head, body, bypass.unwrap_or(reason), operation).await;
             }
-            (bytes, _claim) = buffer.finish();
+            bytes = buffer.finish();
         }
         if is_graphql {
             // Only a query has an entry, so a hit needs no parsing.
@@ -188,14 +197,32 @@ impl Handler<'_> {
     async fn look_up(self, request: CacheRequest) -> Answer {
         let request = Arc::new(request);
         match self.engine.resolve(&request).await {
-            Resolution::Entry(found) => self.serve_entry(&request, found).await,
-            Resolution::Relay(response, outcome) => Answer::relayed(response, outcome),
-            Resolution::Pass(reason) => {
-                let unchanged = Request::from_parts(request.head.clone(), Body::Whole(request.body.clone()));
-                Box::pin(self.backend.pass(unchanged, self.context, reason)).await
+            Resolution::Entry(found) if self.engine.has_no_room_for(&found) => {
+                self.pass(&request, Reason::BuffersFull).await
             }
+            Resolution::Entry(found) => self.serve_entry(&request, found).await,
+            Resolution::ReadAlong(head, body) => {
+                let (representation, outcome) =
+                    (Representation::of(&request.head, &head), Outcome::Waited(Tier::Memory));
+                let answer = Answer::from_entry(
+                    &head,
+                    &representation,
+                    outcome,
+                    request.rules(),
+                    Moment::now(),
+                    HeaderMap::new(),
+                );
+                Answer { response: answer.response.map(|_| body), ..answer }
+            }
+            Resolution::Relay(response, outcome) => Answer::relayed(response, outcome),
+            Resolution::Pass(reason) => self.pass(&request, reason).await,
             Resolution::Failed(failure) => Answer::failed(&failure),
         }
+    }
+
+    fn pass(self, request: &CacheRequest, reason: Reason) -> impl Future<Output = Answer> {
+        let unchanged = Request::from_parts(request.head.clone(), Body::Whole(request.body.clone()));
+        Box::pin(self.backend.pass(unchanged, self.context, reason))
     }
 
     async fn serve_entry(
@@ -205,15 +232,12 @@ impl Handler<'_> {
     ) -> Answer {
         let representation = Representation::of(&request.head, &entry);
         // The first request that wants a coding makes it. Until that is done, others get the uncompressed body.
-        if let Some(coding) = representation.coding
-            && entry.pending_form(coding).is_some_and(|started| !started.swap(true, Ordering::Relaxed))
-        {
-            let (engine, entry) = (self.engine.clone(), entry.clone());
-            offload(entry.body.len(), move || {
-                entry.compress(coding);
-                engine.memory.reweigh(&key, &entry);
-            })
-            .await;
+        if let Some(coding) = representation.coding.filter(|&coding| entry.lacks_form(coding)) {
+            let (engine, grown) = (self.engine.clone(), entry.clone());
+            self.engine
+                .compressor
+                .compress(&entry, coding, move || engine.memory.reweigh(&key, &grown))
+                .await;
         }
         let headers =
             withheld.map_or_else(|| HeaderMap::with_capacity(entry.headers.len() + 4), |withheld| *withheld);

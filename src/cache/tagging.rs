@@ -3,13 +3,14 @@
 //! That is no race. An entry carries the stamp from before its fetch, so a purge during the fetch is
 //! later than the entry, whenever its tags were worked out.
 
+use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
 use super::request::CacheRequest;
 use crate::policy::coding::Coding;
 use crate::policy::entry::Entry;
-use crate::policy::error_body::parse_json;
+use crate::policy::error_body::{is_broken_json, parse_json};
 use crate::policy::marker::{KeyHash, PurgeKeys};
 use crate::policy::outcome::Reason;
 use crate::policy::tags::{Tags, TooManyTags};
@@ -31,8 +32,18 @@ impl CacheRequest {
         self.purge_keys(&self.route_tags(None).unwrap_or_default())
     }
 
+    /// The tags of a response with this decoded body, or why it cannot be stored.
+    pub(super) fn examine(&self, response: &Parts, body: &[u8]) -> Result<Tags, Reason> {
+        if self.rules().may_fail_by_body() && is_broken_json(response.status, &response.headers, body) {
+            return Err(Reason::ErrorIf);
+        }
+        let mut tags = self.examine_body(response.status, body)?;
+        tags.add_from(&response.headers)?;
+        Ok(tags)
+    }
+
     /// The tags that the routes give a response with this decoded body, or why it cannot be stored.
-    pub(super) fn examine_body(&self, status: StatusCode, body: &[u8]) -> Result<Tags, Reason> {
+    fn examine_body(&self, status: StatusCode, body: &[u8]) -> Result<Tags, Reason> {
         let route = &self.backend.route;
         let json = route.inspects_body().then(|| parse_json(body)).flatten();
         match &json {

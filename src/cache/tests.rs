@@ -51,6 +51,8 @@ fn second(count: u64) -> Moment {
 struct World {
     backend: Arc<Backend>,
     purges: Mirror,
+    /// How long the origin takes.
+    delay: Duration,
 }
 
 impl World {
@@ -58,7 +60,7 @@ impl World {
         let route = Arc::new(Route::plain("test", rules, ["origin"]));
         let backend =
             Backend { route, origin: Arc::new(NeverCalled), metrics: Metrics::default().route("test") };
-        Self { backend: Arc::new(backend), purges: Mirror::new(100) }
+        Self { backend: Arc::new(backend), purges: Mirror::new(100), delay: Duration::ZERO }
     }
 
     fn request(&self, intent: Intent, lines: Lines) -> Arc<CacheRequest> {
@@ -78,7 +80,7 @@ impl World {
     /// A leader's fill that calls the origin now.
     fn begin_fill(&self, request: Arc<CacheRequest>, previous: Previous) -> (Fill, Stamp) {
         let variant = request.variant(Vary::default());
-        (Fill { request, variant, previous, role: Role::Leader }, self.purges.stamp())
+        (Fill { request, variant, previous, role: Role::Leader, earlier_failure: None }, self.purges.stamp())
     }
 
     fn origin_answers(
@@ -90,7 +92,7 @@ impl World {
     ) -> FillResult {
         let (mut head, ()) = Response::builder().status(status).body(()).unwrap().into_parts();
         head.headers = headers(lines);
-        let arrival = Arrival { now, wall: SystemTime::UNIX_EPOCH, delay: Duration::ZERO, random: 0.0 };
+        let arrival = Arrival { now, wall: SystemTime::UNIX_EPOCH, delay: self.delay, random: 0.0 };
         let exchange =
             Exchange { request: &fill.request.head, status: head.status, response: &head.headers, arrival };
         let verdict = match fill.on_head(&exchange, &self.purges) {
@@ -239,7 +241,7 @@ fn an_error_with_a_lifetime_is_stored_only_once_the_previous_entry_can_no_longer
     let fails_at =
         |now| world.fill(world.previous(&record, now), 500, &[("cache-control", "max-age=5")], now).event;
 
-    assert!(matches!(fails_at(second(29)), FlightEvent::Failed(_, Some(_))));
+    assert!(matches!(fails_at(second(29)), FlightEvent::Failed { stale: Some(_), .. }));
     assert!(matches!(fails_at(second(30)), FlightEvent::Entry { .. }));
 }
 
@@ -264,4 +266,19 @@ fn a_request_whose_leaders_keep_leaving_ends_up_fetching_for_itself() {
     assert!(
         (0..20).any(|_| matches!(lookup.on_event(FlightEvent::Abandoned, second(0)), Step::FetchAlone(..)))
     );
+}
+
+#[test]
+fn followers_share_a_response_that_took_longer_than_its_max_age_and_later_requests_do_not() {
+    let world = World {
+        delay: Duration::from_secs(3),
+        ..World::new(Rules { freshness: Freshness::Origin, ..Rules::default() })
+    };
+    let request = world.read();
+    let mut follower = Lookup::new(&request, &world.purges);
+
+    let result = world.fill(Previous::Nothing, 200, &[("cache-control", "max-age=1")], second(3));
+
+    assert!(outcome(&follower.on_event(result.event.clone(), second(3))).is_some());
+    assert!(matches!(world.look_up(&stored(&result), second(3) + Duration::from_millis(1)), Step::Fill(_)));
 }

@@ -31,11 +31,17 @@ pub enum Error {
     Url(String),
 }
 
+/// A loader's value went to JSON, but did not come back.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(super) struct Unreadable(pub(super) serde_json::Error);
+
 impl Error {
     pub(super) fn of(failure: Failure) -> Self {
         match (failure.reason, failure.cause) {
             (Reason::Backoff, _) => Self::Backoff,
             (Reason::Timeout, _) => Self::Timeout,
+            (_, Some(cause)) if cause.is::<Unreadable>() => Self::Json(serde::de::Error::custom(cause)),
             (reason, cause) => {
                 Self::Loader(cause.unwrap_or_else(|| tower::BoxError::from(reason.advice()).into()))
             }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tower::BoxError;
 
 use super::cache::{Cache, VALUES_ROUTE};
-use super::error::Error;
+use super::error::{Error, Unreadable};
 use super::policy::{Policy, as_origin};
 use crate::body::Body;
 use crate::cache::{Backend, CacheRequest, Context, Intent, Resolution};
@@ -266,8 +266,10 @@ impl Cache {
             Resolution::Entry(found) => Ok(Raw::in_entry(&found.entry, found.outcome, policy, Moment::now())),
             Resolution::Relay(response, outcome) => {
                 let (head, body) = response.into_parts();
-                let json = body.collect().await.map_err(|error| Error::Loader(Arc::new(error)))?.to_bytes();
-                Ok(Raw { json: head.status.is_success().then_some(json), outcome, left: Duration::ZERO })
+                Raw::in_body(head.status, body, outcome).await
+            }
+            Resolution::ReadAlong(head, body) => {
+                Raw::in_body(head.status, body, Outcome::Waited(Tier::Memory)).await
             }
             Resolution::Pass(reason) => Err(Error::of(reason.into())),
             Resolution::Failed(failure) => Err(Error::of(failure)),
@@ -293,6 +295,11 @@ impl Raw {
         Self { json, outcome, left: entry.time_left(&policy.rules, now) }
     }
 
+    async fn in_body(status: StatusCode, body: Body, outcome: Outcome) -> Result<Self, Error> {
+        let json = body.collect().await.map_err(|error| Error::Loader(Arc::new(error)))?.to_bytes();
+        Ok(Self { json: status.is_success().then_some(json), outcome, left: Duration::ZERO })
+    }
+
     fn parse<T: DeserializeOwned>(&self) -> Result<Cached<T>, Error> {
         let value = self.json.as_deref().map(serde_json::from_slice).transpose()?;
         Ok(Cached { value, ttl: self.outcome.ttl(self.left) })
@@ -301,13 +308,20 @@ impl Raw {
 
 type Load = BoxFuture<'static, Result<Option<Vec<u8>>, BoxError>>;
 
+/// Runs a loader, and gives its value as JSON.
 fn encoding<T, E, Fut>(loader: impl FnOnce() -> Fut + Send + 'static) -> Load
 where
-    T: Serialize,
+    T: Serialize + DeserializeOwned,
     E: Into<BoxError>,
     Fut: Future<Output = Result<Option<T>, E>> + Send + 'static,
 {
-    Box::pin(async { Ok(loader().await.map_err(Into::into)?.as_ref().map(serde_json::to_vec).transpose()?) })
+    Box::pin(async {
+        let Some(value) = loader().await.map_err(Into::into)? else { return Ok(None) };
+        let json = serde_json::to_vec(&value)?;
+        // Some values do not come back: NaN is written as `null`. Storing one would make every call load it again.
+        serde_json::from_slice::<T>(&json).map_err(Unreadable)?;
+        Ok(Some(json))
+    })
 }
 
 /// A caller's loader as an origin. It can be called once, which is all that one lookup needs.

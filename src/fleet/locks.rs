@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
 
 use super::namespace::Namespace;
 use super::store::{Address, Store, Stored};
 use super::wakeups::{ReleaseListener, Wakeups};
+use crate::clock::Moment;
+use crate::policy::backoff::Backoff;
 use crate::policy::entry::Record;
 use crate::policy::format::ID_END;
 use crate::policy::rules::NEVER;
@@ -46,11 +47,8 @@ pub(crate) enum LockOutcome {
     Changed(Stored),
     /// Another fill holds the lock.
     Busy,
-    /// The key's last fetch failed with `status`, and it is not to be fetched again for `left`.
-    Backoff {
-        status: StatusCode,
-        left: Duration,
-    },
+    /// The key's last fetch failed. `None` if what Redis holds about that cannot be read.
+    Backoff(Option<Backoff>),
 }
 
 /// A held lock. Dropping it releases it.
@@ -68,7 +66,7 @@ pub(crate) enum Release<'a> {
     Nothing,
     /// These records, in place of the one that the lock guards.
     Records(&'a [(Address, &'a Record)]),
-    Backoff(StatusCode, Duration),
+    Backoff(&'a Backoff),
 }
 
 impl Locks {
@@ -111,10 +109,10 @@ impl Locks {
                 token,
             }))),
             2 => LockOutcome::Changed(self.store.decode(value.bytes(), address)),
-            3 => LockOutcome::Backoff {
-                status: StatusCode::from_bytes(value.bytes()).unwrap_or(StatusCode::BAD_GATEWAY),
-                left: Duration::from_millis(left.number()),
-            },
+            3 => LockOutcome::Backoff(Backoff::decode(
+                value.bytes(),
+                Moment::now() + Duration::from_millis(left.number()),
+            )),
             _ => LockOutcome::Busy,
         })
     }
@@ -162,7 +160,9 @@ impl Lease {
         let mut args = args![self.token, channel];
         match release {
             Release::Nothing => {}
-            Release::Backoff(status, span) => args.extend(args![status.as_u16(), span.as_millis().max(1)]),
+            Release::Backoff(backoff) => {
+                args.extend(args![backoff.encode(), backoff.until.since(Moment::now()).as_millis().max(1)]);
+            }
             Release::Records(records) => {
                 for (address, record) in records {
                     let ttl = if record.ttl() == NEVER { 0 } else { record.ttl().as_millis().max(1) };

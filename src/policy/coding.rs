@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use http::{HeaderMap, HeaderValue, header};
 
-use super::fields::{cut, list, media_type};
+use super::fields::{cut, list, media_type, weight};
 
 /// Below this, compression saves less than its own headers cost.
 const SMALLEST_COMPRESSED: usize = 256;
@@ -76,6 +76,8 @@ impl Coding {
                 let params = brotli::enc::BrotliEncoderParams {
                     quality: 4,
                     size_hint: body.len(),
+                    // The encoder allocates its whole window, however small the body.
+                    lgwin: body.len().next_power_of_two().ilog2().clamp(10, 20).cast_signed(),
                     ..Default::default()
                 };
                 brotli::BrotliCompress(&mut &*body, &mut compressed, &params).ok()?;
@@ -99,10 +101,6 @@ impl Coding {
         body.shrink_to_fit();
         Ok(body)
     }
-}
-
-fn weight(parameter: &[u8]) -> Option<f32> {
-    str::from_utf8(cut(parameter, b'=').1?).ok()?.parse().ok()
 }
 
 /// Whether a body of this length and type is likely to shrink, and no digest ties it to its bytes.

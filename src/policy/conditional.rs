@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 
 use super::coding::Coding;
@@ -57,13 +58,17 @@ pub(crate) fn is_partial(request: &HeaderMap) -> bool {
 }
 
 /// Evaluates a request's conditions and range by RFC 9111 §4.3.2, which leaves `If-Match` and `If-Unmodified-Since` to origins.
-pub(crate) fn portion(request: &HeaderMap, entry: &Entry) -> Portion {
-    if !entry.status.is_success() || !is_partial(request) {
+pub(crate) fn portion(request: &Parts, entry: &Entry) -> Portion {
+    let Parts { method, headers, .. } = request;
+    if !matches!(*method, Method::GET | Method::HEAD) || !entry.status.is_success() || !is_partial(headers) {
         Portion::Whole
-    } else if is_unchanged(request, entry) {
+    } else if is_unchanged(headers, entry) {
         Portion::NotModified
+    } else if method == Method::HEAD {
+        // RFC 9110 §14.2: ranges are for GET only.
+        Portion::Whole
     } else {
-        ranges(request, entry).unwrap_or(Portion::Whole)
+        ranges(headers, entry).unwrap_or(Portion::Whole)
     }
 }
 

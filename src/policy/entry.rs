@@ -1,6 +1,6 @@
 //! What the tiers hold under a key: an entry, or a note about the key.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -210,13 +210,10 @@ impl Entry {
         Some(self.compressed.as_ref()?.get_or_init(|| Box::new(fresh())))
     }
 
-    /// Compresses the body, unless that has been done.
-    pub(crate) fn compress(&self, coding: Coding) {
-        if let Some(compressed) = self.compressed() {
-            compressed.forms[coding as usize]
-                .body
-                .get_or_init(|| coding.compress(&self.body).map(Bytes::from));
-        }
+    /// Has `compress` make the form in `coding`. Returns false if somebody else has started on that.
+    pub(crate) fn make_form(&self, coding: Coding, compress: impl FnOnce(&[u8]) -> Option<Bytes>) -> bool {
+        let form = self.missing_form(coding).filter(|form| !form.started.swap(true, Ordering::Relaxed));
+        form.is_some_and(|form| form.body.set(compress(&self.body)).is_ok())
     }
 
     /// The body in `coding` and the ETag to go with it, if it has been made and is smaller.
@@ -225,10 +222,27 @@ impl Entry {
         Some((compressed.forms[coding as usize].body.get()?.as_ref()?, compressed.etag.as_ref()))
     }
 
-    /// `None` if the form in `coding` exists or never will. Otherwise a flag that is set by whoever starts on it.
-    pub(crate) fn pending_form(&self, coding: Coding) -> Option<&AtomicBool> {
-        let form = &self.compressed()?.forms[coding as usize];
-        form.body.get().is_none().then_some(&form.started)
+    /// Whether the form in `coding` has yet to be made, and nobody has started on it.
+    pub(crate) fn lacks_form(&self, coding: Coding) -> bool {
+        self.missing_form(coding).is_some_and(|form| !form.started.load(Ordering::Relaxed))
+    }
+
+    fn missing_form(&self, coding: Coding) -> Option<&Form> {
+        Some(&self.compressed()?.forms[coding as usize]).filter(|form| form.body.get().is_none())
+    }
+
+    /// The body and its compressed forms.
+    pub(crate) fn bodies(&self) -> impl Iterator<Item = &Bytes> {
+        std::iter::once(&self.body).chain(self.forms().into_iter().flatten())
+    }
+
+    pub(crate) fn bodies_mut(&mut self) -> impl Iterator<Item = &mut Bytes> {
+        let forms = self
+            .compressed
+            .iter_mut()
+            .filter_map(OnceLock::get_mut)
+            .flat_map(|compressed| &mut compressed.forms);
+        std::iter::once(&mut self.body).chain(forms.filter_map(|form| form.body.get_mut()?.as_mut()))
     }
 
     /// Each compressed form that exists so far.

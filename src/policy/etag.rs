@@ -1,17 +1,70 @@
-//! Entity tags (RFC 9110 §8.8.3).
+//! Entity tags (RFC 9110 §8.8.3), and the ones that stand for a body in another content coding.
+//!
+//! A strong tag vouches for exact bytes, so a compressed form cannot have the origin's. It gets a
+//! weak one with a suffix, from which the origin's can be restored when a client sends it back.
 
-use http::HeaderValue;
+use std::borrow::Cow;
+
+use http::{HeaderMap, HeaderValue, header};
+
+use super::fields::list;
+
+const SUFFIX: &[u8] = b"+coded";
 
 /// Whether two tags stand for the same content, by weak comparison.
 pub(super) fn matches(a: &[u8], b: &[u8]) -> bool {
-    opaque(a) == opaque(b)
+    let (a, b) = (original(a), original(b));
+    a.strip_prefix(b"W/").unwrap_or(&a) == b.strip_prefix(b"W/").unwrap_or(&b)
 }
 
-/// The tag for the same content in another content coding.
+/// The tag for the same content in another content coding: `"7"` becomes `W/"7+coded"`.
 pub(crate) fn recoded(tag: &HeaderValue) -> Option<HeaderValue> {
-    HeaderValue::from_bytes(&[b"W/", opaque(tag.as_bytes())].concat()).ok()
+    if tag.as_bytes().starts_with(b"W/") {
+        return Some(tag.clone());
+    }
+    let (start, quote) = split_closing_quote(tag.as_bytes());
+    HeaderValue::from_bytes(&[b"W/", start, SUFFIX, quote].concat()).ok()
 }
 
-fn opaque(tag: &[u8]) -> &[u8] {
-    tag.strip_prefix(b"W/").unwrap_or(tag)
+/// Puts the origin's own tags back into a request's conditions.
+pub(crate) fn restore_in(request: &mut HeaderMap) {
+    for name in [header::IF_MATCH, header::IF_NONE_MATCH] {
+        let tags: Vec<_> = list(request, &name).map(original).collect();
+        if tags.iter().any(|tag| matches!(tag, Cow::Owned(_)))
+            && let Ok(restored) = HeaderValue::from_bytes(&tags.join(&b", "[..]))
+        {
+            request.insert(name, restored);
+        }
+    }
+}
+
+/// The inverse of [`recoded`]. Any other tag is its own original.
+fn original(tag: &[u8]) -> Cow<'_, [u8]> {
+    let (start, quote) = split_closing_quote(tag);
+    let strong = start.strip_prefix(b"W/").and_then(|start| start.strip_suffix(SUFFIX));
+    strong.map_or(tag.into(), |start| [start, quote].concat().into())
+}
+
+/// Some origins leave the quotes off their tags.
+fn split_closing_quote(tag: &[u8]) -> (&[u8], &[u8]) {
+    tag.split_at(tag.len() - usize::from(tag.ends_with(b"\"")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::testing::headers;
+
+    #[test]
+    fn every_kind_of_tag_comes_back_as_the_origin_gave_it() {
+        for tag in [r#""7""#, r#"W/"7""#, "7"] {
+            let given = recoded(&tag.parse().unwrap()).unwrap();
+            let mut request = headers(&[("if-match", &format!(r#""other", {}"#, given.to_str().unwrap()))]);
+
+            restore_in(&mut request);
+
+            assert!(given.as_bytes().starts_with(b"W/") && matches(given.as_bytes(), tag.as_bytes()));
+            assert_eq!(request["if-match"], format!(r#""other", {tag}"#));
+        }
+    }
 }

@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use http::header::{self, AsHeaderName};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 const X_ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 pub(crate) const X_CACHE_TTL: HeaderName = HeaderName::from_static("x-cache-ttl");
@@ -11,6 +12,10 @@ pub(crate) const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-i
 pub(crate) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub(crate) const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 pub(crate) const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
+const MONTHS: [&str; 12] =
+    ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
 /// The members of a comma-separated value, trimmed. A comma inside quotes does not split.
 pub(crate) fn members(value: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -42,6 +47,11 @@ pub(crate) fn cut(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     (halves.next().unwrap_or_default(), halves.next())
 }
 
+/// The number in a `q=0.5` parameter.
+pub(crate) fn weight(parameter: &[u8]) -> Option<f32> {
+    str::from_utf8(cut(parameter, b'=').1?).ok()?.parse().ok()
+}
+
 pub(crate) fn unquoted(text: &[u8]) -> &[u8] {
     text.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(text)
 }
@@ -53,8 +63,19 @@ pub(crate) fn delta_seconds(text: &[u8]) -> Option<Duration> {
     digits.then(|| Duration::from_secs(text.iter().fold(0, push)))
 }
 
+/// Parses any of the three date forms of RFC 9110 §5.6.7, in any letter case and with any day name.
 pub(crate) fn date(value: &HeaderValue) -> Option<SystemTime> {
-    httpdate::parse_http_date(value.to_str().ok()?).ok()
+    let text = value.to_str().ok()?;
+    httpdate::parse_http_date(text).ok().or_else(|| {
+        // The parser wants the standard letter case, and the day name that the date really has.
+        let (day, rest) = text.split_at(text.find([',', ' '])?);
+        let rest =
+            MONTHS.iter().fold(rest.to_uppercase(), |rest, month| rest.replace(&month.to_uppercase(), month));
+        let with_day = |name: &&str| {
+            httpdate::parse_http_date(&[if day.len() == 3 { &name[..3] } else { name }, &rest].concat()).ok()
+        };
+        DAYS.iter().find_map(with_day)
+    })
 }
 
 pub(crate) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
@@ -138,6 +159,13 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, unwanted: impl Fn(&str) 
     }
 }
 
+/// Whether a browser is asking if it may send a request for another site's page.
+pub(crate) fn is_preflight(request: &Parts) -> bool {
+    request.method == Method::OPTIONS
+        && request.headers.contains_key(header::ORIGIN)
+        && request.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
+}
+
 /// Where the origin allows CORS, lets scripts read our three headers too.
 pub(crate) fn expose_to_scripts(headers: &mut HeaderMap) {
     if headers.contains_key(header::ACCESS_CONTROL_ALLOW_ORIGIN)
@@ -183,6 +211,21 @@ mod tests {
     fn commas_inside_quotes_do_not_split() {
         let found: Vec<_> = members(br#"a, b="x,\",y" ,, c"#).collect();
         assert_eq!(found, [&b"a"[..], br#"b="x,\",y""#, b"c"]);
+    }
+
+    #[test]
+    fn a_date_is_read_in_every_form_and_letter_case() {
+        let read = |text| date(&HeaderValue::from_static(text));
+        let plain = read("Thu, 18 Aug 2050 02:01:18 GMT").unwrap();
+        for text in [
+            "THU, 18 AUG 2050 02:01:18 gmt",
+            "thu aug 18 02:01:18 2050",
+            "Mon Aug 18 02:01:18 2050",
+            "THURSDAY, 18-aug-50 02:01:18 GMT",
+        ] {
+            assert_eq!(read(text), Some(plain), "{text}");
+        }
+        assert_eq!(["0", "-1", "Thu, 18 Aug 2050 02:01:18 AEST"].map(read), [None; 3]);
     }
 
     #[test]

@@ -149,7 +149,11 @@ fn less_age(lifetime: Duration, exchange: &Exchange, rules: &Rules, directives: 
     // §4.2.3. `Date` has whole seconds, so a fraction of apparent age is only rounding.
     let apparent = exchange.arrival.wall.duration_since(exchange.date()).unwrap_or_default();
     let initial_age = Duration::from_secs(apparent.as_secs()).max(exchange.age() + exchange.arrival.delay);
-    let refresh = lifetime.saturating_sub(initial_age);
+    // An origin may take longer to answer than its own lifetime. That response is fresh for an instant,
+    // so that the requests which waited for it share it, and do not each fetch another as old.
+    let was_fresh_when_sent =
+        lifetime > exchange.age() && initial_age == exchange.age() + exchange.arrival.delay;
+    let refresh = lifetime.saturating_sub(initial_age).max(Duration::from_micros(was_fresh_when_sent.into()));
     let already_stale = initial_age.saturating_sub(lifetime);
     let window = |allowed: Option<Duration>| match allowed {
         Some(span) if !directives.forbid_stale() => span.saturating_sub(already_stale),

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, header};
+use smallvec::SmallVec;
 
-use super::fields::{X_FORWARDED_PROTO, list, members};
+use super::fields::{X_FORWARDED_PROTO, cut, list, members, weight};
 use super::key::KeyParts;
 use super::outcome::Reason;
 
@@ -56,7 +57,8 @@ impl Vary {
             key.push(name);
             key.push([u8::from(request.contains_key(name))]);
             match *name {
-                header::ACCEPT_ENCODING | header::ACCEPT_LANGUAGE | header::ACCEPT_CHARSET => {
+                header::ACCEPT_LANGUAGE => key.push_list(by_preference(lines.flat_map(members))),
+                header::ACCEPT_ENCODING | header::ACCEPT_CHARSET => {
                     key.push_list(lines.flat_map(members).map(folded));
                 }
                 // These are not lists, so a comma or a space in them is data.
@@ -67,7 +69,19 @@ impl Vary {
     }
 }
 
-fn folded(member: &[u8]) -> smallvec::SmallVec<[u8; 24]> {
+type Member = SmallVec<[u8; 24]>;
+
+/// Sorts languages by weight and then by name, since only weights say what a client prefers (RFC 9110
+/// §12.5.4). Browsers send them in this order already, so their variants' keys are as they sent them.
+fn by_preference<'a>(members: impl Iterator<Item = &'a [u8]>) -> SmallVec<[Member; 6]> {
+    let mut members: SmallVec<[Member; 6]> = members.map(folded).collect();
+    let weight_of = |member: &Member| cut(member, b';').1.and_then(weight).unwrap_or(1.0);
+    members.sort_by(|a, b| weight_of(b).total_cmp(&weight_of(a)).then_with(|| a.cmp(b)));
+    members
+}
+
+/// A list member in lower case and without spaces.
+fn folded(member: &[u8]) -> Member {
     member.iter().filter(|byte| !byte.is_ascii_whitespace()).map(u8::to_ascii_lowercase).collect()
 }
 
@@ -91,6 +105,9 @@ mod tests {
             variant(&[("accept-language", "EN, de; q=0.5")]),
             variant(&[("accept-language", "en,de;q=0.5")])
         );
+        let languages = |list| variant(&[("accept-language", list)]);
+        assert_eq!(languages("en, de, fr;q=0.5"), languages("fr;q=0.5, de, en"));
+        assert_ne!(languages("en, de;q=0.5"), languages("de, en;q=0.5"));
         assert_ne!(variant(&[("foo", "a")]), variant(&[("foo", "A")]));
         assert_ne!(variant(&[("foo", "")]), variant(&[]));
     }

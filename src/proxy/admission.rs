@@ -10,7 +10,7 @@ use super::forwarding;
 use super::site::{BoundRoute, Site};
 use crate::cache::{Answer, Context};
 use crate::guard::Sessions;
-use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
+use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO, is_preflight};
 use crate::policy::outcome::{Failure, Reason};
 use crate::policy::overrides::Overrides;
 use crate::policy::path::canonical;
@@ -151,10 +151,4 @@ impl BoundRoute {
             || (name == X_FORWARDED_HOST && !settings.preserve_host)
             || (name == X_FORWARDED_PROTO && value == forwarding::scheme(secure))
     }
-}
-
-fn is_preflight(head: &Parts) -> bool {
-    head.method == Method::OPTIONS
-        && head.headers.contains_key(header::ORIGIN)
-        && head.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
 }

@@ -91,9 +91,10 @@ async fn a_compressed_copy_has_a_weak_etag_that_still_validates() {
     let rig = Rig::start().await;
     rig.origin.set("/menu", Reply::json(&menu()).header("etag", "\"one\""));
 
-    assert_eq!(compressed(&rig, "gzip").await.header("etag"), Some("W/\"one\""));
+    assert_eq!(compressed(&rig, "gzip").await.header("etag"), Some("W/\"one+coded\""));
     assert_eq!(rig.get("/menu").await.header("etag"), Some("\"one\""));
-    let again = rig.get("/menu").header("accept-encoding", "gzip").header("if-none-match", "W/\"one\"").await;
+    let again =
+        rig.get("/menu").header("accept-encoding", "gzip").header("if-none-match", "W/\"one+coded\"").await;
     assert_eq!(again.status, 304);
 }
 
@@ -138,4 +139,17 @@ async fn with_compress_off_the_origins_encodings_are_variants() {
     }
 
     assert_eq!(rig.origin.calls("/menu"), 2);
+}
+
+#[tokio::test]
+async fn the_tag_of_a_compressed_answer_works_in_if_match() {
+    for tag in ["\"7\"", "W/\"7\""] {
+        let rig = Rig::start().await;
+        rig.origin.set("/menu", Reply::json(&menu()).header("etag", tag));
+        let read = compressed(&rig, "gzip").await;
+
+        rig.call("PUT", "/menu").header("if-match", read.header("etag").unwrap()).await;
+
+        assert_eq!(rig.origin.last("/menu").header("if-match"), Some(tag));
+    }
 }

@@ -157,3 +157,17 @@ async fn error_if_lets_other_bodies_be_stored() {
         assert_eq!(rig.get(&format!("/{n}")).await.detail(), "memory", "{body}");
     }
 }
+
+#[tokio::test]
+async fn an_empty_or_unfinished_200_does_not_replace_the_copy_on_a_route_that_expects_json() {
+    let rig = Rig::with("defaults = { error_if.json = '/error', error_backoff = 0 }").await;
+    rig.origin.set("/a", Reply::json("[1]"));
+    rig.get("/a").await;
+    rig.make_stale("/a").await;
+
+    for broken in [Reply::ok(""), Reply::json(" \n"), Reply::json("[1, 2")] {
+        rig.origin.set("/a", broken);
+        assert_eq!(rig.get("/a").await.text(), "[1]");
+    }
+    assert_eq!(rig.origin.calls("/a"), 4);
+}

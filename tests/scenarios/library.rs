@@ -304,8 +304,8 @@ async fn a_shutdown_delivers_queued_purges_if_redis_returns_in_time() {
     let port = free_port();
     let connect = || Cache::builder().redis(format!("redis://127.0.0.1:{port}")).connect();
     let (patient, hurried) = (connect().await.unwrap(), connect().await.unwrap());
-    for cache in [&patient, &hurried] {
-        cache.invalidate("k").await;
+    for (cache, key) in [(&patient, "kept"), (&hurried, "lost")] {
+        cache.invalidate(key).await;
         assert_eq!((cache.stats().redis_is_away, cache.stats().queued_purges), (true, 1));
     }
 
@@ -314,7 +314,17 @@ async fn a_shutdown_delivers_queued_purges_if_redis_returns_in_time() {
 
     assert_eq!(reach, Reach::Fleet);
     assert_eq!(
-        redis.run(&["ZRANGE", "herdless:purges", "0", "+inf", "BYSCORE"]).await.as_array().unwrap().len(),
+        redis.run(&["ZRANGE", "herdless:purges", "(0", "+inf", "BYSCORE"]).await.as_array().unwrap().len(),
         1
     );
+}
+
+#[tokio::test]
+async fn a_value_that_does_not_read_back_is_an_error_that_backs_off_and_purges_nothing() {
+    let redis = Redis::start().await;
+    let [cache, _] = pair(&redis).await;
+    let read = async || cache.get_or_refresh("k", &hour(), async || Ok::<_, Error>(Some(f64::NAN))).await;
+
+    assert!(matches!((read().await, read().await), (Err(Error::Json(_)), Err(Error::Backoff))));
+    assert_eq!((cache.stats().origin_calls, cache.stats().memory_entries), (1, 0));
 }

@@ -224,7 +224,8 @@ async fn a_fill_that_trickles_on_for_ever_fails_its_waiters() {
         }
     });
 
-    let waiter = rig.get("/menu").await;
+    // A conditional request cannot read along, so it waits for the fill's end.
+    let waiter = rig.get("/menu").header("if-none-match", "\"0\"").await;
 
     assert_eq!(waiter.status, 504);
 }

@@ -7,6 +7,7 @@
 mod harness;
 
 mod admin;
+mod blame;
 mod bloom;
 mod cli;
 mod compression;
@@ -27,6 +28,7 @@ mod postgres;
 mod posts;
 mod purging;
 mod rate_limit;
+mod reading_along;
 mod reload;
 mod session;
 mod sharing;

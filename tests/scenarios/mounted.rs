@@ -46,7 +46,7 @@ async fn a_mounted_proxy_joins_the_fleet_whose_config_file_it_reads() {
 #[tokio::test]
 async fn a_mistake_in_the_toml_is_named() {
     let error =
-        Proxy::from_toml("upstream.url = 'http://127.0.0.1:8080'\ndefaults.tll = 5").await.unwrap_err();
+        Proxy::from_toml("upstream.url = 'http://127.0.0.1:8080'\ndefaults.refesh = 5").await.unwrap_err();
 
-    assert!(matches!(error, Error::Settings(message) if message.contains("did you mean `ttl`")));
+    assert!(matches!(error, Error::Settings(message) if message.contains("did you mean `refresh`")));
 }

@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_tungstenite::tungstenite::Message;
 
-use crate::harness::{Reply, Rig, Setup, Wire, patiently, until};
+use crate::harness::{Crowd, Reply, Rig, Setup, Wire, patiently, until};
 
 fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
@@ -63,7 +63,8 @@ async fn waiters_on_a_body_that_is_cut_off_get_a_502() {
     let feed = held.next().await.stream(Reply::status(200));
     feed.send("sou").await;
     let begun = fetcher.await.unwrap().unwrap();
-    let waiters = rig.spawn_gets("/menu", 2);
+    // Conditional requests cannot read along, so they wait for the fill's end.
+    let waiters: Crowd = (0..2).map(|n| rig[n].get("/menu").header("if-none-match", "\"0\"")).collect();
 
     rig.until_waiters(2).await;
     drop(feed);
@@ -252,4 +253,24 @@ async fn readers_that_stall_after_their_fills_have_ended_hold_no_buffers() {
     }
 
     assert_eq!(rig.explain("/large/19").await["entry"]["state"], "fresh");
+}
+
+#[tokio::test]
+async fn bodies_that_stalled_readers_keep_after_eviction_are_bounded() {
+    let rig = Rig::fleet(0, "").await;
+    let instance = Setup::new(&rig.origin.url()).toml("memory.size = '32MiB'").start().await;
+    rig.origin.set("*", Reply::ok(vec![0; 8_000_000]));
+    let mut stalled = Vec::new();
+
+    for id in 0..30 {
+        let mut client = Wire::open(instance.address).await;
+        // HEAD fills the key, so that the reader gets the whole entry and not a stream.
+        instance.call("HEAD", &format!("/{id}")).await;
+        client.send(format!("GET /{id} HTTP/1.1\r\nhost: shop\r\n\r\n")).await;
+        let head = client.read_until("\r\n\r\n").await;
+        stalled.push((client, head.contains("detail=buffers-full")));
+    }
+
+    let holding_a_body = stalled.iter().filter(|(_, is_streamed)| !is_streamed).count();
+    assert!((16..=21).contains(&holding_a_body), "{holding_a_body} bodies of 8 MB");
 }

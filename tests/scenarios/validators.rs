@@ -189,3 +189,13 @@ async fn ranges_that_would_be_costly_to_copy_or_wrong_to_resume_get_the_whole_bo
     assert_eq!(resume().header("accept-encoding", "gzip").await.status, 200);
     assert_eq!(resume().await.status, 206);
 }
+
+#[tokio::test]
+async fn a_range_means_nothing_to_head() {
+    let rig = Rig::start().await;
+    rig.origin.set("/a", "abcdefghij");
+
+    let head = rig.call("HEAD", "/a").header("range", "bytes=0-1").await;
+
+    assert_eq!((head.status, head.header("content-length")), (200, Some("10")));
+}

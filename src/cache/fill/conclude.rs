@@ -8,10 +8,11 @@ use http::{Response, StatusCode};
 
 use super::decide::{Fill, Role, Verdict};
 use crate::body::Body;
-use crate::cache::backoff::Backoff;
-use crate::cache::event::{FlightEvent, Found, Previous, Resolution};
+use crate::cache::event::{FlightEvent, Found, Previous, Resolution, Stream};
 use crate::cache::request::{Intent, Variant};
+use crate::cache::spool::Tap;
 use crate::clock::Moment;
+use crate::policy::backoff::{Backoff, Scope};
 use crate::policy::conditional::asks_for_bytes;
 use crate::policy::draft::Draft;
 use crate::policy::entry::{Metadata, Note, NoteKind, Record};
@@ -96,7 +97,7 @@ impl Fill {
                 event: FlightEvent::Note(NoteKind::HitForPass(reason)),
                 resolution: response.map(|response| self.relay(response, reason)),
             },
-            Verdict::Failed(failure, response) => self.fail(failure, response, purges, now),
+            Verdict::Failed(failure, response) => self.fail(failure, response, stamp, purges, now),
         }
     }
 
@@ -144,6 +145,13 @@ impl Fill {
         }
     }
 
+    /// What followers need to read along with a response. `draft` has everything but the body.
+    pub(super) fn stream(&self, draft: Draft, tap: Tap, stamp: Stamp, now: Moment) -> Stream {
+        let (variant, purge_keys) = self.destination_of(&draft);
+        let metadata = Metadata::new(now, stamp, purge_keys.with([KeyHash::entry(&variant.key)]));
+        Stream { head: Arc::new(draft.into_entry(metadata).0), variant, tap }
+    }
+
     fn note(&self, kind: NoteKind, ttl: Duration, stamp: Stamp, now: Moment) -> Record {
         Record::Note(Arc::new(Note {
             metadata: Metadata::new(now, stamp, self.request.note_keys()),
@@ -164,6 +172,7 @@ impl Fill {
         &self,
         mut failure: Failure,
         response: Option<Response<Body>>,
+        stamp: Stamp,
         purges: &Mirror,
         now: Moment,
     ) -> FillResult {
@@ -187,13 +196,18 @@ impl Fill {
             (None, Some(response)) => Resolution::Relay(response, Outcome::Uncached(failure.reason)),
             (None, None) => Resolution::Failed(failure.clone()),
         };
+        let scope = Scope::of(failure.reason, self.request.likeness(), self.earlier_failure);
+        let stale_hashes = self.previous.stale().map(|stale| stale.entry.metadata.purge_keys.hashes.clone());
+        let backoff = Backoff {
+            status: failure.status,
+            until: now + pause,
+            scope,
+            stamp,
+            stale_hashes: stale_hashes.unwrap_or_default(),
+        };
         FillResult {
-            write_back: if backs_off {
-                WriteBack::Backoff(Backoff { status: failure.status, until: now + pause })
-            } else {
-                WriteBack::Nothing
-            },
-            event: self.failed(failure),
+            write_back: if backs_off { WriteBack::Backoff(backoff) } else { WriteBack::Nothing },
+            event: self.failed(failure, scope),
             resolution: Some(resolution),
         }
     }

@@ -9,7 +9,9 @@ use crate::body::Body;
 use crate::cache::event::{FlightEvent, Previous, Stale};
 use crate::cache::request::{CacheRequest, Intent, Variant};
 use crate::clock::Moment;
-use crate::policy::conditional::{add_validators, ask_for_whole, is_partial};
+use crate::origin::Turn;
+use crate::policy::backoff::{Backoff, Scope};
+use crate::policy::conditional::{add_validators, ask_for_whole};
 use crate::policy::draft::Draft;
 use crate::policy::entry::{Entry, NoteKind, Record};
 use crate::policy::exchange::Exchange;
@@ -23,6 +25,8 @@ pub(in crate::cache) struct Fill {
     pub(in crate::cache) variant: Variant,
     pub(in crate::cache) previous: Previous,
     pub(in crate::cache) role: Role,
+    /// The scope of the key's last failure, if that was of an unlike request and still counts.
+    pub(in crate::cache) earlier_failure: Option<Scope>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,7 +80,7 @@ impl Fill {
 
     /// Whether to fetch although the key is backing off. RFC 9111 allows no made-up error in place of
     /// the origin's answer, so with `freshness = "origin"` only a stale entry can stand for it.
-    pub(in crate::cache) fn ignores_backoff(&self, purges: &Mirror, now: Moment) -> bool {
+    fn ignores_backoff(&self, purges: &Mirror, now: Moment) -> bool {
         self.request.intent.is_forced()
             || (self.request.rules().follows_origin()
                 && self.stale_fallback(Some(Reason::Backoff), purges, now).is_none())
@@ -101,8 +105,30 @@ impl Fill {
         }
     }
 
-    pub(super) fn failed(&self, failure: Failure) -> FlightEvent {
-        FlightEvent::Failed(failure, self.previous.stale().cloned())
+    /// Decides on a backoff that still holds for the key. Returns the event that ends the flight, or
+    /// `None` if the backoff is for other requests than this one.
+    pub(in crate::cache) fn on_backoff(
+        &mut self,
+        backoff: &Backoff,
+        purges: &Mirror,
+        now: Moment,
+    ) -> Option<FlightEvent> {
+        self.earlier_failure = Some(backoff.scope);
+        let applies = backoff.scope.covers(self.request.likeness()) && !self.ignores_backoff(purges, now);
+        applies.then(|| self.failed(backoff.failure(now), backoff.scope))
+    }
+
+    /// Whether it may wait for a turn at a busy origin. A client with a stale entry is better off with that.
+    pub(super) fn turn(&self, purges: &Mirror, now: Moment) -> Turn {
+        if self.stale_fallback(Some(Reason::Overloaded), purges, now).is_some() {
+            Turn::FailFast
+        } else {
+            Turn::Queue
+        }
+    }
+
+    pub(super) fn failed(&self, failure: Failure, scope: Scope) -> FlightEvent {
+        FlightEvent::Failed { failure, scope, stale: self.previous.stale().cloned() }
     }
 
     /// The stale entry, if the origin may be asked to confirm it with a 304.
@@ -166,15 +192,31 @@ impl Fill {
         }
     }
 
-    /// Whether the client can be sent the origin's bytes as they are, before they have all arrived.
+    /// Whether clients may be sent the origin's bytes as they are, before they have all arrived.
     pub(super) fn may_stream(&self, response: &HeaderMap) -> bool {
-        let (head, rules) = (&self.request.head, self.request.rules());
         self.previous.stale().is_none()
-            && self.request.intent == Intent::Read
             && !self.request.backend.route.inspects_body()
-            && head.method != Method::HEAD
-            && !is_partial(&head.headers)
-            && !(rules.compress && response.contains_key(header::CONTENT_ENCODING))
+            && !(self.request.rules().compress && response.contains_key(header::CONTENT_ENCODING))
+    }
+
+    /// The verdict on a response whose body shows it to be an error.
+    pub(super) fn on_error_body(
+        &self,
+        head: http::response::Parts,
+        body: Body,
+        purges: &Mirror,
+        now: Moment,
+    ) -> Verdict {
+        // A GraphQL response with `errors` may have `data` too, which no error of the cache's own could replace.
+        if self.request.rules().graphql.is_some()
+            && self.stale_fallback(Some(Reason::ErrorIf), purges, now).is_none()
+        {
+            return self.unstorable(Reason::ErrorIf, head, Some(body));
+        }
+        Verdict::Failed(
+            Failure::answered(Reason::ErrorIf, head.status, None),
+            Some(Response::from_parts(head, body)),
+        )
     }
 
     /// The verdict on a response that cannot be stored. `body` is `None` if the client has it already.
@@ -187,8 +229,9 @@ impl Fill {
         let is_client_error = head.status.is_client_error();
         let response = body.map(|body| Response::from_parts(head, body));
         match (reason, &self.previous) {
-            // Full buffers are this instance's trouble. A response for one user leaves a shared entry as good as it was.
-            (Reason::BuffersFull, _) | (Reason::Authorization, Previous::Stale(_)) => {
+            // Full buffers are this instance's trouble. And neither a response for one user nor one with
+            // errors says that the stale entry is wrong.
+            (Reason::BuffersFull, _) | (Reason::Authorization | Reason::ErrorIf, Previous::Stale(_)) => {
                 Verdict::NotShared(reason, response)
             }
             _ => Verdict::Unstorable { reason, is_client_error, response },

@@ -7,12 +7,13 @@ use http::response::Parts;
 use http::{HeaderMap, Response, StatusCode, header};
 use tokio::time::timeout;
 
+use super::audience::Audience;
 use super::decide::{Fill, HeadVerdict, Verdict};
-use super::initiator::Initiator;
 use crate::body::{Body, BodyError};
+use crate::budget::SMALL;
 use crate::cache::buffer::{BodyBuffer, Stop};
 use crate::cache::engine::Engine;
-use crate::cache::event::{Report, Resolution};
+use crate::cache::event::{FlightEvent, Report, Resolution};
 use crate::clock::Moment;
 use crate::origin::Turn;
 use crate::policy::coding::{Coding, DIGESTS, is_compressible};
@@ -21,18 +22,26 @@ use crate::policy::draft::{Draft, vary_by_encoding};
 use crate::policy::entry::Entry;
 use crate::policy::etag;
 use crate::policy::exchange::{Arrival, Exchange};
+use crate::policy::mirror::Stamp;
 use crate::policy::outcome::{Failure, Outcome, Reason};
 use crate::policy::storable::Storable;
+use crate::policy::tags::Tags;
 use crate::tasks::offload;
 
 /// A body that is complete this soon is answered from its entry, where it can be compressed.
 /// A slower one is streamed to the client as it arrives.
 const STREAM_AFTER: Duration = Duration::from_millis(5);
 
+/// Followers read along with a body that takes longer than this. A quicker one they get from its
+/// entry, where it can be compressed, and no risk of being cut off is shared.
+const READ_ALONG_AFTER: Duration = Duration::from_millis(250);
+
 pub(super) struct Fetch<'a> {
     pub(super) engine: &'a Engine,
     pub(super) fill: &'a Fill,
-    pub(super) initiator: &'a mut Initiator,
+    pub(super) audience: &'a mut Audience,
+    /// The position of the purge log before the fetch.
+    pub(super) stamp: Stamp,
 }
 
 /// The head of the origin's response.
@@ -44,8 +53,8 @@ struct Head {
 }
 
 impl Fetch<'_> {
-    pub(super) async fn run(mut self) -> Verdict {
-        let (head, body) = match self.call_with_validators().await {
+    pub(super) async fn run(mut self, turn: Turn) -> Verdict {
+        let (head, body) = match self.call_with_validators(turn).await {
             Ok(response) => response,
             Err(failure) => return Verdict::Failed(failure, None),
         };
@@ -75,25 +84,29 @@ impl Fetch<'_> {
     }
 
     /// Calls the origin, and turns a 304 into the response that it stands for.
-    async fn call_with_validators(&self) -> Result<(Head, Body), Failure> {
+    async fn call_with_validators(&self, turn: Turn) -> Result<(Head, Body), Failure> {
         let stale = self.fill.revalidates(self.engine.purges());
-        let (mut head, body) = self.call(stale.map(AsRef::as_ref)).await?;
+        let (mut head, body) = self.call(stale.map(AsRef::as_ref), turn).await?;
         let Some(stale) = stale.filter(|_| head.parts.status == StatusCode::NOT_MODIFIED) else {
             return Ok((head, body));
         };
         // A 304 about other content than ours is of no use, so the origin is asked again without validators.
-        let Some(headers) = revalidated(stale, head.parts.headers) else { return self.call(None).await };
+        let Some(headers) = revalidated(stale, head.parts.headers) else {
+            return self.call(None, Turn::Queue).await;
+        };
         (head.parts.status, head.parts.headers, head.revalidated) = (stale.status, headers, true);
         head.parts.extensions.clear();
         Ok((head, Body::Whole(stale.body.clone())))
     }
 
-    async fn call(&self, stale: Option<&Entry>) -> Result<(Head, Body), Failure> {
+    async fn call(&self, stale: Option<&Entry>, turn: Turn) -> Result<(Head, Body), Failure> {
         let (request, requested) = (&self.fill.request, Moment::now());
-        let fallback = self.fill.stale_fallback(Some(Reason::Overloaded), self.engine.purges(), requested);
-        let turn = if fallback.is_some() { Turn::FailFast } else { Turn::Queue };
         let called = request.backend.call(self.fill.origin_request(stale), &request.context, turn).await?;
         let (parts, body) = called.response.into_parts();
+        // Followers may need these for an error before the initiator's own response has been sent.
+        if let Some(cors) = &request.context.cors {
+            self.engine.cors.remember(&request.backend.route, cors, &parts.headers);
+        }
         Ok((Head { parts, requested, revalidated: false }, body))
     }
 
@@ -104,17 +117,11 @@ impl Fetch<'_> {
         // Followers are waiting, so a body that trickles for ever must not keep the flight open.
         let limit = fill.request.backend.origin.timeout();
         let deadline = (head.requested + limit).max(Moment::now()) + limit;
-        if let Some(storable) = storable.as_ref().ok().filter(|_| fill.may_stream(&head.parts.headers))
-            && timeout(STREAM_AFTER, buffer.run()).await.is_err()
-        {
-            let mut response = Response::from_parts(head.parts.clone(), buffer.tap());
-            if storable.transformable && is_compressible(response.headers(), usize::MAX) {
-                vary_by_encoding(response.headers_mut());
-            }
-            self.initiator.tell(Report::Fetched(Resolution::Relay(response, Outcome::Streamed)));
+        if let Some(storable) = storable.as_ref().ok().filter(|_| fill.may_stream(&head.parts.headers)) {
+            self.stream_if_slow(&head, storable, &mut buffer).await;
         }
         match timeout(deadline.since(Moment::now()), buffer.run()).await.map(|()| buffer.outcome()) {
-            Ok(Ok(())) => self.examine(head, buffer.finish().0, storable).await,
+            Ok(Ok(())) => self.examine(head, buffer.finish(), storable).await,
             Ok(Err(Stop::TooLarge)) => fill.unstorable(Reason::TooLarge, head.parts, buffer.hand_over()),
             Ok(Err(Stop::BuffersFull)) => {
                 fill.unstorable(Reason::BuffersFull, head.parts, buffer.hand_over())
@@ -128,58 +135,91 @@ impl Fetch<'_> {
         }
     }
 
+    /// Buffers for a moment. If the body is not complete by then, lets clients read it as it arrives.
+    async fn stream_if_slow(&mut self, head: &Head, storable: &Storable, buffer: &mut BodyBuffer) {
+        if timeout(STREAM_AFTER, buffer.run()).await.is_ok() {
+            return;
+        }
+        let (request, mut parts) = (&self.fill.request, head.parts.clone());
+        if storable.transformable && is_compressible(&parts.headers, usize::MAX) {
+            vary_by_encoding(&mut parts.headers);
+        }
+        if let Some(body) = request.can_stream().then(|| buffer.tap().open()).flatten() {
+            let response = Response::from_parts(parts.clone(), body);
+            self.audience.tell_initiator(Report::Fetched(Resolution::Relay(response, Outcome::Streamed)));
+        }
+        if timeout(READ_ALONG_AFTER, buffer.run()).await.is_err()
+            && let Ok(tags) = request.examine(&parts, &[])
+        {
+            let draft = draft(parts, Bytes::new(), storable.clone(), tags, head.requested);
+            let stream = self.fill.stream(draft, buffer.tap(), self.stamp, Moment::now());
+            self.audience.tell_followers(FlightEvent::Streaming(stream));
+        }
+    }
+
     /// Judges the whole body. If the cache chooses each client's content coding, it is stored decoded.
     async fn examine(&self, head: Head, mut body: Bytes, storable: Result<Storable, Reason>) -> Verdict {
         let Head { mut parts, requested, revalidated } = head;
-        let (fill, rules) = (self.fill, self.fill.request.rules());
+        let (fill, inspects_body) = (self.fill, self.fill.request.backend.route.inspects_body());
         let transformable = storable.as_ref().is_ok_and(|storable| storable.transformable);
-        let inspects_body = fill.request.backend.route.inspects_body();
         let mut plain = body.clone();
         if let Some(coding) =
             Coding::of(&parts.headers).filter(|_| !body.is_empty() && (transformable || inspects_body))
         {
-            let limit = rules.max_body;
-            plain = match offload(limit, move || coding.decompress(&plain, limit)).await {
-                Some(Ok(plain)) if plain.len() <= limit => plain.into(),
-                Some(Ok(_)) => return fill.unstorable(Reason::TooLarge, parts, Some(Body::Whole(body))),
-                _ => return Verdict::Failed(Reason::CutOff.into(), None),
+            plain = match self.decode(coding, plain).await {
+                Ok(plain) => plain,
+                Err(reason @ Reason::CutOff) => return Verdict::Failed(reason.into(), None),
+                Err(reason) => return fill.unstorable(reason, parts, Some(Body::Whole(body))),
             };
             if transformable {
                 body = plain.clone();
                 describe_decoded(&mut parts.headers);
             }
         }
-        let (request, status) = (fill.request.clone(), parts.status);
-        let length = if inspects_body { plain.len() } else { 0 };
-        let tags = offload(length, move || request.examine_body(status, &plain))
-            .await
-            .unwrap_or(Err(Reason::ErrorIf));
-        let tags = tags.and_then(|mut tags| Ok(tags.add_from(&parts.headers).map(|()| tags)?));
+        let (request, length) = (fill.request.clone(), if inspects_body { plain.len() } else { 0 });
+        let Some((tags, parts)) = offload(length, move || (request.examine(&parts, &plain), parts)).await
+        else {
+            return Verdict::Failed(Reason::CutOff.into(), None);
+        };
         match (storable, tags) {
             (_, Err(Reason::ErrorIf)) => {
-                let failure = Failure::answered(Reason::ErrorIf, status, None);
-                Verdict::Failed(failure, Some(Response::from_parts(parts, Body::Whole(body))))
-            }
-            (Ok(mut storable), Ok(tags)) => {
-                // A body that stays in the origin's coding is only for clients that accept it.
-                if parts.headers.contains_key(header::CONTENT_ENCODING) {
-                    storable.vary = storable.vary.with(header::ACCEPT_ENCODING);
-                }
-                let Parts { status, headers, .. } = parts;
-                let draft = Draft {
-                    storable,
-                    status,
-                    headers,
-                    body,
-                    tags,
-                    cost: requested.elapsed(),
-                    received: SystemTime::now(),
-                };
-                Verdict::Storable { draft: Box::new(draft), revalidated }
+                fill.on_error_body(parts, Body::Whole(body), self.engine.purges(), Moment::now())
             }
             (Err(reason), _) | (_, Err(reason)) => fill.unstorable(reason, parts, Some(Body::Whole(body))),
+            (Ok(storable), Ok(tags)) => Verdict::Storable {
+                draft: Box::new(draft(parts, body, storable, tags, requested)),
+                revalidated,
+            },
         }
     }
+
+    /// Undoes a content coding, within `max_body` and the budget.
+    async fn decode(&self, coding: Coding, body: Bytes) -> Result<Bytes, Reason> {
+        let (limit, budget) = (self.fill.request.rules().max_body, self.engine.buffers.clone());
+        let decode = move || match coding.decompress(&body, limit) {
+            Ok(plain) if plain.len() > limit => Err(Reason::TooLarge),
+            Ok(plain) if plain.len() > SMALL && budget.try_claim(plain.len(), 0).is_none() => {
+                Err(Reason::BuffersFull)
+            }
+            Ok(plain) => Ok(budget.track(plain.into())),
+            Err(_) => Err(Reason::CutOff),
+        };
+        offload(limit, decode).await.unwrap_or(Err(Reason::CutOff))
+    }
+}
+
+fn draft(
+    Parts { status, headers, .. }: Parts,
+    body: Bytes,
+    mut storable: Storable,
+    tags: Tags,
+    requested: Moment,
+) -> Draft {
+    // A body that stays in the origin's coding is only for clients that accept it.
+    if headers.contains_key(header::CONTENT_ENCODING) {
+        storable.vary = storable.vary.with(header::ACCEPT_ENCODING);
+    }
+    Draft { storable, status, headers, body, tags, cost: requested.elapsed(), received: SystemTime::now() }
 }
 
 /// Makes the headers of a coded body fit its decoded form.

@@ -4,7 +4,6 @@ use super::conclude::WriteBack;
 use super::decide::{Fill, Role};
 use crate::cache::engine::Engine;
 use crate::cache::request::Variant;
-use crate::clock::Moment;
 use crate::fleet::{Lock, LockOutcome, LockRequest, Release};
 use crate::policy::entry::Record;
 
@@ -14,8 +13,8 @@ pub(super) async fn write_back(engine: &Engine, fill: &Fill, what: WriteBack, lo
             release(lock, Release::Nothing).await;
         }
         WriteBack::Backoff(backoff) => {
-            engine.backoffs.insert(&fill.variant.key, backoff);
-            release(lock, Release::Backoff(backoff.status, backoff.until.since(Moment::now()))).await;
+            engine.backoffs.insert(&fill.variant, backoff.clone());
+            release(lock, Release::Backoff(&backoff)).await;
         }
         WriteBack::Records { records, is_news_to_fleet } => {
             let lock = if fill.role != Role::Leader && is_news_to_fleet {
@@ -63,7 +62,7 @@ async fn write_to_redis(
 }
 
 fn write_to_memory(engine: &Engine, fill: &Fill, records: &[(Variant, Record)]) {
-    engine.backoffs.remove(&fill.variant.key);
+    engine.backoffs.remove(&fill.variant);
     for (variant, record) in records {
         engine.memory.insert(&variant.key, record);
     }

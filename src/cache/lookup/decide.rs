@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use http::header;
 
-use crate::cache::backoff::Backoff;
-use crate::cache::event::{FlightEvent, Previous, Resolution, Stale};
+use crate::cache::event::{FlightEvent, Previous, Resolution, Stale, Stream};
 use crate::cache::request::{CacheRequest, Intent, Variant};
 use crate::clock::Moment;
+use crate::policy::backoff::{Backoff, Scope};
 use crate::policy::entry::{Entry, NoteKind, Record};
 use crate::policy::key::{Key, is_query_rewritten};
 use crate::policy::mirror::{Mirror, PurgeStatus, Stamp};
@@ -46,6 +46,8 @@ pub(in crate::cache) struct Lookup<'a> {
     /// The key of the last flight that this request followed.
     followed: Option<Key>,
     restarts: usize,
+    /// The scope of a failure of an unlike request, which this one has waited for.
+    earlier_failure: Option<Scope>,
 }
 
 impl<'a> Lookup<'a> {
@@ -58,6 +60,7 @@ impl<'a> Lookup<'a> {
             otherwise: Previous::Nothing,
             followed: None,
             restarts: 0,
+            earlier_failure: None,
         }
     }
 
@@ -66,17 +69,22 @@ impl<'a> Lookup<'a> {
         &self.variant
     }
 
+    pub(in crate::cache) fn earlier_failure(&self) -> Option<Scope> {
+        self.earlier_failure
+    }
+
     /// Decides on what memory holds. `backoff` is the key's, if this instance knows of one.
     pub(in crate::cache) fn on_memory(
         &mut self,
         held: Option<Record>,
-        backoff: Option<Backoff>,
+        backoff: Option<&Backoff>,
         now: Moment,
     ) -> Step {
         let held = held.filter(|record| self.is_usable(record, now) && !is_old_hit_for_pass(record, now));
         match self.on_record(held.map(|record| (record, Tier::Memory)), now) {
             Step::Fill(Previous::Stale(stale))
-                if backoff.is_some() && self.accepts_stale(&stale, Some(Reason::Backoff), now) =>
+                if backoff.is_some_and(|backoff| backoff.scope.covers(self.request.likeness()))
+                    && self.accepts_stale(&stale, Some(Reason::Backoff), now) =>
             {
                 Step::Done(Resolution::stale(stale, &self.variant))
             }
@@ -114,7 +122,21 @@ impl<'a> Lookup<'a> {
 
     /// Whether a follower has no use for this event, and waits for the flight's next one.
     pub(in crate::cache) fn waits_past(&self, event: &FlightEvent, now: Moment) -> bool {
-        matches!(event, FlightEvent::Refreshing(stale) if !self.accepts_stale(stale, None, now))
+        match event {
+            FlightEvent::Refreshing(stale) => !self.accepts_stale(stale, None, now),
+            FlightEvent::Streaming(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether a follower reads a response as it arrives: only if it would take the finished entry.
+    pub(in crate::cache) fn reads_along(&self, Stream { head, variant, .. }: &Stream) -> bool {
+        let (request, rules) = (self.request, self.request.rules());
+        request.can_stream()
+            && request.variant(variant.vary.clone()) == *variant
+            && mismatch(head, Some(&variant.vary), &request.head, rules).is_none()
+            && !head.is_never_shared(rules)
+            && head.metadata.purge_status_at(self.arrival, self.purges) == PurgeStatus::Live
     }
 
     /// Decides on what a flight's leader has told.
@@ -134,13 +156,17 @@ impl<'a> Lookup<'a> {
             FlightEvent::Refreshing(stale) if self.accepts_stale(&stale, None, now) => {
                 self.serve_stale(stale)
             }
-            FlightEvent::Failed(failure, Some(stale))
+            FlightEvent::Failed { failure, stale: Some(stale), .. }
                 if self.accepts_stale(&stale, Some(failure.reason), now) =>
             {
                 self.serve_stale(stale)
             }
-            FlightEvent::Failed(failure, _) if !self.request.intent.is_forced() => {
-                Step::Done(Resolution::Failed(failure))
+            FlightEvent::Failed { failure, scope, .. } if !self.request.intent.is_forced() => {
+                if scope.covers(self.request.likeness()) {
+                    return Step::Done(Resolution::Failed(failure));
+                }
+                self.earlier_failure = Some(scope);
+                self.restart()
             }
             _ => self.restart(),
         }

@@ -1,0 +1,53 @@
+//! Makes the compressed forms of entries: a few at a time, and within the budget. Compression is
+//! only ever an improvement, so when there is no room for it the body goes out as it is.
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use crate::budget::Budget;
+use crate::policy::coding::Coding;
+use crate::policy::entry::Entry;
+use crate::tasks::{is_small, offload, workers};
+
+/// The most that an encoder's window and tables take. Brotli's are the largest.
+const ENCODER_STATE: usize = 12 << 20;
+
+pub(super) struct Compressor {
+    /// For bodies that are being compressed, or are next in line for a worker.
+    places: Arc<Semaphore>,
+    budget: Budget,
+}
+
+impl Compressor {
+    pub(super) fn new(budget: &Budget) -> Self {
+        Self { places: Arc::new(Semaphore::new(2 * workers())), budget: budget.clone() }
+    }
+
+    /// Makes the entry's form in `coding`, unless it exists, is being made, or finds no room.
+    /// `when_made` runs afterwards, even if the caller has been cancelled by then.
+    pub(super) async fn compress(
+        &self,
+        entry: &Arc<Entry>,
+        coding: Coding,
+        when_made: impl FnOnce() + Send + 'static,
+    ) {
+        let length = entry.body.len();
+        let room = || {
+            Some((
+                self.places.clone().try_acquire_owned().ok()?,
+                self.budget.try_claim(length + ENCODER_STATE, 0)?,
+            ))
+        };
+        // A small body is compressed at once on this thread, so it needs no place in line.
+        let Some(room) = (if is_small(length) { Some(None) } else { room().map(Some) }) else { return };
+        let (entry, budget) = (entry.clone(), self.budget.clone());
+        offload(length, move || {
+            if entry.make_form(coding, |body| coding.compress(body).map(|form| budget.track(form.into()))) {
+                when_made();
+            }
+            drop(room);
+        })
+        .await;
+    }
+}
