@@ -15,7 +15,19 @@ from pathlib import Path
 from bench import machine, plot
 from bench.report import Report
 from bench.rig import Options, Rig
-from bench.scenarios import bloom, cost, database, entries, footprint, herd, latency, purge, soak
+from bench.scenarios import (
+    bloom,
+    cost,
+    database,
+    entries,
+    footprint,
+    herd,
+    latency,
+    pressure,
+    purge,
+    replicas,
+    soak,
+)
 from bench.verify import InvalidRunError
 
 SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
@@ -35,6 +47,14 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "postgres": (f"From a commit to its purge on {database.INSTANCES} instances", database.delay),
     "pgbench": ("What the triggers in PostgreSQL cost", database.cost),
     "download": ("Memory during a 2 GiB download", footprint.download),
+    "pressure": (
+        f"Peak memory under large bodies and slow clients, {pressure.TIER_MIB} MiB tier",
+        pressure.pressure,
+    ),
+    "replicas": (
+        f"Requests that succeed when one of three replicas fails, {replicas.RATE}/s",
+        replicas.replicas,
+    ),
     "bloom": ("Bloom filter", bloom.bloom),
     "soak": ("Memory under mixed traffic", soak.soak),
 }

@@ -23,10 +23,10 @@ class Origin:
     def __init__(self, rig: Rig) -> None:
         self.port = rig.port()
         self._status_requests = 0
-        small = _document(SMALL_BYTES)
+        small = document(SMALL_BYTES)
         (rig.scratch / "small.json").write_bytes(small)
         (rig.scratch / "small.json.gz").write_bytes(gzip.compress(small))
-        (rig.scratch / "large.json").write_bytes(_document(LARGE_BYTES))
+        (rig.scratch / "large.json").write_bytes(document(LARGE_BYTES))
         with (rig.memory_scratch / "download").open("wb") as sparse:
             sparse.truncate(DOWNLOAD_BYTES)
         http = f"""
@@ -66,7 +66,7 @@ class Origin:
         require(made == calls, f"{what} made {made:,} origin calls, not {calls:,}")
 
 
-def _document(size: int) -> bytes:
+def document(size: int) -> bytes:
     """A product list of exactly `size` bytes that compresses about as well as a real one."""
     rng = random.Random(size)
     words = ["oak", "linen", "copper", "stool", "lamp", "kettle", "tall", "folding", "blue", "outdoor"]
