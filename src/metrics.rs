@@ -22,7 +22,7 @@ const STRIPES: usize = 16;
 /// each route. With more routes than this, a route is listed only once it has been used.
 const MOST_LISTED_WHEN_IDLE: usize = 200;
 /// The least time between two warnings of one kind, so that a dead origin does not flood the log.
-pub(crate) const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Metrics {
