@@ -18,6 +18,9 @@ use crate::policy::outcome::{Failure, Reason};
 
 /// Each decoder holds a window of memory, so a response may not stack any number of them.
 const MOST_CODINGS: usize = 2;
+/// Codings that are known to change the bytes, so that a body cannot be relayed with one left on.
+/// Any other name is taken for a misconfigured origin's, and is ignored.
+const COMPRESSIONS: [&str; 7] = ["gzip", "x-gzip", "deflate", "compress", "x-compress", "br", "zstd"];
 
 pub(super) enum Decoder {
     Gzip(Box<MultiGzDecoder<Vec<u8>>>),
@@ -34,7 +37,7 @@ pub(super) fn decoders(response: &HeaderMap) -> Result<Vec<Decoder>, Failure> {
             decoders.push(Decoder::Gzip(Box::new(MultiGzDecoder::new(Vec::new()))));
         } else if has_room && is("deflate") {
             decoders.push(Decoder::Deflate(Box::new(ZlibDecoder::new(Vec::new()))));
-        } else if !is("chunked") && !is("identity") {
+        } else if COMPRESSIONS.into_iter().any(is) {
             return Err(Failure::caused(Reason::CutOff, "its Transfer-Encoding is not supported"));
         }
     }

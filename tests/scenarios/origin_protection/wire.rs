@@ -52,6 +52,7 @@ async fn transfer_codings_are_undone() {
     for (codings, body) in [
         ("gzip, chunked", gzip(&plain)),
         ("Deflate,Chunked", deflate(&plain)),
+        ("no-such-coding, chunked", plain.clone()),
         ("deflate, gzip\r\ntransfer-encoding: chunked", gzip(&deflate(&plain))),
     ] {
         rig.origin.set("/menu", chunked(codings, &body));
@@ -61,7 +62,7 @@ async fn transfer_codings_are_undone() {
 }
 
 #[tokio::test]
-async fn a_transfer_coding_that_is_unknown_or_cut_short_is_never_passed_off_as_the_body() {
+async fn a_transfer_coding_that_is_unsupported_or_cut_short_is_never_passed_off_as_the_body() {
     let rig = Rig::start().await;
     let plain = "soup of the day\n".repeat(100).into_bytes();
     for (path, reply) in [
