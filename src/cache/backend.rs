@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use http::Request;
 use http::request::Parts;
+use http::{Request, header};
 
 use super::context::Context;
 use super::respond::Answer;
@@ -58,6 +58,11 @@ impl Backend {
         }
         if context.bypass.is_some() {
             return context.bypass;
+        }
+        // For the many requests with no cookie or credential, one look at each name saves several lookups.
+        if !head.headers.keys().any(|name| name == header::COOKIE || rules.credential_headers.contains(name))
+        {
+            return None;
         }
         rules.drop_ignored_cookies(&mut head.headers);
         rules.bypasses_credentials(&head.headers).then_some(Reason::Credentials)

@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use quick_cache::sync::Cache;
 
-use crate::policy::fields::{expose_to_scripts, extend_list, is_preflight};
+use crate::policy::fields::{cors_origin, expose_to_scripts, extend_list, is_preflight};
 use crate::route::Route;
 
 const MOST_SITES: usize = 4096;
@@ -34,10 +34,7 @@ pub(crate) struct CorsRequest {
 
 impl CorsRequest {
     pub(crate) fn of(head: &Parts) -> Option<Box<Self>> {
-        Some(Box::new(Self {
-            site: head.headers.get(header::ORIGIN)?.clone(),
-            is_preflight: is_preflight(head),
-        }))
+        Some(Box::new(Self { site: cors_origin(&head.headers)?.clone(), is_preflight: is_preflight(head) }))
     }
 }
 

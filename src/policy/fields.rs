@@ -17,6 +17,12 @@ const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday",
 const MONTHS: [&str; 12] =
     ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
+/// A request's `Origin` header, which names the site of the page that made it.
+pub(crate) fn cors_origin(request: &HeaderMap) -> Option<&HeaderValue> {
+    // Most requests have none, and a look at a few names is quicker than hashing one.
+    request.keys().find(|&name| name == header::ORIGIN).and_then(|name| request.get(name))
+}
+
 /// The members of a comma-separated value, trimmed. A comma inside quotes does not split.
 pub(crate) fn members(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     let (mut quoted, mut escaped) = (false, false);

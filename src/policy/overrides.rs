@@ -1,12 +1,38 @@
 //! Request headers that make an origin answer for another URL, host, method or page than the request
 //! line names. Whichever of them a request has are part of its key, so they shape only its own answer.
 
-use std::borrow::Cow;
-
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use super::fields::{cut, is_byte_range, members};
 use super::rules::Rules;
+
+const NAMES: [&str; 6] =
+    ["forwarded", "range", "range-unit", "script-name", "front-end-https", "cloudfront-forwarded-proto"];
+/// The names that start with `X-`, without that, and apart from `X-Forwarded-*`.
+const NAMES_AFTER_X: [&str; 18] = [
+    // The method.
+    "http-method-override",
+    "http-method",
+    "method-override",
+    "original-method",
+    // The path.
+    "original-url",
+    "original-uri",
+    "rewrite-url",
+    "replaced-path",
+    "envoy-original-path",
+    "original-prefix",
+    "script-name",
+    "ingress-path",
+    // The host.
+    "host",
+    "original-host",
+    "http-host-override",
+    // The scheme.
+    "scheme",
+    "url-scheme",
+    "original-proto",
+];
 
 /// The overriding headers of one request, sorted by name. Most requests have none.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,12 +46,11 @@ impl Overrides {
         is_masked: impl Fn(&HeaderName, &HeaderValue) -> bool,
     ) -> Self {
         let mut found = Vec::new();
-        for (name, value) in request {
-            if let Some(keyed) = keyed_part(name, value)
-                .filter(|_| !rules.key.headers.contains(name) && !is_masked(name, value))
-            {
-                found.push((name.clone(), keyed));
-            }
+        for name in
+            request.keys().filter(|name| is_override(name.as_str()) && !rules.key.headers.contains(name))
+        {
+            let values = request.get_all(name).into_iter().filter(|value| !is_masked(name, value));
+            found.extend(values.filter_map(|value| Some((name.clone(), keyed_part(name, value)?))));
         }
         found.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
         Self(found)
@@ -41,48 +66,30 @@ impl Overrides {
     }
 }
 
-/// The part of a header that can change what the origin answers for, if any can.
+/// The part of an overriding header that can change what the origin answers for, if any can.
 fn keyed_part(name: &HeaderName, value: &HeaderValue) -> Option<Vec<u8>> {
     match *name {
-        header::HOST | header::ACCEPT | header::ACCEPT_ENCODING | header::USER_AGENT => None,
         header::FORWARDED => Some(without_addresses(value.as_bytes())).filter(|rest| !rest.is_empty()),
         // The cache cuts byte ranges from the whole entry. Any other unit is the origin's pagination.
-        header::RANGE => (!is_byte_range(value)).then(|| value.as_bytes().into()),
-        _ => is_override(name.as_str()).then(|| value.as_bytes().into()),
+        header::RANGE if is_byte_range(value) => None,
+        _ => Some(value.as_bytes().into()),
     }
 }
 
 fn is_override(name: &str) -> bool {
-    // CGI, WSGI and PHP read `_` and `-` in a header's name alike.
-    let name = if name.contains('_') { Cow::Owned(name.replace('_', "-")) } else { Cow::Borrowed(name) };
-    if let Some(rest) = name.strip_prefix("x-forwarded-") {
-        return !matches!(rest, "for" | "by");
+    match name.as_bytes() {
+        [b'x', b'-' | b'_', rest @ ..] => match rest.split_at_checked("forwarded-".len()) {
+            Some((b"forwarded-" | b"forwarded_", what)) => !matches!(what, b"for" | b"by"),
+            _ => NAMES_AFTER_X.iter().any(|known| is_same_name(rest, known)),
+        },
+        name => NAMES.iter().any(|known| is_same_name(name, known)),
     }
-    matches!(
-        &*name,
-        "x-http-method-override"
-            | "x-http-method"
-            | "x-method-override"
-            | "x-original-method"
-            | "x-original-url"
-            | "x-original-uri"
-            | "x-rewrite-url"
-            | "x-replaced-path"
-            | "x-envoy-original-path"
-            | "x-original-prefix"
-            | "x-script-name"
-            | "script-name"
-            | "x-ingress-path"
-            | "x-host"
-            | "x-original-host"
-            | "x-http-host-override"
-            | "x-scheme"
-            | "x-url-scheme"
-            | "x-original-proto"
-            | "front-end-https"
-            | "cloudfront-forwarded-proto"
-            | "range-unit"
-    )
+}
+
+/// CGI, WSGI and PHP read `_` and `-` in a header's name alike.
+fn is_same_name(name: &[u8], known: &str) -> bool {
+    name.len() == known.len()
+        && name.iter().zip(known.bytes()).all(|(&a, b)| a == b || (a, b) == (b'_', b'-'))
 }
 
 /// A `Forwarded` value (RFC 7239) less its `for` and `by`, which would give every client its own entries.

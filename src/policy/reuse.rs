@@ -7,6 +7,7 @@ use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 
 use super::entry::Entry;
+use super::fields::cors_origin;
 use super::key::is_query_rewritten;
 use super::rules::Rules;
 use super::vary::Vary;
@@ -30,7 +31,7 @@ pub(crate) fn mismatch(
     if is_rewritten_redirect(entry.status, request, rules) {
         return Some(Mismatch::RewrittenUrl);
     }
-    let site = request.headers.get(header::ORIGIN)?;
+    let site = cors_origin(&request.headers)?;
     let was_fetched_for_it = selected_by.is_some_and(|vary| vary.contains(&header::ORIGIN))
         || rules.key.headers.contains(&header::ORIGIN);
     let allowed = entry.headers.get(&header::ACCESS_CONTROL_ALLOW_ORIGIN);
