@@ -220,7 +220,7 @@ impl Task {
             (_, State::Up) => tracing::info!("following PostgreSQL"),
             (_, State::Outdated(tables)) => tracing::warn!("{}", outdated(tables)),
             (_, State::Away(error)) => {
-                tracing::warn!(error, "PostgreSQL is away, so its changes wait for their purges")
+                tracing::warn!(error, "PostgreSQL is away, so its changes wait for their purges");
             }
         }
         self.status.send_modify(|status| status.state = state);
