@@ -2,6 +2,7 @@
 
 mod activity;
 mod connection;
+mod cork;
 mod http2;
 mod listener;
 mod socket;

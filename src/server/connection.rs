@@ -22,6 +22,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceBuilder};
 
 use super::activity::{Activity, Order};
+use super::cork::cork;
 use super::http2;
 use super::socket::{ClientSocket, Stream};
 use crate::body::{Body, Observed, Progress};
@@ -96,7 +97,7 @@ async fn opened<T>(opening: impl Future<Output = std::io::Result<T>>, activity: 
 }
 
 async fn speak(stream: impl Stream, is_http2: bool, service: impl HttpService, activity: Arc<Activity>) {
-    let stream = TokioIo::new(ClientSocket::new(stream, activity.clone(), is_http2));
+    let stream = ClientSocket::new(stream, activity.clone(), is_http2);
     let (service, shared) = (RefCell::new(service), activity.clone());
     let service = service_fn(move |request: Request<Incoming>| {
         let version = request.version();
@@ -105,14 +106,16 @@ async fn speak(stream: impl Stream, is_http2: bool, service: impl HttpService, a
         respond(service.borrow_mut().call(request), shared.clone(), version)
     });
     if is_http2 {
+        let (stream, cork) = cork(stream);
         let mut builder = http2::builder(activity.idle_timeout);
-        let connection = builder.max_header_list_size(LARGEST_HEAD).serve_connection(stream, service);
-        Box::pin(drive(connection, hyper::server::conn::http2::Connection::graceful_shutdown, &activity))
-            .await;
+        let connection =
+            builder.max_header_list_size(LARGEST_HEAD).serve_connection(TokioIo::new(stream), service);
+        let finish = hyper::server::conn::http2::Connection::graceful_shutdown;
+        Box::pin(cork.send_after_each_poll(drive(connection, finish, &activity))).await;
     } else {
         let mut builder = http1::Builder::new();
         builder.header_read_timeout(None).max_header_size(LARGEST_HEAD as usize).max_buf_size(HTTP1_BUFFER);
-        let connection = builder.serve_connection(stream, service).with_upgrades();
+        let connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
         drive(connection, http1::UpgradeableConnection::graceful_shutdown, &activity).await;
     }
 }

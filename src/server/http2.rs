@@ -11,6 +11,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body::{Frame, SizeHint};
 use hyper::server::conn::http2::Builder;
 use tokio::time::sleep;
@@ -38,7 +39,10 @@ pub(super) fn report(progress: Progress) {
     LATEST.with(|latest| latest.set(Some(progress)));
 }
 
-/// Runs each stream in a task of its own.
+/// Runs each stream in a task of its own, unless its first poll finishes it, as a small hit's does.
+///
+/// The hits of one read are thus answered within one poll of their connection, and leave in one write.
+/// As tasks they would each wake the connection, which a multi-threaded runtime then runs at once.
 #[derive(Clone)]
 pub(super) struct StreamExecutor {
     idle_timeout: Duration,
@@ -46,7 +50,10 @@ pub(super) struct StreamExecutor {
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        tokio::spawn(LATEST.scope(Cell::new(None), until_stalled(stream, self.idle_timeout)));
+        let mut stream = Box::pin(LATEST.scope(Cell::new(None), until_stalled(stream, self.idle_timeout)));
+        if stream.as_mut().now_or_never().is_none() {
+            tokio::spawn(stream);
+        }
     }
 }
 

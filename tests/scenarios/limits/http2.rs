@@ -1,4 +1,4 @@
-//! An HTTP/2 stream that is not read is reset, and the rest of its connection carries on.
+//! HTTP/2 streams do not hold each other up, and one that is not read is reset.
 
 use std::time::Duration;
 
@@ -92,4 +92,30 @@ async fn pings_do_not_keep_an_idle_connection_open() {
     client.get("/menu").await;
 
     until("the proxy closes it", async || client.0.is_closed()).await;
+}
+
+#[tokio::test]
+async fn a_burst_of_hits_is_answered_whole_while_a_miss_beside_it_waits() {
+    let rig = Rig::start().await;
+    let bodies =
+        [0, 1, 300, 16 << 10, 70 << 10].map(|length| (0..=250).cycle().take(length).collect::<Vec<u8>>());
+    for body in &bodies {
+        let path = format!("/{}", body.len());
+        rig.origin.set(&path, Reply::ok(body));
+        rig.get(&path).await;
+    }
+    let (client, mut held) = (Client::connect(&rig).await, rig.origin.hold("/slow"));
+    let read =
+        async |path: &str| Client(client.0.clone()).get(path).await.collect().await.unwrap().to_bytes();
+
+    let (miss, ()) = tokio::join!(read("/slow"), async {
+        let fetch = held.next().await;
+        let hits = bodies.iter().cycle().take(150).map(async |body| {
+            assert!(read(&format!("/{}", body.len())).await == body);
+        });
+        patiently("the hits", futures_util::future::join_all(hits)).await;
+        fetch.reply("soup");
+    });
+
+    assert_eq!(miss, "soup");
 }
