@@ -1,5 +1,7 @@
 //! The counters that requests move. Each thread has a stripe of its own, so hits share no cache line.
 
+mod histogram;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -9,16 +11,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use self::histogram::{BUCKETS, FAST_BUCKETS, bucket_of};
+pub(crate) use self::histogram::{Histogram, LATENCY_BUCKETS};
 use crate::clock::Moment;
 use crate::policy::outcome::{Class, Failure, Outcome, Reason};
 
-/// The upper bounds of the latency histogram, in microseconds.
-pub(crate) const LATENCY_BUCKETS: [u32; 17] = [
-    10, 25, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
-    2_500_000, 10_000_000,
-];
 const STRIPES: usize = 16;
-/// Zeros let Prometheus see a route's first request as an increase, but take 2 KiB of `/metrics` for
+/// Zeros let Prometheus see a route's first request as an increase, but take 3 KiB of `/metrics` for
 /// each route. With more routes than this, a route is listed only once it has been used.
 const MOST_LISTED_WHEN_IDLE: usize = 200;
 /// The least time between two warnings of one kind, so that a dead origin does not flood the log.
@@ -52,6 +51,30 @@ impl Metrics {
     pub(crate) fn all_totals(&self) -> Vec<RouteTotals> {
         self.routes.lock().values().map(|route| route.totals()).collect()
     }
+
+    /// What every route has counted, those that a reload has dropped included, so that no sum ever falls.
+    pub(crate) fn traffic(&self) -> Traffic {
+        let mut traffic = Traffic::default();
+        for counters in self.routes.lock().values().filter_map(|route| route.counters.get()) {
+            counters.add_latencies(&mut traffic.latency);
+            for stripe in &counters.stripes {
+                let outcomes = stripe.outcomes.each_ref().map(|count| count.load(Relaxed));
+                traffic.requests += outcomes.iter().sum::<u64>();
+                traffic.hits += outcomes[..Outcome::Miss.index()].iter().sum::<u64>();
+                traffic.origin_calls += stripe.origin_calls.load(Relaxed);
+            }
+        }
+        traffic
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Traffic {
+    pub(crate) requests: u64,
+    /// The requests that spared the origin.
+    pub(crate) hits: u64,
+    pub(crate) origin_calls: u64,
+    pub(crate) latency: Histogram,
 }
 
 /// How many of something there are now.
@@ -91,6 +114,8 @@ pub(crate) struct RouteMetrics {
 
 struct Counters {
     stripes: [Stripe; STRIPES],
+    /// The latencies that are too slow for a stripe. Threads share these, which keeps a route small.
+    latencies: [AtomicU64; BUCKETS],
     reasons: [AtomicU64; Reason::ALL.len()],
     /// Until when failures of the origin are not logged again.
     quiet_until: Mutex<Moment>,
@@ -98,8 +123,22 @@ struct Counters {
 
 impl Default for Counters {
     fn default() -> Self {
-        let reasons = std::array::from_fn(|_| AtomicU64::new(0));
-        Self { stripes: Default::default(), reasons, quiet_until: Mutex::default() }
+        Self {
+            stripes: Default::default(),
+            latencies: std::array::from_fn(|_| AtomicU64::new(0)),
+            reasons: std::array::from_fn(|_| AtomicU64::new(0)),
+            quiet_until: Mutex::default(),
+        }
+    }
+}
+
+impl Counters {
+    fn add_latencies(&self, histogram: &mut Histogram) {
+        for counts in self.stripes.iter().map(|stripe| &stripe.latencies[..]).chain([&self.latencies[..]]) {
+            for (sum, count) in histogram.0.iter_mut().zip(counts) {
+                *sum += count.load(Relaxed);
+            }
+        }
     }
 }
 
@@ -108,7 +147,7 @@ impl Default for Counters {
 #[repr(align(64))]
 struct Stripe {
     outcomes: [AtomicU64; Outcome::NAMES.len()],
-    latencies: [AtomicU64; LATENCY_BUCKETS.len() + 1],
+    latencies: [AtomicU64; FAST_BUCKETS],
     latency: AtomicU64,
     saved: AtomicU64,
     origin_calls: AtomicU64,
@@ -129,9 +168,13 @@ impl RouteMetrics {
     /// `cost` is what the origin took to make the entry that was served, if one was.
     pub(crate) fn answered(&self, outcome: Outcome, took: Duration, cost: Duration) {
         let stripe = self.stripe();
-        let bucket = LATENCY_BUCKETS.iter().take_while(|&&bound| micros(took) > bound.into()).count();
+        let bucket = bucket_of(micros(took));
         stripe.outcomes[outcome.index()].fetch_add(1, Relaxed);
-        stripe.latencies[bucket].fetch_add(1, Relaxed);
+        stripe
+            .latencies
+            .get(bucket)
+            .unwrap_or_else(|| &self.counters().latencies[bucket])
+            .fetch_add(1, Relaxed);
         stripe.latency.fetch_add(micros(took), Relaxed);
         if outcome.spared_the_origin() {
             stripe.saved.fetch_add(micros(cost), Relaxed);
@@ -170,6 +213,10 @@ impl RouteMetrics {
             let count = counters?.reasons[reason as usize].load(Relaxed);
             (count > 0).then_some(ReasonTotal { reason: reason.name(), count, advice: reason.advice() })
         };
+        let mut latencies = Histogram::default();
+        if let Some(counters) = counters {
+            counters.add_latencies(&mut latencies);
+        }
         RouteTotals {
             route: self.name.clone(),
             outcomes: Outcome::NAMES
@@ -182,8 +229,10 @@ impl RouteMetrics {
             origin_seconds: seconds(sum(&|s| &s.origin_time)),
             saved_seconds: seconds(sum(&|s| &s.saved)),
             latency: Latency {
-                counts: (0..=LATENCY_BUCKETS.len()).map(|i| sum(&|s| &s.latencies[i])).collect(),
+                counts: latencies.listed_counts(),
                 seconds: seconds(sum(&|s| &s.latency)),
+                p50: latencies.percentile(50),
+                p99: latencies.percentile(99),
             },
         }
     }
@@ -216,4 +265,6 @@ pub(crate) struct Latency {
     /// One for each of [`LATENCY_BUCKETS`], and one for all that is slower.
     pub(crate) counts: Vec<u64>,
     pub(crate) seconds: f64,
+    p50: Option<f64>,
+    p99: Option<f64>,
 }
