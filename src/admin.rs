@@ -5,6 +5,7 @@ mod actions;
 mod dashboard;
 mod explain;
 mod exposition;
+mod history;
 mod instance;
 mod reply;
 mod stats;
@@ -17,6 +18,7 @@ use axum::routing::{get, post};
 use axum::{Router, middleware};
 use http::StatusCode;
 
+use self::history::History;
 pub(crate) use self::instance::{Instance, Readiness, Reloaded};
 use self::reply::Refusal;
 
@@ -31,6 +33,7 @@ pub(crate) fn router(instance: Arc<Instance>) -> Router {
         .route("/reload", post(actions::reload))
         .route("/explain", get(explain::explain))
         .route("/stats", get(stats::stats))
+        .route("/history", get(history::history).with_state(History::start(&instance.site().engine)))
         .route_layer(middleware::from_fn_with_state(instance.clone(), access::check))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))

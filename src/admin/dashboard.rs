@@ -11,21 +11,23 @@ const HTML: &str = "text/html; charset=utf-8";
 const CSS: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: &[(&str, &str, &str)] = &[
     ("/", HTML, include_str!("dashboard/index.html")),
     ("/dashboard.css", CSS, include_str!("dashboard/dashboard.css")),
     ("/dashboard.js", SCRIPT, include_str!("dashboard/dashboard.js")),
     ("/dom.js", SCRIPT, include_str!("dashboard/dom.js")),
+    ("/explain.js", SCRIPT, include_str!("dashboard/explain.js")),
     ("/format.js", SCRIPT, include_str!("dashboard/format.js")),
     ("/forms.js", SCRIPT, include_str!("dashboard/forms.js")),
     ("/link.js", SCRIPT, include_str!("dashboard/link.js")),
     ("/panels.js", SCRIPT, include_str!("dashboard/panels.js")),
     ("/plots.js", SCRIPT, include_str!("dashboard/plots.js")),
-    ("/samples.js", SCRIPT, include_str!("dashboard/samples.js")),
+    ("/purge.js", SCRIPT, include_str!("dashboard/purge.js")),
+    ("/totals.js", SCRIPT, include_str!("dashboard/totals.js")),
 ];
 
 pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    FILES.into_iter().fold(Router::new(), |router, (path, media_type, text)| {
+    FILES.iter().fold(Router::new(), |router, &(path, media_type, text)| {
         let headers = [
             (header::CONTENT_TYPE, media_type),
             (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),

@@ -6,14 +6,19 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
+import { connect, createServer as createTcpServer } from "node:net";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
 
-const HERDLESS = process.env.HERDLESS ?? fileURLToPath(new URL("../../target/debug/herdless", import.meta.url));
+export const HERDLESS = process.env.HERDLESS ?? fileURLToPath(new URL("../../target/debug/herdless", import.meta.url));
 const DEADLINE_MS = 20_000;
+const CONFIG = `
+server.listen = "127.0.0.1:0"
+route = [{ path = "/shop/{id}", refresh = "10m", tags = ["shop:{id}"] }, { path = "/slow/{ms}" }]
+`;
 
 export function launchBrowser() {
   const onPath = process.env.PATH.split(delimiter).map((directory) => join(directory, "chromium"));
@@ -24,15 +29,15 @@ export function launchBrowser() {
 
 async function listen(t, server) {
   await once(server.listen(0, "127.0.0.1"), "listening");
-  t.after(() => server.close().closeAllConnections());
+  t.after(() => server.close().closeAllConnections?.());
   return `127.0.0.1:${server.address().port}`;
 }
 
 /** Resolves once herdless has logged its addresses. */
-function serve(t, args) {
+function serve(t, args, env) {
   assert.ok(existsSync(HERDLESS), `${HERDLESS} is missing: run cargo build, or set HERDLESS`);
-  const child = spawn(HERDLESS, ["serve", "--log-format", "json", "--listen", "127.0.0.1:0", ...args], {
-    env: { RUST_LOG: "info" },
+  const child = spawn(HERDLESS, ["serve", "--log-format", "json", ...args], {
+    env: { RUST_LOG: "info", ...env },
     stdio: ["ignore", "ignore", "pipe"],
   });
   const closed = new Promise((resolve) => child.on("close", resolve));
@@ -55,26 +60,44 @@ function serve(t, args) {
   });
 }
 
+/** A port that hangs up on its clients, until `start` puts a Redis behind it. */
+async function absentRedis(t, directory) {
+  const path = join(directory, "redis.sock");
+  const relay = createTcpServer((client) => {
+    const redis = connect(path).on("error", () => client.destroy());
+    client.on("error", () => redis.destroy()).pipe(redis).pipe(client);
+  });
+  return {
+    url: `redis://${await listen(t, relay)}`,
+    start() {
+      const args = ["--port", "0", "--unixsocket", path, "--save", ""];
+      const child = spawn("redis-server", args, { cwd: directory, stdio: "ignore" });
+      t.after(() => child.kill("SIGKILL"));
+    },
+  };
+}
+
 /**
  * Opens the dashboard of a new instance. The test fails on a script error, a request to any other
  * site, or a console error that does not match `expectedErrors`.
  */
-export async function startRig(t, browser, { token, redisAway, expectedErrors, viewport } = {}) {
+export async function startRig(t, browser, { token, redisAway, expectedErrors, viewport, env } = {}) {
   const origin = createServer((request, response) => {
     if (request.url === "/me") response.setHeader("cache-control", "private");
-    setTimeout(() => response.end("soup"), 20);
+    if (request.url === "/shop/busy") response.writeHead(429, { "retry-after": "60" });
+    setTimeout(() => response.end("soup"), Number(request.url.match(/^\/slow\/(\d+)/)?.[1] ?? 20));
   });
-  const hangsUp = createServer().on("connection", (socket) => socket.destroy());
 
   const directory = await mkdtemp(join(tmpdir(), "herdless-dashboard-"));
   t.after(() => rm(directory, { recursive: true }));
   const config = join(directory, "herdless.toml");
-  await writeFile(config, '[[route]]\npath = "/shop/{id}"\nrefresh = "10m"\ntags = ["shop:{id}"]\n');
+  await writeFile(config, CONFIG);
 
   const args = ["--config", config, "--upstream", `http://${await listen(t, origin)}`];
   if (token) args.push("--token", token);
-  if (redisAway) args.push("--redis", `redis://${await listen(t, hangsUp)}`);
-  let instance = await serve(t, [...args, "--admin-listen", "127.0.0.1:0"]);
+  const redis = redisAway && (await absentRedis(t, directory));
+  if (redis) args.push("--redis", redis.url);
+  let instance = await serve(t, [...args, "--admin-listen", "127.0.0.1:0"], env);
   const home = `http://${instance.admin}/`;
 
   const page = await browser.newPage({ viewport });
@@ -94,9 +117,10 @@ export async function startRig(t, browser, { token, redisAway, expectedErrors, v
 
   return {
     page,
+    startRedis: () => redis.start(),
     stop: () => instance.stop(),
     async restart() {
-      instance = await serve(t, [...args, "--admin-listen", instance.admin]);
+      instance = await serve(t, [...args, "--admin-listen", instance.admin], env);
     },
     /** Asks the proxy for `path`, and says whether the cache answered. */
     async isHit(path) {

@@ -1,4 +1,4 @@
-// What /stats and /explain answer, as far as the page reads it. For the type checker only.
+// What /stats, /history and /explain answer, as far as the page reads it. For the type checker only.
 
 export interface Stats {
   version: string;
@@ -14,7 +14,6 @@ export interface Stats {
   reload_failed: boolean;
   blooms: Record<string, boolean>;
   upstreams: Upstream[];
-  latency_buckets: number[];
   routes: Route[];
 }
 
@@ -33,12 +32,24 @@ export interface Route {
   origin_calls: number;
   origin_seconds: number;
   saved_seconds: number;
-  latency: { counts: number[] };
+  latency: { p50: number | null; p99: number | null };
+}
+
+export interface History {
+  points: {
+    seconds_ago: number;
+    requests: number;
+    origin_calls: number;
+    hit_ratio: number | null;
+    p50: number | null;
+    p99: number | null;
+  }[];
 }
 
 export interface Explanation {
   url: string;
   route: string;
+  matched: boolean;
   upstream: string;
   key: string | null;
   reason: string | null;
@@ -56,4 +67,11 @@ export interface Entry {
   bytes: number | null;
   vary: string[];
   tags: string[];
+  backoff: Backoff | null;
+}
+
+export interface Backoff {
+  status: number;
+  seconds: number;
+  everyone: boolean;
 }

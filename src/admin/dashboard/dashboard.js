@@ -1,12 +1,13 @@
 // Starts the page, and polls /stats to keep it current.
 
 import { $, notice, show } from "./dom.js";
+import { followExplanation, wireExplain } from "./explain.js";
 import { clock, describe, duration } from "./format.js";
-import { wireForms } from "./forms.js";
 import { call, locked, setLink, wireToken } from "./link.js";
 import { drawKey, drawPanels, troubles } from "./panels.js";
-import { drawPlots, wirePlots } from "./plots.js";
-import { interrupt, last, record } from "./samples.js";
+import { drawPlots, loadPlots, wirePlots } from "./plots.js";
+import { followPurge, wirePurge } from "./purge.js";
+import { last, now, record } from "./totals.js";
 
 /** @import {Stats} from "./api" */
 
@@ -14,6 +15,7 @@ const POLL_MS = 1000;
 
 async function refresh() {
   try {
+    const askedAt = now();
     /** @type {Stats} */
     const stats = (await call("stats")).json;
     if (locked()) return;
@@ -21,9 +23,10 @@ async function refresh() {
     setLink("live", ...troubles(stats));
     show($("instance"), `${location.host} · v${stats.version} · up ${duration(Math.floor(stats.uptime_seconds))}`);
     drawPanels(stats);
+    followPurge(stats, askedAt);
+    await Promise.all([loadPlots(), followExplanation()]);
   } catch (error) {
     if (locked()) return;
-    interrupt();
     const age = last ? ` These figures are from ${clock(last.at)}.` : "";
     setLink("unreachable", notice("bad", describe(error), `Still trying.${age}`));
   }
@@ -35,7 +38,8 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
-wireForms();
+wireExplain();
+wirePurge();
 wirePlots();
 wireToken();
 drawKey();

@@ -1,7 +1,7 @@
 // Calls to the instance, the token that they carry, and whether they get through.
 
 import { $, find, notice, pill, show } from "./dom.js";
-import { interrupt, last } from "./samples.js";
+import { last } from "./totals.js";
 
 /** @import {Child} from "./dom.js" */
 
@@ -44,7 +44,6 @@ export const locked = () => document.body.dataset.link === "locked";
 /** @param {boolean} refused */
 function lock(refused) {
   sessionStorage.removeItem("herdless-token");
-  interrupt();
   setLink("locked");
   show($("unlock-result"), refused ? notice("bad", "That token was refused.") : "");
   $("token").focus();

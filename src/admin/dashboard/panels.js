@@ -2,7 +2,7 @@
 
 import { $, bar, empty, h, notice, pill, prose, show } from "./dom.js";
 import { clock, count, duration, percent, plural, size } from "./format.js";
-import { now, quantile, restartedAt, total } from "./samples.js";
+import { now, restartedAt, total } from "./totals.js";
 
 /** @import {Stats} from "./api" */
 /** @import {Child} from "./dom.js" */
@@ -19,6 +19,7 @@ const OUTCOMES = {
   failed: "Got an error, with no copy to fall back on",
   refused: "Turned away by a guard or a limit",
 };
+const COLUMNS = ["Outcomes", "Hit ratio", "Requests", "Origin calls", "Origin mean", "p50", "p99", "Time saved"];
 const REDIS = {
   off: ["", "Not configured: memory only"],
   up: ["good", "Sharing entries with the fleet"],
@@ -57,11 +58,11 @@ function drawFigures({ routes }) {
 }
 
 /** @param {Stats} stats */
-function drawRoutes({ routes, latency_buckets: bounds }) {
+function drawRoutes({ routes }) {
   if (!routes.length) return show($("routes"), empty("No requests yet", "Routes appear here as traffic arrives."));
   // The server's order is kept: sorting by traffic would make rows jump about.
   const rows = routes.map((route) => {
-    const { requests, cached, origin, saved, latency } = total([route]);
+    const { requests, cached, origin, originSeconds, saved } = total([route]);
     /** @type {[string, number][]} */
     const parts = Object.keys(OUTCOMES).map((outcome) => [outcome, route.outcomes[outcome]]);
     const label = parts.flatMap(([outcome, n]) => (n ? `${count(n)} ${outcome}` : [])).join(", ");
@@ -70,12 +71,14 @@ function drawRoutes({ routes, latency_buckets: bounds }) {
       h("b", percent(cached / requests)),
       count(requests),
       count(origin),
-      ...[quantile(0.5, latency, bounds), quantile(0.99, latency, bounds), saved].map(duration),
-    ];
-    return h("tr", h("th", h("code", route.route)), ...cells.map((cell) => h("td", cell)));
+      ...[originSeconds / origin, route.latency.p50 ?? NaN, route.latency.p99 ?? NaN, saved].map(duration),
+    ].map((cell) => h("td", cell));
+    // A phone has no room for columns, so there each cell shows its own label.
+    cells.forEach((cell, i) => (cell.dataset.label = COLUMNS[i]));
+    return h("tr", h("th", h("code", route.route)), ...cells);
   });
-  const columns = ["Route", "Outcomes", "Hit ratio", "Requests", "Origin calls", "p50", "p99", "Time saved"];
-  show($("routes"), h("table", h("thead", h("tr", ...columns.map((name) => h("th", name)))), h("tbody", ...rows)));
+  const head = h("tr", ...["Route", ...COLUMNS].map((name) => h("th", name)));
+  show($("routes"), h("table", h("thead", head), h("tbody", ...rows)));
 }
 
 /** @param {Stats} stats */

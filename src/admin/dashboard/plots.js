@@ -2,11 +2,13 @@
 
 import { $, find, h, show, svg } from "./dom.js";
 import { clock, duration, percent, short } from "./format.js";
-import { now, rates } from "./samples.js";
+import { call } from "./link.js";
+import { now } from "./totals.js";
 
-/** @import {Point} from "./samples.js" */
+/** @import {History} from "./api" */
 
 /**
+ * @typedef {Record<"at" | "ratio" | "requests" | "origin" | "p50" | "p99", number>} Point NaN means unknown.
  * @typedef {{ticks: number[], place: (value: number) => number}} Scale `place` gives 0 to 1, bottom to top.
  * @typedef {{id: string, title: string, series: [keyof Point, string][], filled: boolean,
  *   format: (value: number) => string, scale: (values: number[]) => Scale}} Plot
@@ -109,10 +111,29 @@ function drawPlot({ id, title, series, filled, format, scale }, end, picked) {
   );
 }
 
+const chosenSpan = () => Number(new FormData(find("span", HTMLFormElement)).get("seconds"));
+
+/** The instance keeps the history, so it covers the time before the page was opened. */
+export async function loadPlots() {
+  const span = chosenSpan();
+  /** @type {History} */
+  const { points } = (await call(`history?seconds=${span}`)).json;
+  if (span !== chosenSpan()) return;
+  const end = now();
+  view.points = points.map((point) => ({
+    at: end - point.seconds_ago,
+    ratio: point.hit_ratio ?? NaN,
+    requests: point.requests,
+    origin: point.origin_calls,
+    p50: point.p50 ?? NaN,
+    p99: point.p99 ?? NaN,
+  }));
+}
+
 export function drawPlots() {
   const end = now();
-  view.span = Number(new FormData(find("span", HTMLFormElement)).get("seconds"));
-  view.points = rates(view.span).filter((point) => point.at >= end - view.span);
+  view.span = chosenSpan();
+  view.points = view.points.filter((point) => point.at >= end - view.span);
   const picked = view.points.findLast((point) => point.at <= (view.cursor ?? Infinity));
   for (const plot of PLOTS) drawPlot(plot, end, picked);
 }
@@ -124,7 +145,8 @@ function pick(at) {
 }
 
 export function wirePlots() {
-  $("span").addEventListener("change", drawPlots);
+  // If the instance does not answer, the next poll says so.
+  $("span").addEventListener("change", () => loadPlots().then(drawPlots, drawPlots));
   for (const { id } of PLOTS) {
     const figure = $(id);
     figure.addEventListener("pointermove", ({ clientX }) => {

@@ -1,0 +1,37 @@
+// The latest /stats: its totals over routes, and whether they count from a restart.
+
+/** @import {Route, Stats} from "./api" */
+
+const CACHED = ["memory", "redis", "stale", "waited"];
+
+/** @type {{at: number, stats: Stats} | null} */
+export let last = null;
+export let restartedAt = 0;
+
+export const now = () => Date.now() / 1000;
+/** @param {number[]} values */
+const sum = (values) => values.reduce((a, b) => a + b, 0);
+
+/** @param {Route[]} routes */
+export function total(routes) {
+  /** @param {(route: Route) => number} read */
+  const add = (read) => sum(routes.map(read));
+  return {
+    requests: add((route) => sum(Object.values(route.outcomes))),
+    cached: add((route) => sum(CACHED.map((outcome) => route.outcomes[outcome]))),
+    refused: add((route) => route.outcomes.refused),
+    origin: add((route) => route.origin_calls),
+    originSeconds: add((route) => route.origin_seconds),
+    saved: add((route) => route.saved_seconds),
+  };
+}
+
+/** @param {Stats} stats */
+export function record(stats) {
+  const at = now();
+  // After a long silence, a new process may already be older than the last one ever got.
+  if (last && stats.uptime_seconds < Math.max(last.stats.uptime_seconds, at - last.at - 1)) {
+    restartedAt = at - stats.uptime_seconds;
+  }
+  last = { at, stats };
+}

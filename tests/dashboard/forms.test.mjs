@@ -1,0 +1,140 @@
+// The Explain and Purge forms in headless Chromium, against the real binary.
+
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+import { launchBrowser, startRig } from "./rig.mjs";
+
+const browser = await launchBrowser();
+after(() => browser.close());
+
+test("explain shows the entry, or why a request passes", async (t) => {
+  const { page, sees, submit, isHit } = await startRig(t, browser, { expectedErrors: /400/ });
+  await submit("URL to explain", "/shop/1");
+  await sees("#explain-result", /^missing.*\/shop\/\{id\}/);
+
+  await isHit("/shop/1");
+  await submit("URL to explain", "/shop/1");
+  await sees("#explain-result", /^fresh.*Status200/);
+
+  await page.getByText("Request headers").click();
+  await page.getByLabel("Request headers").fill("Authorization: Bearer x");
+  await submit("URL to explain", "/shop/1");
+  await sees("#explain-result", /^not cached.*credentials/);
+
+  await page.getByLabel("Request headers").fill("not a header");
+  await submit("URL to explain", "/shop/1");
+  await sees("#explain-result", "That did not work");
+});
+
+test("an explanation follows a purge and the next fetch, and its settings stay open", async (t) => {
+  const { page, sees, submit, isHit } = await startRig(t, browser);
+  await isHit("/shop/1");
+  await submit("URL to explain", "/shop/1");
+  await sees("#explain-result", /^fresh/);
+  await page.getByText("Route settings").click();
+
+  await submit("What to purge", "/shop/1");
+  await sees("#explain-result", /^(purged|missing)/);
+  await isHit("/shop/1");
+  await sees("#explain-result", /^fresh/);
+  await sees("#explain-result details[open]");
+});
+
+test("a purge by URL, prefix or tag drops the entry, and a soft one leaves it stale", async (t) => {
+  const { page, sees, submit, isHit } = await startRig(t, browser);
+  await isHit("/shop/1");
+  for (const [by, what] of Object.entries({ URL: "/shop/1", Prefix: "/shop", Tag: "shop:1" })) {
+    assert.ok(await isHit("/shop/1"));
+    await page.getByRole("radio", { name: by }).check();
+    await submit("What to purge", what);
+    await sees("#purge-result", `${what} is gone`);
+    assert.ok(!(await isHit("/shop/1")), `purged by ${by}`);
+  }
+
+  await page.getByLabel("Soft").check();
+  await submit("What to purge", "shop:1");
+  await sees("#purge-result", "marked stale");
+  await submit("URL to explain", "/shop/1");
+  await sees("#explain-result", /^stale/);
+});
+
+test("a list purges each of its members", async (t) => {
+  const { page, sees, submit, isHit } = await startRig(t, browser);
+  const hits = () => Promise.all(["/shop/1", "/shop/2", "/shop/3"].map(isHit));
+  await hits();
+  for (const [by, list] of [["URL", "/shop/1, /shop/2"], ["Tag", "shop:1, shop:2"], ["URL", "/shop/2,/shop/1"]]) {
+    await page.getByRole("radio", { name: by }).check();
+    await submit("What to purge", list);
+    await sees("#purge-result", list.replace(/, ?/, " or "));
+    assert.deepEqual(await hits(), [false, false, true]);
+  }
+});
+
+test("the prefix of every path needs the same confirmation as everything", async (t) => {
+  const { page, sees, submit } = await startRig(t, browser);
+  await page.getByRole("radio", { name: "Prefix" }).check();
+  await submit("What to purge", "https://staging.example.com/");
+  await sees("#confirm b", "Hosts are not told apart");
+  await page.getByRole("button", { name: "Purge everything" }).click();
+  await sees("#purge-result", "Every entry is gone, for every host");
+});
+
+test("a purge that looks like a pattern is refused", async (t) => {
+  const { sees, submit } = await startRig(t, browser);
+  for (const pattern of ["/shop/*", "/shop/*/menu", "/shop/{id}"]) {
+    await submit("What to purge", pattern);
+    await sees("#purge-result", "no wildcards");
+    await submit("What to purge", "/shop?select=*");
+    await sees("#purge-result", "Purged.");
+  }
+});
+
+test("purging everything needs a confirmation", async (t) => {
+  const { page, sees, isHit } = await startRig(t, browser);
+  const press = (name) => page.getByRole("button", { name, exact: true }).click();
+  await isHit("/shop/1");
+  await page.getByRole("radio", { name: "All" }).check();
+
+  await press("Purge");
+  await press("Cancel");
+  await sees("#purge:not([aria-busy])");
+  assert.ok(await isHit("/shop/1"));
+
+  await press("Purge");
+  await press("Purge everything");
+  await sees("#purge-result", "Every entry is gone");
+  assert.ok(!(await isHit("/shop/1")));
+});
+
+test("while Redis is away the page says so, and a purge shows as queued until it is back", async (t) => {
+  const { sees, submit, startRedis } = await startRig(t, browser, { redisAway: true });
+  await sees("#notices", "Redis is away");
+  await submit("What to purge", "/shop/1");
+  await sees("#purge-result", "Queued");
+  await sees("#health", /\d queued/);
+
+  startRedis();
+  await sees("#purge-result", /^Purged/);
+});
+
+test("a queued purge that a restart has lost is not shown as done", async (t) => {
+  const { sees, submit, stop, restart } = await startRig(t, browser, { redisAway: true, expectedErrors: /net::ERR_/ });
+  await sees("#instance", /up ([3-9]|\d\d) s/);
+  await submit("What to purge", "/shop/1");
+  await sees("#purge-result", "Queued");
+
+  await stop();
+  await restart();
+  await sees("#purge-result", "Purge again");
+});
+
+test("markup in a URL stays text", async (t) => {
+  // Whether the instance accepts such a URL or quotes it in an error, it must come back as text.
+  const { page, sees, submit } = await startRig(t, browser, { expectedErrors: /400/ });
+  const url = "/shop/<img/src=x>";
+  await submit("URL to explain", url);
+  await sees("#explain-result", url);
+  await submit("What to purge", url);
+  await sees("#purge-result", url);
+  assert.equal(await page.locator("img").count(), 0);
+});
