@@ -6,6 +6,7 @@ mod route;
 mod rules;
 mod session;
 mod setting;
+mod sharing;
 mod table;
 mod upstream;
 
@@ -117,8 +118,8 @@ impl Inputs {
             listeners::warn_of_unused(&top)?;
         }
         let redis = self.redis(&top.table("redis", REDIS)?)?;
-        let session = session::read(&top, redis.as_ref())?;
         let upstreams = upstream::read(&top, self, server.listen)?;
+        let session = session::read(&top, redis.as_ref(), &upstreams)?;
         let routes = route::read(&top, &upstreams, session.as_ref())?;
         let secure = server.tls.is_some();
         let site = SiteSettings { routes, upstreams, session, trusted_proxies, access_log, secure };

@@ -2,8 +2,6 @@
 
 mod bloom;
 mod rate_limit;
-mod session;
 
 pub(crate) use self::bloom::Bloom;
 pub(crate) use self::rate_limit::RateLimiter;
-pub(crate) use self::session::{SessionSettings, Sessions, TokenPlace};

@@ -51,6 +51,7 @@ mod redis;
 mod route;
 mod running;
 mod server;
+mod session;
 mod tasks;
 mod template;
 mod tls;

@@ -1,6 +1,7 @@
 //! Every caching decision, with no I/O and no clock: time is an argument.
 
 pub(crate) mod backoff;
+pub(crate) mod claims;
 pub(crate) mod coding;
 pub(crate) mod conditional;
 pub(crate) mod credentials;
@@ -10,6 +11,7 @@ pub(crate) mod entry;
 pub(crate) mod error_body;
 pub(crate) mod etag;
 pub(crate) mod exchange;
+mod expiry;
 pub(crate) mod fields;
 pub(crate) mod format;
 pub(crate) mod freshness;

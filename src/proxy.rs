@@ -3,6 +3,7 @@
 mod admission;
 mod forwarding;
 mod gateway;
+mod session_check;
 mod site;
 mod target;
 mod tunnel;

@@ -13,6 +13,7 @@ use crate::cache::{Inspection, Intent};
 use crate::policy::fields::header_line;
 use crate::policy::outcome::Reason;
 use crate::proxy::Target;
+use crate::session::SessionReport;
 
 #[derive(Serialize)]
 pub(super) struct Explanation {
@@ -23,6 +24,8 @@ pub(super) struct Explanation {
     key: Option<String>,
     reason: Option<&'static str>,
     advice: Option<&'static str>,
+    /// `None` without `[session]`.
+    session: Option<SessionReport>,
     #[serde(serialize_with = "in_order")]
     settings: Vec<(&'static str, String)>,
     entry: Inspection,
@@ -64,6 +67,7 @@ pub(super) async fn explain(
         key: bypass.is_none().then(|| entry.key.clone()),
         reason: reason.map(Reason::name),
         advice: reason.map(Reason::advice),
+        session: site.report_session(&request).await,
         settings: route.settings(),
         entry,
     }))

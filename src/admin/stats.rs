@@ -67,7 +67,7 @@ impl Stats {
             purge_log: PurgeLog { markers, queued, cut_short },
             upstreams: site.upstreams.iter().map(|upstream| upstream.state()).collect(),
             latency_buckets: LATENCY_BUCKETS.map(|micros| f64::from(micros) / 1e6),
-            routes: metrics.totals(site.routes.all().iter().map(|route| route.name.as_str())),
+            routes: metrics.totals(site.route_names().into_iter()),
         }
     }
 }

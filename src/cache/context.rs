@@ -10,6 +10,7 @@ use super::cors::CorsRequest;
 use crate::access_log::LogLine;
 use crate::clock::Moment;
 use crate::policy::key::KeyContext;
+use crate::policy::marker::KeyHash;
 use crate::policy::outcome::Reason;
 use crate::policy::path::path_of;
 use crate::route::{Interpretation, Route};
@@ -27,6 +28,12 @@ pub(crate) struct Context {
     pub(crate) key: KeyContext,
     /// A reason not to cache the request that its head alone does not show.
     pub(crate) bypass: Option<Reason>,
+    /// The request has more than one token, so the origin may not go by the one that `key` has the claims of.
+    pub(crate) has_ambiguous_token: bool,
+    /// The tag that purges the lookup of the request's token, on a route with `invalidates.session`.
+    pub(crate) session_tag: Option<KeyHash>,
+    /// A guard has to wait for something, so the guards run when the request is forwarded.
+    pub(crate) has_pending_guards: bool,
     /// The client asks to switch protocols, as for a WebSocket.
     pub(crate) is_upgrade: bool,
     /// The URL that the origin is given, if that is not the one which the client sent and the key has.
@@ -47,6 +54,9 @@ impl Context {
             other_interpretations: Vec::new(),
             key: KeyContext::default(),
             bypass: None,
+            has_ambiguous_token: false,
+            session_tag: None,
+            has_pending_guards: false,
             is_upgrade: false,
             origin_uri: None,
             cors: None,

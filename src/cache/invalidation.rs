@@ -13,6 +13,7 @@ use super::buffer::{BodyBuffer, Stop};
 use super::context::Context;
 use crate::body::{Body, BodyError};
 use crate::budget::Budget;
+use crate::policy::claims::Claims;
 use crate::policy::coding::Coding;
 use crate::policy::error_body::parse_json;
 use crate::policy::fields::media_type;
@@ -31,6 +32,7 @@ pub(super) struct Invalidation {
     routes: Vec<(Arc<Route>, String)>,
     method: Method,
     query: Option<String>,
+    claims: Option<Arc<Claims>>,
 }
 
 impl Invalidation {
@@ -54,6 +56,7 @@ impl Invalidation {
             routes,
             method: head.method.clone(),
             query: head.uri.query().map(String::from),
+            claims: context.key.claims.clone(),
         })
     }
 
@@ -76,7 +79,8 @@ impl Invalidation {
                     "a write's response could not be read as JSON, so the tags in it were not purged"
                 );
             }
-            let sources = TagSources { path, query: self.query.as_deref(), json };
+            let sources =
+                TagSources { path, query: self.query.as_deref(), claims: self.claims.as_deref(), json };
             markers.extend(route.invalidated(sources).unwrap_or_else(everything));
             if self.is_tracked_mutation(route) {
                 markers.extend(entities::purged_by_mutation(&route.name, json).hashes().map(Marker::from));

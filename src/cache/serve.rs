@@ -49,6 +49,10 @@ impl Engine {
         body: &[u8],
         now: Moment,
     ) -> Option<Answer> {
+        // Only a full lookup checks whether the entry varies by one of these.
+        if !context.key.unknown_headers.is_empty() {
+            return None;
+        }
         let rules = &backend.route.rules;
         let mut key = key::of_request(backend.route.fingerprint, rules, head, &context.key, body);
         let entry = self.fresh_in_memory(&mut key, head, rules, now)?;
@@ -142,7 +146,10 @@ impl Handler<'_> {
         operation: Operation,
     ) -> impl Future<Output = Answer> {
         let Self { engine, backend, routes, context } = self;
-        if context.routes(&backend.route).any(|route| operation.changes_origin(&head.method, &route.rules)) {
+        if context.routes(&backend.route).any(|route| {
+            operation.changes_origin(&head.method, &route.rules)
+                || route.ends_session(&head.method, operation)
+        }) {
             let write = Write::new(engine, backend, routes, &head, context, operation);
             Either::Left(write.send(Request::from_parts(head, body), context.clone(), reason))
         } else {

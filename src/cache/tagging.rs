@@ -68,9 +68,10 @@ impl CacheRequest {
 
     fn route_tags(&self, json: Option<&Value>) -> Result<Tags, TooManyTags> {
         let (mut tags, query) = (Tags::default(), self.head.uri.query());
-        self.backend.route.add_tags(TagSources { path: &self.path, query, json }, &mut tags)?;
+        let claims = self.context.key.claims.as_deref();
+        self.backend.route.add_tags(TagSources { path: &self.path, query, claims, json }, &mut tags)?;
         for other in &self.context.other_interpretations {
-            other.route.add_tags(TagSources { path: &other.path, query, json }, &mut tags)?;
+            other.route.add_tags(TagSources { path: &other.path, query, claims, json }, &mut tags)?;
         }
         Ok(tags)
     }

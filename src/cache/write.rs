@@ -26,6 +26,8 @@ pub(super) struct Write {
     backend: Arc<Backend>,
     /// What it is known to purge so far, unless the origin turns out not to have changed.
     markers: Vec<Marker>,
+    /// Purges the lookup of its token, for `invalidates.session`.
+    logout: Option<Marker>,
     /// What else it purges, once that has been read from its response.
     invalidation: Option<Invalidation>,
     /// `None` for a GraphQL mutation, whose URL says nothing about what it changes.
@@ -38,6 +40,8 @@ struct Target {
     /// Just the request's `Host` and `X-Forwarded-Host`.
     hosts: HeaderMap,
     uri: http::Uri,
+    /// False if `invalidates.own_path` leaves the paths in the response to the route's tags.
+    purges_locations: bool,
     /// Whether the method can make a new resource, whose id a Bloom filter has to learn.
     may_create: bool,
     /// The ids in the write's own path, on routes that have a Bloom filter.
@@ -58,12 +62,18 @@ impl Write {
         for (route, path) in context.interpretations(&backend.route, head) {
             if route.rules.writes(&head.method) {
                 let target = target.get_or_insert_with(|| Target::of(head, routes));
-                markers.extend(target.marker(&path));
+                if route.purges_own_path(context.key.claims.as_deref()) || context.has_ambiguous_token {
+                    target.purges_locations = true;
+                    markers.extend(target.marker(&path));
+                }
                 target.ids.extend(route.bare_id_in(&path));
             }
         }
+        let ends_session =
+            context.routes(&backend.route).any(|route| route.ends_session(&head.method, operation));
+        let logout = context.session_tag.filter(|_| ends_session).map(Marker::from);
         let invalidation = Invalidation::of(&backend.route, head, context, operation);
-        Self { engine: engine.clone(), backend: backend.clone(), markers, invalidation, target }
+        Self { engine: engine.clone(), backend: backend.clone(), markers, logout, invalidation, target }
     }
 
     /// Runs as a task of its own, so that a client that hangs up does not skip the purge.
@@ -82,6 +92,11 @@ impl Write {
             (self.markers, self.invalidation) = (Vec::new(), None);
         }
         let result = result.map(|called| called.response);
+        // An application may end the session and then fail, as when its farewell page has an error.
+        let logout = self.logout.take();
+        self.markers.extend(
+            logout.filter(|_| !result.as_ref().is_ok_and(|response| response.status().is_client_error())),
+        );
         if let Ok(response) = &result {
             self.markers.extend(invalidated_groups(response.headers()));
         }
@@ -90,7 +105,9 @@ impl Write {
             && !is_refusal(response)
         {
             let located = target.locations(response.headers());
-            self.markers.extend(located.iter().filter_map(|location| target.marker(&location.path)));
+            if target.purges_locations {
+                self.markers.extend(located.iter().filter_map(|location| target.marker(&location.path)));
+            }
             new_ids = target.created_ids(response, &located);
         }
         let result = self.resolve_invalidation(result).await;
@@ -144,6 +161,7 @@ impl Write {
 
 impl Drop for Write {
     fn drop(&mut self) {
+        self.markers.extend(self.logout);
         self.markers.extend(self.invalidation.iter().flat_map(|invalidation| invalidation.markers(None)));
         if !self.markers.is_empty() {
             let (engine, markers) = (self.engine.clone(), std::mem::take(&mut self.markers));
@@ -165,6 +183,7 @@ impl Target {
             routes: routes.clone(),
             hosts: [header::HOST, X_FORWARDED_HOST].into_iter().filter_map(field).collect(),
             uri: head.uri.clone(),
+            purges_locations: false,
             may_create: head.method != Method::DELETE,
             ids: Vec::new(),
         }

@@ -3,7 +3,6 @@
 use humantime::format_duration;
 
 use crate::config::Config;
-use crate::guard::TokenPlace;
 use crate::policy::rules::Rules;
 use crate::postgres::PostgresSettings;
 use crate::redis::RedisSettings;
@@ -72,16 +71,10 @@ fn overview(
         site.upstreams.iter().map(|settings| (format!("upstream {}", settings.name), upstream(settings))),
     );
     if let Some(session) = &site.session {
-        let place = match &session.place {
-            TokenPlace::Header(name) => format!("header {name}"),
-            TokenPlace::Cookie(name) => format!("cookie {name}"),
-        };
-        let ((before, after), ttl) = (&session.key, format_duration(session.ttl));
-        lines.push(("session".into(), format!("{place}, key {before}{{token}}{after}, ttl {ttl}")));
+        lines.push(("session".into(), format!("{}, {}", session.place, session.source)));
         lines.extend(
             session.forward.iter().map(|(field, name)| ("forward".into(), format!("{field} as {name}"))),
         );
-        lines.extend(session.redis.iter().map(|own| ("session redis".into(), own.url.to_string())));
     }
     lines.extend(postgres.iter().flat_map(postgres_overview));
     if !warm.urls.is_empty() {

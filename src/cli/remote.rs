@@ -23,6 +23,14 @@ struct Explanation {
     advice: Option<String>,
     settings: BTreeMap<String, String>,
     entry: EntryState,
+    session: Option<Session>,
+}
+
+#[derive(Deserialize)]
+struct Session {
+    live: bool,
+    why: String,
+    claims: Option<serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -42,7 +50,7 @@ struct EntryState {
 pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> Result<String, String> {
     let pairs = headers.iter().map(|line| ("header", line.as_str())).chain([("url", url)]);
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-    let Explanation { route, key, advice, settings, entry } =
+    let Explanation { route, key, advice, settings, entry, session } =
         client.call(&format!("/explain?{query}"), None).await?;
     let state = [
         Some(entry.state),
@@ -59,6 +67,13 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
         ("entry", key.is_some().then(|| state.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         ("varies by", Some(entry.vary.join(", ")).filter(|names| !names.is_empty())),
         ("tags", Some(tag_list(&entry.tags)).filter(|names| !names.is_empty())),
+        (
+            "session",
+            session.as_ref().map(|Session { live, why, .. }| {
+                format!("{}: {why}", if *live { "live" } else { "not live" })
+            }),
+        ),
+        ("claims", session.and_then(|session| session.claims).map(|claims| claims.to_string())),
         ("not cached", advice),
         ("key", key),
     ];

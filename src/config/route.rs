@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use http::header;
 
-use super::rules;
 use super::setting::{Setting, Span, Word};
 use super::table::{ConfigError, Item, Keys, Table, suggestion};
-use crate::guard::{SessionSettings, TokenPlace};
+use super::{rules, sharing};
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::policy::key::Fingerprint;
 use crate::policy::path::{canonical, hostname};
@@ -16,6 +15,7 @@ use crate::route::{
     BloomSettings, IdSource, Invalidates, Pattern, Rate, RateLimit, Route, Routes, SessionUse, TagTemplate,
     Template,
 };
+use crate::session::SessionSettings;
 use crate::upstream::UpstreamSettings;
 
 pub(super) const DEFAULTS: Keys = &[
@@ -45,7 +45,7 @@ pub(super) const DEFAULTS: Keys = &[
     "upstream",
 ];
 pub(super) const ROUTE_ONLY: Keys = &["path", "host", "bloom"];
-pub(super) const INVALIDATES: Keys = &["tags", "prefixes"];
+pub(super) const INVALIDATES: Keys = &["tags", "prefixes", "own_path", "session"];
 pub(super) const BLOOM: Keys = &["param", "source", "file", "reload", "false_positives"];
 pub(super) const RATE_LIMIT: Keys = &["rate", "burst", "by"];
 
@@ -102,11 +102,6 @@ impl<'a> Context<'a> {
         let setter = |key| if own.has(key) { own } else { &self.defaults };
         let upstream = self.upstream(setter("upstream"))?;
         let tags = tag_templates(setter("tags"), pattern.as_ref())?;
-        let invalidates = setter("invalidates").table("invalidates", INVALIDATES)?;
-        let prefixes = prefix_templates(&invalidates, pattern.as_ref())?;
-        let prefixes = prefixes.iter().map(decoded).collect::<Option<_>>().ok_or_else(|| {
-            invalidates.error("prefixes", "a prefix starts with / and has no . or .. segment")
-        })?;
         let session = setter("session").get("session")?.map_or(SessionUse::Optional, |Word(session)| session);
         let has_sessions = self.session.is_some();
         setter("session").check(
@@ -127,13 +122,7 @@ impl<'a> Context<'a> {
             rules.key.headers.extend([header::HOST, X_FORWARDED_HOST, X_FORWARDED_PROTO]);
         }
         if let Some(settings) = self.session {
-            let mut credentials: Vec<_> = settings.forward.iter().map(|(_, name)| name.clone()).collect();
-            match &settings.place {
-                TokenPlace::Header(name) => credentials.push(name.clone()),
-                TokenPlace::Cookie(name) => rules.session_cookie = Some(name.clone()),
-            }
-            credentials.retain(|name| !rules.credential_headers.contains(name));
-            rules.credential_headers.extend(credentials);
+            sharing::set_credentials(&mut rules, settings);
         }
         let session_use = if has_sessions { session.word() } else { "" };
         // A tag's parameters take their values from the pattern, so that is part of what an entry answers to.
@@ -144,11 +133,17 @@ impl<'a> Context<'a> {
         scope.extend(tags.iter().any(TagTemplate::reads_path).then(|| name.clone()));
         // An entry that was stored without its entities' tags would outlive their mutations.
         scope.extend(rules.tracks_entities().then(|| format!("entities of {name}")));
-        Ok(Route {
+        if !rules.key.claims.is_empty() {
+            scope.extend(self.session.iter().flat_map(|session| session.scope()));
+        }
+        let route = Route {
             upstream: upstream.name.clone(),
             fingerprint: Fingerprint::of(&rules, scope),
             sharing: Fingerprint::of(&rules, [session_use]),
-            invalidates: Invalidates { tags: tag_templates(&invalidates, pattern.as_ref())?, prefixes },
+            invalidates: invalidates(
+                &setter("invalidates").table("invalidates", INVALIDATES)?,
+                pattern.as_ref(),
+            )?,
             bloom: bloom(&own.table("bloom", BLOOM)?, pattern.as_ref())?,
             rate_limit: rate_limit(&setter("rate_limit").table("rate_limit", RATE_LIMIT)?)?,
             name,
@@ -158,7 +153,9 @@ impl<'a> Context<'a> {
             tags,
             allow_methods,
             session,
-        })
+        };
+        sharing::check(&route, own, self.session)?;
+        Ok(route)
     }
 
     fn upstream(&self, table: &Table<'a>) -> Result<&'a UpstreamSettings, ConfigError> {
@@ -192,6 +189,20 @@ fn check_param(item: Item, name: &str, pattern: Option<&Pattern>) -> Result<(), 
         return Ok(());
     }
     Err(item.error(format!("the route's path has no parameter {{{name}}}")))
+}
+
+fn invalidates(table: &Table, pattern: Option<&Pattern>) -> Result<Invalidates, ConfigError> {
+    let prefixes = prefix_templates(table, pattern)?.iter().map(decoded).collect::<Option<_>>();
+    let prefixes = prefixes
+        .ok_or_else(|| table.error("prefixes", "a prefix starts with / and has no . or .. segment"))?;
+    let own_path = table.get("own_path")?.unwrap_or(true);
+    table.warn_unless(
+        "own_path",
+        own_path || table.has("tags") || table.has("prefixes"),
+        "with no `tags` or `prefixes` beside this, a write purges nothing",
+    );
+    let session = table.get("session")?.unwrap_or(false);
+    Ok(Invalidates { tags: tag_templates(table, pattern)?, prefixes, own_path, session })
 }
 
 fn tag_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<TagTemplate>, ConfigError> {

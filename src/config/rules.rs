@@ -6,7 +6,7 @@ use super::setting::{Lifetime, Setting, Size, Word};
 use super::table::{ConfigError, Item, Keys, Table};
 use crate::policy::rules::{Credentials, ErrorIf, Freshness, GraphQlRules, Rules, SetCookie};
 
-pub(super) const KEY: Keys = &["ignore_query", "sort_query", "headers", "cookies"];
+pub(super) const KEY: Keys = &["ignore_query", "sort_query", "headers", "cookies", "claims", "ignore_vary"];
 pub(super) const GRAPHQL: Keys = &["entities"];
 pub(super) const ERROR_IF: Keys = &["status", "json", "equals"];
 
@@ -64,6 +64,8 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     key.set("sort_query", &mut rules.key.sort_query)?;
     key.set("headers", &mut rules.key.headers)?;
     key.set("cookies", &mut rules.key.cookies)?;
+    key.set("claims", &mut rules.key.claims)?;
+    key.set("ignore_vary", &mut rules.key.ignore_vary)?;
     if table.has("error_if") {
         rules.error_if = error_if(&table.table("error_if", ERROR_IF)?)?;
     }

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use toml::de::DeValue;
 
 use super::table::{ConfigError, Item, suggestion};
+use crate::policy::claims::ClaimName;
 use crate::policy::rules::{Choice, Globs, LONGEST, NEVER};
 use crate::redis::RedisUrl;
 use crate::route::{Rate, Template};
@@ -89,6 +90,9 @@ settings! {
         text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
     });
     HeaderName: |item| item.parsed("the whole name of one header", |text| text.parse().ok().filter(|_| !text.contains('*') && !text.ends_with('.')));
+    ClaimName: |item| item.parsed(r#"the name of one claim, or a JSON pointer such as "/org/id""#, |text| {
+        (!text.is_empty() && !text.contains(", ")).then(|| Self::new(text))
+    });
     Method: |item| item.parsed(r#"a method such as "GET""#, |text| text.to_ascii_uppercase().parse().ok().filter(|_| text != "*"));
     StatusCode: |item| item.parsed("a status such as 403", |text| text.parse().ok());
     Template: |item| Template::parse(&item.text()?).map_err(|error| item.error(error));

@@ -157,6 +157,17 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// For a route whose settings do not go together, wherever each of them is set.
+    pub(super) fn route_error(&self, message: impl std::fmt::Display) -> ConfigError {
+        ConfigError { at: self.found.map(|(table, _)| table.at), message: message.to_string() }
+    }
+
+    pub(super) fn route_warning(&self, warning: &str) {
+        if let Some((table, _)) = self.found {
+            table.file.warnings.borrow_mut().push(self.route_error(warning));
+        }
+    }
+
     /// At the key, or at the table if the key is not in it.
     pub(super) fn error(&self, key: &'a str, message: impl std::fmt::Display) -> ConfigError {
         match (self.item(key), self.found) {

@@ -60,6 +60,8 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
         ("redis.", REDIS),
         ("memory.", MEMORY),
         ("session.", session::SESSION),
+        ("session.jwt.", session::JWT),
+        ("session.lookup.", session::LOOKUP),
         ("warm.", WARM),
         ("postgres.", postgres::POSTGRES),
         ("", route::DEFAULTS),

@@ -41,14 +41,14 @@ impl SessionStore {
         self.link.tried().await;
     }
 
-    /// Slides a session's expiry to `ttl` and returns its `fields`. `None` if it is not live.
+    /// Slides a session's expiry to `ttl`, if there is one, and returns its `fields`. `None` if it is not live.
     pub(crate) async fn touch<'a>(
         &self,
         key: &str,
-        ttl: Duration,
+        ttl: Option<Duration>,
         fields: impl Iterator<Item = &'a str>,
     ) -> Result<Option<Vec<Option<Vec<u8>>>>, RedisError> {
-        let mut args = args![ttl.as_millis()];
+        let mut args = args![ttl.unwrap_or_default().as_millis()];
         args.extend(fields.map(Value::from));
         let [live, values] =
             self.link.first_connection().await?.eval(&SESSION, &[key], args).await?.into_tuple();

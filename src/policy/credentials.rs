@@ -54,7 +54,7 @@ impl Rules {
         };
         let cookies = pairs(headers).filter(move |pair| {
             let name = cut(pair, b'=').0;
-            counts(name) || self.is_session_cookie(name)
+            if self.is_session_cookie(name) { self.key.claims.is_empty() } else { counts(name) }
         });
         lines.chain(cookies.map(|pair| (&b"cookie"[..], pair)))
     }

@@ -50,9 +50,14 @@ impl Draft {
         if compressible {
             vary_by_encoding(headers);
         }
+        let mut lifetimes = self.storable.lifetimes;
+        if let Some(expires) = self.storable.expires {
+            lifetimes.ttl = lifetimes.ttl.min(expires.duration_since(self.received).unwrap_or_default());
+            lifetimes.refresh = lifetimes.refresh.min(lifetimes.ttl);
+        }
         let entry = Entry {
             metadata,
-            lifetimes: self.storable.lifetimes,
+            lifetimes,
             status: self.status,
             headers: headers.iter().map(|(name, value)| (name.clone(), value.as_bytes())).collect(),
             body: self.body,

@@ -183,10 +183,10 @@ impl Entry {
     }
 
     /// Whether every request must ask the origin about it for itself, as `no-cache` demands.
+    /// So it is too if the token that it is keyed on expired while its body arrived.
     pub(crate) fn is_never_shared(&self, rules: &Rules) -> bool {
-        rules.follows_origin()
-            && self.lifetimes.refresh.is_zero()
-            && self.lifetimes.while_refreshing.is_zero()
+        let Lifetimes { ttl, refresh, while_refreshing, .. } = self.lifetimes;
+        ttl.is_zero() || (rules.follows_origin() && refresh.is_zero() && while_refreshing.is_zero())
     }
 
     /// Whether it may be served stale. `failed` is why its refresh failed, or `None` while that is under way.

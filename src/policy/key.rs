@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Method, header};
+use serde_json::Value;
 use smallvec::SmallVec;
 
+use super::claims::{ClaimName, Claims};
 use super::credentials::cookies;
 use super::overrides::Overrides;
 use super::rules::{ANALYTICS_COOKIES, Choice, Credentials, KeyRules, Rules};
@@ -49,6 +51,18 @@ impl KeyParts {
         self.push_list(headers.get_all(name));
     }
 
+    /// `claims` is `None` for a request with no token.
+    fn push_claims(&mut self, names: &[ClaimName], claims: Option<&Claims>) {
+        self.push_list(claims.map(|claims| &*claims.scheme));
+        for name in names {
+            // A string is marked as one, so that `"7"` differs from `7`.
+            match claims.and_then(|claims| claims.get(name)) {
+                Some(Value::String(text)) => self.push_list(["\"", text]),
+                other => self.push_list(other.map(Value::to_string)),
+            }
+        }
+    }
+
     pub(crate) fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -87,6 +101,10 @@ impl Fingerprint {
         let json = rules.error_if.json.as_ref();
         parts.push_list(json.map(|(pointer, _)| pointer));
         parts.push_list(json.and_then(|(_, value)| value.as_ref()).map(ToString::to_string));
+        if !rules.key.claims.is_empty() || !rules.key.ignore_vary.is_empty() {
+            parts.push_list(rules.key.claims.iter().map(ClaimName::as_str));
+            parts.push_list(&rules.key.ignore_vary);
+        }
 
         let mut print = [0; 12];
         blake3::Hasher::new().update(parts.as_bytes()).finalize_xof().fill(&mut print);
@@ -101,8 +119,11 @@ impl Fingerprint {
 /// What a key takes from a request's context, as opposed to its head and body.
 #[derive(Clone, Default)]
 pub(crate) struct KeyContext {
-    /// The request's session is live. A token that has been logged out must not find its old pages.
-    pub(crate) is_logged_in: bool,
+    /// The claims of the request's token, if that is live.
+    pub(crate) claims: Option<Arc<Claims>>,
+    /// The `forward` headers that the request's token gives no value for. That says nothing about
+    /// who is asking, so it must not select a variant.
+    pub(crate) unknown_headers: Vec<HeaderName>,
     pub(crate) overrides: Overrides,
 }
 
@@ -128,7 +149,11 @@ pub(crate) fn of_request(
     }
     if rules.credentials == Some(Credentials::Partition) {
         key.push_list(rules.credentials_in(headers).flat_map(<[&[u8]; 2]>::from));
-        key.push([u8::from(context.is_logged_in)]);
+        // A token that has been logged out must not find its old pages.
+        key.push([u8::from(context.claims.is_some())]);
+    }
+    if !rules.key.claims.is_empty() {
+        key.push_claims(&rules.key.claims, context.claims.as_deref());
     }
     if !is_get {
         key.push_field(headers, &header::CONTENT_TYPE);
@@ -218,6 +243,29 @@ mod tests {
             };
             prop_assert_ne!(split_at(length), split_at(length + moved));
         }
+    }
+
+    #[test]
+    fn claims_of_another_type_scheme_or_split_give_another_key() {
+        let names = ["a", "b"].map(ClaimName::new);
+        let key = |claims: Option<(&str, &str)>| {
+            let claims =
+                claims.map(|(scheme, json)| Claims { values: json.parse().unwrap(), scheme: scheme.into() });
+            let mut key = KeyParts::default();
+            key.push_claims(&names, claims.as_ref());
+            key.finish()
+        };
+        let keys = [
+            None,
+            Some(("", r#"{"a": 1, "b": "x"}"#)),
+            Some(("Bearer ", r#"{"a": 1, "b": "x"}"#)),
+            Some(("", r#"{"a": "1", "b": "x"}"#)),
+            Some(("", r#"{"a": "1x", "b": ""}"#)),
+            Some(("", r#"{"a": [1], "b": "x"}"#)),
+            Some(("", r#"{"a": "[1]", "b": "x"}"#)),
+            Some(("", r#"{"a": "x", "b": 1}"#)),
+        ];
+        assert_eq!(keys.map(key).iter().collect::<std::collections::HashSet<_>>().len(), keys.len());
     }
 
     #[test]

@@ -176,7 +176,10 @@ reasons! {
         Method "method" "the method is not in cache_methods, or a GET came with a body"
         Credentials "credentials" "the request has one of credential_headers; set credentials = \"partition\" to cache per user, or \"ignore\" to share"
         AmbiguousPath "ambiguous-path" "origins differ over %2F, ;, \\ and a leading //, and this path has another route if read their way; cover both with one {*rest} route"
-        MissingClaim "missing-claim" "the request has a token, but no live session with the field that a keyed forward header needs"
+        MissingClaim "missing-claim" "the request lacks a claim that key.claims or a tag needs, or one for a forward header that is keyed or in the origin's Vary"
+        TokenNotLive "token-not-live" "the route caches by claims, and the token is expired, forged or logged out; explain with the request's header says which"
+        TokenUnchecked "token-unchecked" "the source in [session] cannot say whether the token is live: Redis is away, the lookup failed or the JWKS has not been read"
+        AmbiguousToken "ambiguous-token" "the request has two different tokens, and the origin may go by either"
         Upgrade "upgrade" "a WebSocket is tunnelled, never cached"
         NotAQuery "not-a-query" "with graphql = true only operations that parse as a query are cached"
         RequestTooLarge "request-too-large" "the request's body is over max_body"
@@ -189,6 +192,7 @@ reasons! {
         VaryStar "vary-star" "the origin said Vary: *, which no setting overrides"
         SetCookie "set-cookie" "the answer sets a cookie; set_cookie = \"strip\" stores it without"
         Authorization "authorization" "the answer to a request with credentials is not marked public; set credentials = \"partition\" to cache per user"
+        TokenExpired "token-expired" "with credentials = \"partition\" an entry ends with its JWT, and this one's exp has passed"
         RewrittenUrl "rewritten-url" "a redirect is not cached for a URL that key.ignore_query or key.sort_query changes, since it may point at the same key"
         NoLifetime "no-lifetime" "the origin gave no lifetime and no validator; freshness = \"route\" uses the route's own"
         TooLarge "too-large" "the body is over max_body"
@@ -214,7 +218,7 @@ reasons! {
         MethodNotAllowed "method-not-allowed" "the method is not in allow_methods"
         RateLimited "rate-limited" "the client is over the route's rate_limit"
         NoSession "no-session" "the route has session = \"required\" and the request has no live token"
-        SessionUnavailable "session-unavailable" "the route has session = \"required\" and Redis is away"
+        SessionUnavailable "session-unavailable" "the route has session = \"required\", and Redis is away, the lookup failed or the JWKS has not been read"
         UnknownId "unknown-id" "the id is not in the route's bloom list"
     }
 }

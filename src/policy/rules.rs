@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use http::{HeaderName, Method, StatusCode, header};
 
+use super::claims::ClaimName;
+
 /// As a `ttl`: the entry does not expire.
 pub(crate) const NEVER: Duration = Duration::MAX;
 /// The longest duration other than [`NEVER`]: ten years, which keeps sums of durations from overflowing.
@@ -116,6 +118,10 @@ pub(crate) struct KeyRules {
     pub(crate) sort_query: bool,
     pub(crate) headers: Vec<HeaderName>,
     pub(crate) cookies: Vec<String>,
+    /// Everyone whose session has the same values for these shares entries.
+    pub(crate) claims: Vec<ClaimName>,
+    /// Names in the origin's `Vary` that make no variants.
+    pub(crate) ignore_vary: Vec<HeaderName>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -144,7 +150,7 @@ pub(crate) struct Rules {
     /// `None` lets the response's `Cache-Control` decide, by RFC 9111 §3.5.
     pub(crate) credentials: Option<Credentials>,
     pub(crate) credential_headers: Vec<HeaderName>,
-    /// A cookie that is a credential whatever the other settings say.
+    /// The cookie with the session's token. It is never ignored, and is a credential unless the key has claims.
     pub(crate) session_cookie: Option<String>,
     pub(crate) ignore_cookies: Globs,
     pub(crate) set_cookie: SetCookie,

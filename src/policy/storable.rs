@@ -1,10 +1,13 @@
 //! The one rule for what may be stored, and so for what a waiting request may be given.
 
+use std::time::SystemTime;
+
 use http::{HeaderName, header};
 
 use super::directives::Directives;
 use super::entry::Entry;
 use super::exchange::Exchange;
+use super::expiry;
 use super::fields::is_event_stream;
 use super::freshness::lifetimes;
 use super::lifetimes::Lifetimes;
@@ -17,6 +20,8 @@ use super::vary::Vary;
 #[derive(Clone, Debug)]
 pub(crate) struct Storable {
     pub(crate) lifetimes: Lifetimes,
+    /// When the token that it is keyed on expires, which ends it whatever its lifetimes are.
+    pub(crate) expires: Option<SystemTime>,
     pub(crate) vary: Vary,
     /// Headers that are not stored, and that only the request which fetched the response gets.
     pub(crate) withheld: Vec<HeaderName>,
@@ -41,7 +46,11 @@ impl Storable {
             return Err(Reason::RewrittenUrl);
         }
         let lifetimes = lifetimes(exchange, rules, previous)?;
-        let mut vary = Vary::of(response, rules.compress)?;
+        let expires = expiry::of_credentials(rules, &request.headers);
+        if expires.is_some_and(|at| at <= exchange.arrival.wall) {
+            return Err(Reason::TokenExpired);
+        }
+        let mut vary = Vary::of(response, rules)?;
         // Once a key varies by `Origin` it goes on doing so. Otherwise requests with and without
         // that header would take turns at replacing each other's records.
         if known_vary.contains(&header::ORIGIN) || depends_on_cors_origin(&request.headers, response, rules) {
@@ -57,7 +66,7 @@ impl Storable {
             }
         }
         let transformable = rules.compress && !Directives::of(response).no_transform;
-        Ok(Self { lifetimes, vary, withheld, transformable })
+        Ok(Self { lifetimes, expires, vary, withheld, transformable })
     }
 }
 

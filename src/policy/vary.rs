@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::fields::{X_FORWARDED_PROTO, cut, list, members, weight};
 use super::key::KeyParts;
 use super::outcome::Reason;
+use super::rules::Rules;
 
 /// Header names, sorted and without repeats. Empty when the response is the same for everyone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,11 +16,12 @@ pub(crate) struct Vary(pub(crate) Arc<[HeaderName]>);
 
 impl Vary {
     /// With `compress` the cache chooses each client's content coding, so `Accept-Encoding` makes no variant.
-    pub(crate) fn of(response: &HeaderMap, compress: bool) -> Result<Self, Reason> {
+    pub(crate) fn of(response: &HeaderMap, rules: &Rules) -> Result<Self, Reason> {
         let name = |member| HeaderName::from_bytes(member).ok().filter(|name| name != "*");
         let names: Option<Vec<_>> = list(response, header::VARY).map(name).collect();
         let mut names = names.ok_or(Reason::VaryStar)?;
-        if compress {
+        names.retain(|name| !rules.key.ignore_vary.contains(name));
+        if rules.compress {
             names.retain(|name| name != header::ACCEPT_ENCODING);
         } else if response.contains_key(header::CONTENT_ENCODING) {
             // Origins often compress and forget to say that it depends on who asked.
@@ -44,6 +46,10 @@ impl Vary {
 
     pub(crate) fn contains(&self, name: &HeaderName) -> bool {
         self.0.contains(name)
+    }
+
+    pub(crate) fn contains_any(&self, names: &[HeaderName]) -> bool {
+        names.iter().any(|name| self.contains(name))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -92,7 +98,7 @@ mod tests {
 
     fn variant(request: &[(&'static str, &str)]) -> crate::policy::key::Key {
         let mut key = KeyParts::default();
-        Vary::of(&headers(&[("vary", "Foo, Accept-Language")]), true)
+        Vary::of(&headers(&[("vary", "Foo, Accept-Language")]), &Rules::default())
             .unwrap()
             .select(&mut key, &headers(request));
         key.finish()
@@ -115,7 +121,7 @@ mod tests {
     #[test]
     fn a_star_or_a_name_we_cannot_read_forbids_storing() {
         for value in ["*", "foo, *", "not a name"] {
-            assert_eq!(Vary::of(&headers(&[("vary", value)]), true), Err(Reason::VaryStar));
+            assert_eq!(Vary::of(&headers(&[("vary", value)]), &Rules::default()), Err(Reason::VaryStar));
         }
     }
 }

@@ -7,14 +7,14 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, header};
 
 use super::forwarding;
+use super::session_check::Progress;
 use super::site::{BoundRoute, Site};
 use crate::cache::{Answer, Context};
-use crate::guard::Sessions;
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO, is_preflight};
 use crate::policy::outcome::{Failure, Reason};
 use crate::policy::overrides::Overrides;
 use crate::policy::path::canonical;
-use crate::route::{Interpretation, LONGEST_URL, SessionUse};
+use crate::route::{Interpretation, LONGEST_URL};
 
 impl Site {
     /// Notes in the context the request's route, the other interpretations of its path, and what its
@@ -79,24 +79,17 @@ impl Site {
         answer
     }
 
-    /// The sessions, if the request's token has to be looked up among them.
-    fn sessions_for(&self, head: &Parts, context: &Context) -> Option<&Sessions> {
-        let sessions = self.sessions.as_deref()?;
-        let needs_lookup = |bound: &BoundRoute| match bound.backend.route.session {
-            SessionUse::Required => true,
-            SessionUse::Optional => sessions.has_token(&head.headers),
-            SessionUse::Off => false,
-        };
-        (self.all_bound(context).any(needs_lookup) && !is_preflight(head)).then_some(sessions)
+    /// Runs the guards that come after `allow_methods`, unless one of them has to wait.
+    pub(super) fn try_guards(&self, head: &mut Parts, context: &mut Context) -> Result<Progress, Reason> {
+        if self.all_bound(context).any(|bound| bound.backend.route.rate_limit.is_some())
+            || self.try_session(head, context)? == Progress::MustWait
+        {
+            return Ok(Progress::MustWait);
+        }
+        self.check_id(head, context).map(|()| Progress::Done)
     }
 
-    /// Whether the request has a guard that may have to wait for Redis.
-    pub(super) fn has_waiting_guards(&self, head: &Parts, context: &Context) -> bool {
-        self.all_bound(context).any(|bound| bound.backend.route.rate_limit.is_some())
-            || self.sessions_for(head, context).is_some()
-    }
-
-    /// Runs the rate limits, the session lookup and the Bloom filters, in that order.
+    /// Runs the rate limits, the session check and the Bloom filters, in that order.
     pub(super) async fn guard(&self, head: &mut Parts, context: &mut Context) -> Result<(), Failure> {
         for route in self.all_bound(context).map(|bound| &bound.backend.route) {
             if let Some(limit) = &route.rate_limit {
@@ -105,23 +98,6 @@ impl Site {
         }
         self.check_session(head, context).await?;
         Ok(self.check_id(head, context)?)
-    }
-
-    /// Looks the request's token up, and refuses the request if a route requires a session that it lacks.
-    pub(super) async fn check_session(&self, head: &mut Parts, context: &mut Context) -> Result<(), Reason> {
-        let Some(sessions) = self.sessions_for(head, context) else { return Ok(()) };
-        let identified = sessions.identify(&mut head.headers).await;
-        context.key.is_logged_in = identified.is_ok();
-        // Users who all lack a keyed field would otherwise share one entry, whatever their tenants.
-        let keyed = &self.bound(context).backend.route.rules.key.headers;
-        if sessions.has_token(&head.headers)
-            && keyed.iter().any(|name| sessions.forwards(name.as_str()) && !head.headers.contains_key(name))
-        {
-            context.bypass.get_or_insert(Reason::MissingClaim);
-        }
-        let is_required =
-            self.all_bound(context).any(|bound| bound.backend.route.session == SessionUse::Required);
-        if is_required { identified } else { Ok(()) }
     }
 
     /// Refuses a read of an id that a Bloom filter does not know, unless some interpretation of the

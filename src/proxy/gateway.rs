@@ -4,6 +4,7 @@ use http::Request;
 use http::request::Parts;
 
 use super::forwarding::{self, Peer};
+use super::session_check::Progress;
 use super::site::Site;
 use super::tunnel;
 use crate::access_log::LogLine;
@@ -31,23 +32,21 @@ impl Gateway for Site {
             let id = forwarding::request_id(&mut head.headers).clone();
             context.log_line = Some(Box::new(LogLine::new(id, context.client, head)));
         }
-        let checked =
-            self.find_route(head, context, peer.secure).and_then(|()| self.check_method(head, context));
-        let checked = match checked {
-            Ok(()) if self.has_waiting_guards(head, context) => return Admission::Pending,
-            Ok(()) => self.check_id(head, context),
-            refused => refused,
-        };
+        let checked = self
+            .find_route(head, context, peer.secure)
+            .and_then(|()| self.check_method(head, context))
+            .and_then(|()| self.try_guards(head, context));
+        context.has_pending_guards = checked == Ok(Progress::MustWait);
         match checked {
-            Ok(()) if context.is_upgrade => Admission::Pending,
-            Ok(()) => Admission::Cleared,
+            Ok(Progress::Done) if !context.is_upgrade => Admission::Cleared,
+            Ok(_) => Admission::Pending,
             Err(reason) => Admission::Refused(Box::new(self.refuse(reason, context))),
         }
     }
 
     async fn forward(&self, request: axum::extract::Request, context: &mut Context, peer: &Peer) -> Answer {
         let (mut head, body) = request.into_parts();
-        if self.has_waiting_guards(&head, context)
+        if context.has_pending_guards
             && let Err(failure) = Box::pin(self.guard(&mut head, context)).await
         {
             return Answer::failed(&failure);

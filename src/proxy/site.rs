@@ -5,8 +5,9 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::cache::{Backend, Context, Engine};
-use crate::guard::{Bloom, RateLimiter, SessionSettings, Sessions};
+use crate::guard::{Bloom, RateLimiter};
 use crate::route::{Route, Routes};
+use crate::session::{SessionSettings, Sessions};
 use crate::upstream::{Upstream, UpstreamSettings};
 
 pub(crate) struct SiteSettings {
@@ -57,10 +58,11 @@ impl Site {
             kept.cloned().map_or_else(|| fresh().map(Arc::new), Ok)
         };
         let upstreams: Vec<_> = settings.upstreams.into_iter().map(upstream).collect::<Result<_, _>>()?;
-        let sessions = settings.session.map(|settings| {
-            let kept = before.and_then(|site| site.sessions.clone()).filter(|kept| kept.settings == settings);
-            kept.unwrap_or_else(|| Arc::new(Sessions::new(settings, &engine.fleet.sessions)))
-        });
+        let old_sessions = before.and_then(|site| site.sessions.as_ref());
+        let sessions = settings
+            .session
+            .map(|settings| Sessions::start(settings, &upstreams, engine, old_sessions))
+            .transpose()?;
         let bind = |route: &Arc<Route>| {
             let upstream = upstreams.iter().find(|upstream| upstream.settings.name == route.upstream)?;
             Some(BoundRoute::new(route, upstream, engine, before))
@@ -90,6 +92,12 @@ impl Site {
     /// The route that the request with this context was given.
     pub(super) fn bound(&self, context: &Context) -> &BoundRoute {
         &self.bound_routes[context.route]
+    }
+
+    /// The name of each route that the metrics count under.
+    pub(crate) fn route_names(&self) -> Vec<&str> {
+        let lookups = self.sessions.as_ref().and_then(|sessions| sessions.metrics_route());
+        self.routes.all().iter().map(|route| route.name.as_str()).chain(lookups).collect()
     }
 
     /// The name of each route that has a Bloom filter, and whether that has loaded.

@@ -9,9 +9,10 @@ use http::{HeaderMap, Request, Version, header};
 use super::forwarding::{self, Peer};
 use super::site::Site;
 use crate::cache::{CacheRequest, Context, Intent};
-use crate::policy::fields::X_FORWARDED_PROTO;
+use crate::policy::fields::{X_FORWARDED_PROTO, strip_hop_by_hop};
 use crate::policy::outcome::Reason;
 use crate::route::parse_url;
+use crate::session::SessionReport;
 
 /// The client address that the origin is given. An origin may show more to a local client, or to one
 /// with no address, and the answer is stored for everyone. RFC 5737 keeps this one from any real host.
@@ -46,6 +47,9 @@ impl Site {
         if is_behind_balancer {
             head.headers.entry(X_FORWARDED_PROTO).or_insert(forwarding::scheme(secure));
         }
+        if let Some(sessions) = &self.sessions {
+            strip_hop_by_hop(&mut head.headers, |name| sessions.forwards(name));
+        }
         let mut context = Context::new();
         self.find_route(&mut head, &mut context, if is_behind_balancer { self.secure } else { secure })
             .map_err(Reason::advice)?;
@@ -62,5 +66,12 @@ impl Site {
         let bypass = bound.backend.bypass(&mut head, &context, false);
         let request = Arc::new(CacheRequest::new(bound.backend.clone(), intent, head, Bytes::new(), context));
         Ok(Target { request, bypass, refusal })
+    }
+
+    /// What the source of sessions says of a request's token, whether or not its route would ask.
+    pub(crate) async fn report_session(&self, request: &CacheRequest) -> Option<SessionReport> {
+        let sessions = self.sessions.as_deref()?;
+        let identity = self.identify(sessions, &request.head, &request.context).await;
+        Some(sessions.report(&request.head.headers, &identity))
     }
 }

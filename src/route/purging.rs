@@ -1,9 +1,12 @@
 //! The tags that a route gives its entries, and what a write on it purges.
 
+use http::Method;
+
 use super::pattern::Template;
 use super::settings::Route;
 use super::tag::{TagSources, TagTemplate};
-use crate::policy::graphql::entities;
+use crate::policy::claims::Claims;
+use crate::policy::graphql::{Operation, entities};
 use crate::policy::marker::Marker;
 use crate::policy::path::merge_slashes;
 use crate::policy::tags::{Tags, TooManyTags};
@@ -32,6 +35,19 @@ impl Route {
         self.rules.tracks_entities()
             || !self.invalidates.tags.is_empty()
             || !self.invalidates.prefixes.is_empty()
+            || self.invalidates.session
+    }
+
+    /// Whether a write purges its own path. One that lacks a claim always does, since the tags that
+    /// were to stand in for the path cannot be made.
+    pub(crate) fn purges_own_path(&self, claims: Option<&Claims>) -> bool {
+        self.invalidates.own_path || !self.invalidates.tags.iter().all(|tag| tag.has_its_claims(claims))
+    }
+
+    /// Whether the request purges the lookup of its token. Some applications log out by GET, so on
+    /// a route that caches nothing every method does.
+    pub(crate) fn ends_session(&self, method: &Method, operation: Operation) -> bool {
+        self.invalidates.session && (!self.rules.cache || operation.changes_origin(method, &self.rules))
     }
 
     /// What `invalidates` purges for a write.

@@ -8,6 +8,7 @@ use http::{HeaderName, Method};
 
 use super::pattern::{Pattern, Template};
 use super::tag::TagTemplate;
+use crate::policy::claims::ClaimName;
 use crate::policy::key::{Fingerprint, keyed_query};
 use crate::policy::marker::KeyHash;
 use crate::policy::rules::{Choice, Rules};
@@ -32,10 +33,20 @@ pub(crate) struct Route {
     pub(crate) session: SessionUse,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Invalidates {
     pub(crate) tags: Vec<TagTemplate>,
     pub(crate) prefixes: Vec<Template>,
+    /// Whether a write purges its own path and its response's `Location`, for every user.
+    pub(crate) own_path: bool,
+    /// Whether a write purges the lookup of its token.
+    pub(crate) session: bool,
+}
+
+impl Default for Invalidates {
+    fn default() -> Self {
+        Self { tags: Vec::new(), prefixes: Vec::new(), own_path: true, session: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -107,6 +118,19 @@ impl Route {
             allowed.contains(method) || (method == Method::HEAD && allowed.contains(&Method::GET))
         };
         self.allow_methods.as_ref().is_none_or(listed)
+    }
+
+    /// Every claim that the key or a tag reads.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = &ClaimName> {
+        let tags = self.tags.iter().chain(&self.invalidates.tags);
+        self.rules.key.claims.iter().chain(tags.flat_map(TagTemplate::claims))
+    }
+
+    /// Whether its entries' keys or tags have claims in them.
+    pub(crate) fn caches_by_claims(&self) -> bool {
+        self.rules.cache
+            && (!self.rules.key.claims.is_empty()
+                || self.tags.iter().any(|tag| tag.claims().next().is_some()))
     }
 
     pub(super) fn param<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {

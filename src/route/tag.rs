@@ -8,6 +8,7 @@ use serde_json::Value;
 use serde_json_path::JsonPath;
 
 use super::pattern::Pattern;
+use crate::policy::claims::{ClaimName, Claims};
 use crate::policy::tags::{MOST_TAGS, Tags, TooManyTags, tag_text};
 use crate::template::{Piece, Template};
 
@@ -17,6 +18,8 @@ enum Hole {
     Param(String),
     /// `{query.page}`
     Query(String),
+    /// `{claims.tenant}`
+    Claim(ClaimName),
     /// `{$.id}`: a JSONPath (RFC 9535) into the response.
     Json(JsonPath),
 }
@@ -30,6 +33,8 @@ pub(crate) struct TagSources<'a> {
     /// Canonical, and a match for the route's pattern.
     pub(crate) path: &'a str,
     pub(crate) query: Option<&'a str>,
+    /// `None` for a request with no live token.
+    pub(crate) claims: Option<&'a Claims>,
     /// `None` before the response has come, or if it is not JSON.
     pub(crate) json: Option<&'a Value>,
 }
@@ -42,13 +47,16 @@ impl TagTemplate {
                 Ok(Hole::Param(param.into()))
             } else if let Some(name) = name.strip_prefix("query.").filter(|name| !name.is_empty()) {
                 Ok(Hole::Query(name.into()))
+            } else if let Some(name) = name.strip_prefix("claims.").filter(|name| !name.is_empty()) {
+                Ok(Hole::Claim(ClaimName::new(name)))
             } else if name.starts_with('$') {
                 JsonPath::parse(name)
                     .map(Hole::Json)
                     .map_err(|error| format!("{name} is not a JSONPath: {error}"))
             } else {
-                let others =
-                    format!("{{query.{param}}} is the query's, and {{$.{param}}} a field of the response");
+                let others = format!(
+                    "{{query.{param}}} is the query's, {{claims.{param}}} the session's, and {{$.{param}}} a field of the response"
+                );
                 Err(format!("the route's path has no parameter {{{param}}}; {others}"))
             }
         };
@@ -66,6 +74,15 @@ impl TagTemplate {
 
     pub(crate) fn reads_body(&self) -> bool {
         self.0.holes().any(|hole| matches!(hole, Hole::Json(_)))
+    }
+
+    pub(crate) fn claims(&self) -> impl Iterator<Item = &ClaimName> {
+        self.0.holes().filter_map(|hole| if let Hole::Claim(name) = hole { Some(name) } else { None })
+    }
+
+    /// Whether each of its claims has a value that can be part of a tag.
+    pub(crate) fn has_its_claims(&self, claims: Option<&Claims>) -> bool {
+        self.claims().all(|name| claim_values(claims, name).next().is_some())
     }
 
     /// Adds one tag for each combination of the holes' values, and so none if a hole has no value.
@@ -107,10 +124,20 @@ fn values<'a>(
             let pairs = url::form_urlencoded::parse(sources.query.unwrap_or("").as_bytes());
             pairs.filter(|(name, _)| name == wanted).map(|(_, value)| value).collect()
         }
+        Piece::Hole(Hole::Claim(name)) => claim_values(sources.claims, name).collect(),
         Piece::Hole(Hole::Json(path)) => {
             sources.json.into_iter().flat_map(|json| path.query(json)).filter_map(tag_text).collect()
         }
     }
+}
+
+/// A claim that is a list, such as a user's groups, has a value for each member.
+fn claim_values<'a>(
+    claims: Option<&'a Claims>,
+    name: &ClaimName,
+) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
+    let members = |value: &'a Value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    claims.and_then(|claims| claims.get(name)).into_iter().flat_map(members).filter_map(tag_text)
 }
 
 impl fmt::Display for TagTemplate {
@@ -127,7 +154,7 @@ mod tests {
 
     fn filled(template: &str, query: &str, json: &Value) -> Result<Vec<String>, TooManyTags> {
         let (pattern, mut tags) = (Pattern::parse("/{shop}/{query.old}").unwrap(), Tags::default());
-        let sources = TagSources { path: "/7/path", query: Some(query), json: Some(json) };
+        let sources = TagSources { path: "/7/path", query: Some(query), claims: None, json: Some(json) };
         TagTemplate::parse(template, Some(&pattern)).unwrap().fill(Some(&pattern), sources, &mut tags)?;
         Ok(tags.names())
     }

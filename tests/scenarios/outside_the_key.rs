@@ -202,8 +202,13 @@ async fn tokens_that_lack_a_keyed_session_field_are_not_cached() {
     rig.redis.run(&["HSET", "login:ann", "id", "1"]).await;
     rig.redis.run(&["HSET", "login:bob", "id", "2"]).await;
 
-    for token in ["ann", "bob", "unknown", &"long".repeat(2000)] {
+    for (token, reason) in [
+        ("ann", "missing-claim"),
+        ("bob", "missing-claim"),
+        ("unknown", "token-not-live"),
+        (&"long".repeat(2000), "token-not-live"),
+    ] {
         let answer = rig.get("/me").header("authorization", token).await;
-        assert_eq!((answer.text(), answer.detail()), (token, "missing-claim"));
+        assert_eq!((answer.text(), answer.detail()), (token, reason));
     }
 }

@@ -1,4 +1,9 @@
-//! `[session]`: logins that the application keeps in Redis, checked before the cache.
+//! `[session]`. This file has logins that the application keeps in Redis, checked before the cache.
+
+mod claims;
+mod jwt;
+mod lookup;
+mod tokens;
 
 use crate::harness::{Redis, Reply, Rig, until};
 

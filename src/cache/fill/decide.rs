@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 
 use crate::body::Body;
 use crate::cache::event::{FlightEvent, Previous, Stale};
@@ -17,6 +17,7 @@ use crate::policy::entry::{Entry, NoteKind, Record};
 use crate::policy::exchange::Exchange;
 use crate::policy::mirror::{Mirror, PurgeStatus};
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
+use crate::policy::rules::Credentials;
 use crate::policy::storable::Storable;
 
 /// What is to be fetched, and for whom.
@@ -44,8 +45,9 @@ pub(in crate::cache) enum HeadVerdict {
     /// Buffer the body only to see whether it is an error, which must not remove the stale entry.
     Inspect(Reason),
     Relay(Reason),
-    /// Relay it, since it answers one client's own HEAD, range or condition.
-    RelayPartial(Reason),
+    /// Relay it and leave the key's record alone, since it answers one client's own HEAD, range,
+    /// condition or token.
+    NotShared(Reason),
     Fail(Failure),
 }
 
@@ -176,10 +178,22 @@ impl Fill {
             && (exchange.request.method == Method::HEAD
                 || matches!(exchange.status.as_u16(), 206 | 304 | 412 | 416))
         {
-            return HeadVerdict::RelayPartial(reason);
+            return HeadVerdict::NotShared(reason);
+        }
+        if self.refuses_one_user(exchange.status) {
+            // Where there is no entry to protect, the key may become hit-for-pass as after any other 4xx.
+            let is_empty_key = self.role == Role::Leader && self.previous.stale().is_none();
+            return if is_empty_key {
+                HeadVerdict::Relay(Reason::Status)
+            } else {
+                HeadVerdict::NotShared(Reason::Status)
+            };
         }
         let previous = self.revalidates(purges).map(Arc::as_ref);
         match (exchange.failure(rules), Storable::of(exchange, rules, previous, &self.variant.vary)) {
+            (None, Ok(storable)) if storable.vary.contains_any(&self.request.context.key.unknown_headers) => {
+                HeadVerdict::NotShared(Reason::MissingClaim)
+            }
             // RFC 9111 lets an origin give a 5xx a lifetime. `error_if` overrules that.
             (None | Some(Failure { reason: Reason::OriginError, .. }), Ok(storable)) => {
                 HeadVerdict::Store(storable)
@@ -190,6 +204,14 @@ impl Fill {
             }
             (None, Err(reason)) => HeadVerdict::Relay(reason),
         }
+    }
+
+    /// Whether the origin has turned away one logged-in user, under a key that others share.
+    fn refuses_one_user(&self, status: StatusCode) -> bool {
+        let rules = self.request.rules();
+        matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+            && self.request.context.key.claims.is_some()
+            && (!rules.key.claims.is_empty() || rules.credentials == Some(Credentials::Ignore))
     }
 
     /// Whether clients may be sent the origin's bytes as they are, before they have all arrived.

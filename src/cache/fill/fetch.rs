@@ -74,7 +74,7 @@ impl Fetch<'_> {
             HeadVerdict::Store(storable) => self.buffer(head, body, Ok(storable)).await,
             HeadVerdict::Inspect(reason) => self.buffer(head, body, Err(reason)).await,
             HeadVerdict::Relay(reason) => self.fill.unstorable(reason, head.parts, Some(body)),
-            HeadVerdict::RelayPartial(reason) => {
+            HeadVerdict::NotShared(reason) => {
                 Verdict::NotShared(reason, Some(Response::from_parts(head.parts, body)))
             }
             HeadVerdict::Fail(failure) => {

@@ -134,6 +134,7 @@ impl<'a> Lookup<'a> {
         let (request, rules) = (self.request, self.request.rules());
         request.can_stream()
             && request.variant(variant.vary.clone()) == *variant
+            && !variant.vary.contains_any(&request.context.key.unknown_headers)
             && mismatch(head, Some(&variant.vary), &request.head, rules).is_none()
             && !head.is_never_shared(rules)
             && head.metadata.purge_status_at(self.arrival, self.purges) == PurgeStatus::Live
@@ -225,7 +226,7 @@ impl<'a> Lookup<'a> {
     /// A follower takes only an entry that it could have been served from the cache when it arrived.
     fn on_shared_entry(&mut self, entry: Arc<Entry>, variant: &Variant, outcome: Outcome) -> Step {
         self.variant = self.request.variant(variant.vary.clone());
-        if self.variant != *variant {
+        if self.variant != *variant || self.varies_by_unknown() {
             self.restart()
         } else if let Some(step) = self.on_mismatch(&entry) {
             step
@@ -248,9 +249,16 @@ impl<'a> Lookup<'a> {
         self.restart()
     }
 
+    /// Whether the variant is picked by a `forward` header that the request's token gives no value for.
+    fn varies_by_unknown(&self) -> bool {
+        self.variant.vary.contains_any(&self.request.context.key.unknown_headers)
+    }
+
     fn restart(&mut self) -> Step {
         self.restarts += 1;
-        if self.restarts > MOST_RESTARTS {
+        if self.varies_by_unknown() {
+            Step::Done(Resolution::Pass(Reason::MissingClaim))
+        } else if self.restarts > MOST_RESTARTS {
             Step::FetchAlone(Reason::Status, Previous::Nothing)
         } else {
             Step::ReadMemory
