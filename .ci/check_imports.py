@@ -23,9 +23,9 @@ def source_files() -> dict[Module, Path]:
 
 
 def code_of(path: Path) -> str:
-    """A file without its comments, its visibility markers and its inline tests."""
+    """A file without its comments, visibility markers, inline tests, and paths that a macro's caller imports."""
     text = path.read_text().partition("#[cfg(test)]\nmod tests {")[0]
-    return re.sub(r"//.*|pub\(in [\w:]+\)", "", text)
+    return re.sub(r"//.*|pub\(in [\w:]+\)|\$crate[\w:]+", "", text)
 
 
 def paths_in(code: str) -> Iterator[list[str]]:

@@ -1,5 +1,6 @@
 //! A TOML file and the command line, as routes and settings. The file's shape stays in here.
 
+mod inputs;
 mod listeners;
 mod postgres;
 mod route;
@@ -12,11 +13,11 @@ mod upstream;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use toml::de::DeValue;
 
+pub(crate) use self::inputs::Inputs;
 pub(crate) use self::listeners::{AdminSettings, ServerSettings};
 pub(crate) use self::setting::address;
 use self::setting::{Size, Span};
@@ -25,8 +26,7 @@ use crate::list;
 use crate::memory::Memory;
 use crate::postgres::PostgresSettings;
 use crate::proxy::SiteSettings;
-use crate::redis::{RedisSettings, RedisUrl};
-use crate::upstream::OriginUrl;
+use crate::redis::RedisSettings;
 use crate::warm::WarmSettings;
 
 const LARGEST_FILE: u32 = 16 << 20;
@@ -59,21 +59,6 @@ pub(crate) struct Config {
     pub(crate) postgres: Option<PostgresSettings>,
     /// Settings that do nothing where they stand, or are probably not what was meant.
     pub(crate) warnings: Vec<String>,
-}
-
-/// Where a config comes from: a file, and flags that overrule it.
-#[derive(Clone, Default)]
-pub(crate) struct Inputs {
-    pub(crate) file: Option<PathBuf>,
-    /// The TOML to read when there is no file.
-    pub(crate) text: String,
-    pub(crate) upstream: Option<OriginUrl>,
-    pub(crate) redis: Option<RedisUrl>,
-    pub(crate) listen: Option<SocketAddr>,
-    pub(crate) admin_listen: Option<SocketAddr>,
-    pub(crate) token: Option<String>,
-    /// The proxy is a service inside another program, which has listeners of its own.
-    pub(crate) is_mounted: bool,
 }
 
 impl Inputs {

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::Inputs;
-use super::setting::{Setting, Span, UNBRACED, lacks_braces};
-use super::table::{ConfigError, Item, Keys, Table};
+use super::inputs::Inputs;
+use super::setting::{Span, UNBRACED, lacks_braces};
+use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::tls::{self, Identity};
 
 pub(super) const SERVER: Keys = &[

@@ -1,7 +1,6 @@
 //! `[postgres]`.
 
-use super::setting::Setting;
-use super::table::{ConfigError, Item, Keys, Table};
+use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::postgres::{Name, PostgresSettings, PostgresUrl, Schema, WatchedTable};
 use crate::template::Template;
 

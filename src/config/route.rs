@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use http::header;
 
-use super::setting::{Setting, Span, Word};
-use super::table::{ConfigError, Item, Keys, Table, suggestion};
+use super::setting::{Span, Word};
+use super::table::{ConfigError, Item, Keys, Setting, Table, suggestion};
 use super::{rules, sharing};
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::policy::key::Fingerprint;

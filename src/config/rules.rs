@@ -2,8 +2,8 @@
 
 use http::Method;
 
-use super::setting::{Lifetime, Setting, Size, Word};
-use super::table::{ConfigError, Item, Keys, Table};
+use super::setting::{Lifetime, Size, Word};
+use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::policy::rules::{Credentials, ErrorIf, Freshness, GraphQlRules, Rules, SetCookie};
 
 pub(super) const KEY: Keys = &["ignore_query", "sort_query", "headers", "cookies", "claims", "ignore_vary"];

@@ -6,8 +6,8 @@ use std::time::Duration;
 use http::{HeaderName, header};
 use url::{Position, Url};
 
-use super::setting::{Setting, Span};
-use super::table::{ConfigError, Item, Keys, Table, suggestion};
+use super::setting::Span;
+use super::table::{ConfigError, Item, Keys, Setting, Table, suggestion};
 use crate::list;
 use crate::policy::claims::ClaimName;
 use crate::redis::RedisSettings;

@@ -8,17 +8,13 @@ use http::{HeaderName, Method, StatusCode};
 use ipnet::IpNet;
 use toml::de::DeValue;
 
-use super::table::{ConfigError, Item, suggestion};
+use super::table::{ConfigError, Item, Setting, suggestion};
 use crate::policy::claims::ClaimName;
 use crate::policy::rules::{Choice, Globs, LONGEST, NEVER};
 use crate::redis::RedisUrl;
 use crate::route::{Rate, Template};
 use crate::tls::{self, Certificates};
 use crate::upstream::OriginUrl;
-
-pub(super) trait Setting: Sized {
-    fn read(item: Item) -> Result<Self, ConfigError>;
-}
 
 /// A duration above zero.
 pub(super) struct Span(pub(super) Duration);

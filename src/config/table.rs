@@ -7,9 +7,12 @@ use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::setting::Setting;
-
 pub(super) type Keys = &'static [&'static str];
+
+/// A type that can be read from one value of the file.
+pub(super) trait Setting: Sized {
+    fn read(item: Item) -> Result<Self, ConfigError>;
+}
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ConfigError {

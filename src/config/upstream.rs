@@ -4,9 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use http::{HeaderName, HeaderValue};
 
-use super::Inputs;
-use super::setting::{Setting, Span};
-use super::table::{ConfigError, Item, Keys, Table};
+use super::inputs::Inputs;
+use super::setting::Span;
+use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::policy::fields::is_hop_by_hop;
 use crate::upstream::{OriginUrl, UpstreamSettings};
 

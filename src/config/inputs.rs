@@ -1,0 +1,22 @@
+//! Where a config comes from.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use crate::redis::RedisUrl;
+use crate::upstream::OriginUrl;
+
+/// A file, and flags that overrule it.
+#[derive(Clone, Default)]
+pub(crate) struct Inputs {
+    pub(crate) file: Option<PathBuf>,
+    /// The TOML to read when there is no file.
+    pub(crate) text: String,
+    pub(crate) upstream: Option<OriginUrl>,
+    pub(crate) redis: Option<RedisUrl>,
+    pub(crate) listen: Option<SocketAddr>,
+    pub(crate) admin_listen: Option<SocketAddr>,
+    pub(crate) token: Option<String>,
+    /// The proxy is a service inside another program, which has listeners of its own.
+    pub(crate) is_mounted: bool,
+}
