@@ -4,6 +4,7 @@ mod cache;
 mod error;
 mod layer;
 mod policy;
+#[cfg(feature = "proxy")]
 mod proxy;
 mod stats;
 mod values;
@@ -12,6 +13,7 @@ pub use self::cache::{Builder, Cache};
 pub use self::error::Error;
 pub use self::layer::{CacheLayer, CacheService};
 pub use self::policy::Policy;
+#[cfg(feature = "proxy")]
 pub use self::proxy::Proxy;
 pub use self::stats::Stats;
 pub use self::values::Cached;

@@ -25,41 +25,64 @@
 //! # }
 //! ```
 
+#![cfg_attr(
+    not(feature = "server"),
+    expect(dead_code, unused_imports, reason = "parts of the engine are only for the proxy or the server")
+)]
+
 mod access_log;
-mod admin;
 mod body;
 mod budget;
 mod cache;
-mod cli;
 mod clock;
-mod config;
-mod demo;
 mod embed;
 mod fleet;
 mod flight;
 mod frontend;
-mod guard;
-mod list;
 mod memory;
 mod metrics;
 mod origin;
 mod policy;
-mod postgres;
-mod proxy;
-mod purge;
 mod redis;
 mod route;
-mod running;
-mod server;
-mod session;
 mod tasks;
 mod template;
 mod tls;
+
+#[cfg(feature = "proxy")]
+mod config;
+#[cfg(feature = "proxy")]
+mod guard;
+#[cfg(feature = "proxy")]
+mod list;
+#[cfg(feature = "proxy")]
+mod postgres;
+#[cfg(feature = "proxy")]
+mod proxy;
+#[cfg(feature = "proxy")]
+mod running;
+#[cfg(feature = "proxy")]
+mod session;
+#[cfg(feature = "proxy")]
 mod upstream;
+#[cfg(feature = "proxy")]
 mod warm;
 
+#[cfg(feature = "server")]
+mod admin;
+#[cfg(feature = "server")]
+mod cli;
+#[cfg(feature = "server")]
+mod demo;
+#[cfg(feature = "server")]
+mod purge;
+#[cfg(feature = "server")]
+mod server;
+
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub use crate::cli::run_command_line;
+#[cfg(feature = "proxy")]
 pub use crate::embed::Proxy;
 pub use crate::embed::{Builder, Cache, CacheLayer, CacheService, Cached, Error, Policy, Stats};
 pub use crate::fleet::Reach;

@@ -1,5 +1,6 @@
 //! Routes: their settings, their patterns, and which one a path has.
 
+#[cfg(feature = "proxy")]
 mod describe;
 mod interpretation;
 mod pattern;

@@ -53,6 +53,8 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     table.set("cache_methods", &mut rules.cache_methods)?;
     if let Some(item) = table.item("graphql") {
         rules.graphql = graphql(item)?;
+        let is_possible = cfg!(feature = "graphql") || rules.graphql.is_none();
+        table.check("graphql", is_possible, "this herdless was built without its `graphql` feature")?;
     }
     table.set("compress", &mut rules.compress)?;
     if let Some(Size(bytes)) = table.get("max_body")? {

@@ -93,6 +93,7 @@ async fn load(backend: &Backend, settings: &BloomSettings) -> Result<(BloomFilte
     let built = tokio::task::spawn_blocking(move || {
         let built = read().and_then(|text| build(&text, &route, share));
         // The list is many times the size of its filter, and an idle allocator would keep that room.
+        #[cfg(feature = "server")]
         mimalloc::collect(true);
         built
     });

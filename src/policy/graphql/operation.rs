@@ -1,6 +1,5 @@
 //! Tells a GraphQL query, which may be cached, from everything else.
 
-use apollo_parser::cst::Definition;
 use http::Method;
 use http::request::Parts;
 use serde::Deserialize;
@@ -8,9 +7,6 @@ use serde_json::Value;
 
 use crate::policy::fields::media_type;
 use crate::policy::rules::Rules;
-
-const DEEPEST: usize = 128;
-const MOST_TOKENS: usize = 50_000;
 
 /// Ordered by how much care it needs, so that a batch is the greatest of its members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +61,20 @@ pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
 }
 
 impl Call {
+    /// Without the parser, a config with `graphql` is refused, so nothing gets here.
+    #[cfg(not(feature = "graphql"))]
+    #[expect(clippy::unused_self, reason = "it has the signature of the real one")]
     fn operation(&self) -> Operation {
+        Operation::Mutation
+    }
+
+    #[cfg(feature = "graphql")]
+    fn operation(&self) -> Operation {
+        use apollo_parser::cst::Definition;
+
+        const DEEPEST: usize = 128;
+        const MOST_TOKENS: usize = 50_000;
+
         let Some(text) = &self.query else { return Operation::Mutation };
         let tree = apollo_parser::Parser::new(text).recursion_limit(DEEPEST).token_limit(MOST_TOKENS).parse();
         if tree.errors().any(apollo_parser::Error::is_limit) {
