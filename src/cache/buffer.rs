@@ -13,7 +13,7 @@ use crate::budget::{Budget, Claim, SMALL};
 
 /// A body of unknown length may turn out too large, and then its start stays in memory until its
 /// client has read it. So such bodies leave this much of the budget to those of known length.
-const LEFT_FOR_KNOWN_LENGTHS: usize = 32 << 20;
+const LEFT_FOR_KNOWN_LENGTHS: usize = 16 << 20;
 /// How long, in all, one client may hold up others who share a body that has stopped being buffered.
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 

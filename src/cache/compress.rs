@@ -11,7 +11,7 @@ use crate::policy::entry::Entry;
 use crate::tasks::{is_small, offload, workers};
 
 /// The most that an encoder's window and tables take. Brotli's are the largest.
-const ENCODER_STATE: usize = 12 << 20;
+const ENCODER_STATE: usize = 8 << 20;
 
 pub(super) struct Compressor {
     /// For bodies that are being compressed, or are next in line for a worker.

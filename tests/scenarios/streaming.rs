@@ -272,5 +272,5 @@ async fn bodies_that_stalled_readers_keep_after_eviction_are_bounded() {
     }
 
     let holding_a_body = stalled.iter().filter(|(_, is_streamed)| !is_streamed).count();
-    assert!((16..=21).contains(&holding_a_body), "{holding_a_body} bodies of 8 MB");
+    assert!((8..=12).contains(&holding_a_body), "{holding_a_body} bodies of 8 MB");
 }
