@@ -122,15 +122,18 @@ impl Route {
 
     /// Every claim that the key or a tag reads.
     pub(crate) fn claims(&self) -> impl Iterator<Item = &ClaimName> {
-        let tags = self.tags.iter().chain(&self.invalidates.tags);
-        self.rules.key.claims.iter().chain(tags.flat_map(TagTemplate::claims))
+        self.entry_claims().chain(self.invalidates.tags.iter().flat_map(TagTemplate::claims))
+    }
+
+    /// The claims in its entries' keys and tags. A route that caches nothing has none, whatever `[defaults]` says.
+    fn entry_claims(&self) -> impl Iterator<Item = &ClaimName> {
+        let named = self.rules.key.claims.iter().chain(self.tags.iter().flat_map(TagTemplate::claims));
+        named.filter(|_| self.rules.cache)
     }
 
     /// Whether its entries' keys or tags have claims in them.
     pub(crate) fn caches_by_claims(&self) -> bool {
-        self.rules.cache
-            && (!self.rules.key.claims.is_empty()
-                || self.tags.iter().any(|tag| tag.claims().next().is_some()))
+        self.entry_claims().next().is_some()
     }
 
     pub(super) fn param<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {
