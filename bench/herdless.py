@@ -49,6 +49,7 @@ def start(
     port, admin_port = rig.port(), rig.port()
     config = f"""
         server.listen = "{HOST}:{port}"
+        {f'server.tls = {{ cert = "{setup.pem}", key = "{setup.pem}" }}' if setup.pem else ""}
         admin.listen = "{HOST}:{admin_port}"
         upstream.url = "http://{HOST}:{setup.origin_port}"
         memory.size = "{setup.cache_mib}MiB"

@@ -12,8 +12,16 @@ from pathlib import Path
 from bench.verify import require
 
 _REPOSITORY = Path(__file__).resolve().parent.parent
-_VERSION_FLAGS = {"haproxy": "-v", "nginx": "-v", "varnishd": "-V", "redis-server": "--version", "wrk": "-v"}
-_INSTALL = "apt-get install haproxy nginx varnish redis-server wrk"
+_VERSION_FLAGS = {
+    "haproxy": "-v",
+    "nginx": "-v",
+    "varnishd": "-V",
+    "redis-server": "--version",
+    "wrk": "-v",
+    "h2load": "--version",
+    "openssl": "version",
+}
+_INSTALL = "apt-get install haproxy nginx varnish redis-server wrk nghttp2-client openssl"
 
 
 def require_tools() -> None:

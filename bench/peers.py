@@ -12,6 +12,8 @@ _SENDFILE_PAYS_FROM_BYTES = 16 * 1024
 def start_haproxy(rig: Rig, setup: Setup) -> Proxy:
     port = rig.port()
     rules = "http-request cache-use store\nhttp-response cache-store store" if setup.cache else ""
+    cleartext = "proto h2" if setup.http2 else ""
+    protocols = f"ssl crt {setup.pem} alpn h2,http/1.1" if setup.pem else cleartext
     config = f"""
         global
             nbthread 1
@@ -27,7 +29,7 @@ def start_haproxy(rig: Rig, setup: Setup) -> Proxy:
             max-age {setup.fresh_seconds}
             process-vary on
         frontend clients
-            bind {HOST}:{port}
+            bind {HOST}:{port} {protocols}
             default_backend origin
         backend origin
             http-reuse always
@@ -42,6 +44,8 @@ def start_nginx(rig: Rig, setup: Setup) -> Proxy:
     port = rig.port()
     # Keeping cache files open pays only while all of them fit.
     open_files = f"max={_OPEN_FILES}" if setup.keys <= _OPEN_FILES else "off"
+    protocols = f"{'ssl' if setup.pem else ''} {'http2' if setup.http2 else ''}"
+    tls = f"ssl_protocols TLSv1.3; ssl_certificate {setup.pem}; ssl_certificate_key {setup.pem};"
     http = f"""
         sendfile {"on" if setup.body_bytes >= _SENDFILE_PAYS_FROM_BYTES else "off"};
         open_file_cache {open_files};
@@ -53,7 +57,8 @@ def start_nginx(rig: Rig, setup: Setup) -> Proxy:
             keepalive_requests 1000000000;
         }}
         server {{
-            listen {HOST}:{port} backlog=4096;
+            listen {HOST}:{port} backlog=4096 {protocols};
+            {tls if setup.pem else ""}
             location / {{
                 proxy_pass http://origin;
                 proxy_http_version 1.1;
@@ -80,6 +85,7 @@ def start_varnish(rig: Rig, setup: Setup) -> Proxy:
         "thread_pools": 1,
         "thread_pool_min": 2 * setup.clients,
         "thread_queue_limit": 2000,
+        "feature": "+http2" if setup.http2 else "none",
     }
     command = ["varnishd", "-F", "-j", "none", "-T", "none", "-a", f"{HOST}:{port}"]
     command += ["-n", f"{rig.scratch}/{port}-varnish", "-f", str(rig.write(f"{port}.vcl", vcl))]
@@ -95,4 +101,5 @@ STARTERS = (start_haproxy, start_nginx, start_varnish)
 
 
 def start_all(rig: Rig, setup: Setup) -> list[Proxy]:
-    return [start(rig, setup) for start in STARTERS]
+    """Varnish is left out where clients come by TLS, which it does not speak."""
+    return [start(rig, setup) for start in STARTERS if not (setup.pem and start is start_varnish)]

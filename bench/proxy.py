@@ -1,6 +1,7 @@
 """What every proxy under test has in common."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.origin import LIFETIME_SECONDS
 from bench.server import Server
@@ -22,6 +23,9 @@ class Setup:
     keys: int = 1
     body_bytes: int = 1024
     core: int | None = None
+    pem: Path | None = None
+    """A key and its certificate, if clients come by TLS."""
+    http2: bool = False
 
 
 @dataclass(frozen=True)

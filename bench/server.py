@@ -26,9 +26,8 @@ class Server:
         self._program = Path(command[0]).name
         self._log = log
         # HERDLESS_UPSTREAM and the like would override the config and send the load elsewhere.
-        env = {
-            key: value for key, value in os.environ.items() if not key.startswith(("HERDLESS", "RUST_LOG"))
-        }
+        ours = ("HERDLESS", "RUST_LOG", "OTEL_")
+        env = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 ["taskset", "--cpu-list", str(core), *command],
