@@ -17,6 +17,7 @@ from bench.report import Report
 from bench.rig import Options, Rig
 from bench.scenarios import (
     bloom,
+    changes,
     cost,
     database,
     entries,
@@ -32,6 +33,7 @@ from bench.scenarios import (
 from bench.verify import InvalidRunError
 
 SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
+    "changes": (f"Logged-in reads and writes, {changes.RATE:,} requests/s", changes.changes),
     "hit": ("Hit, 1 KiB", cost.hit),
     "hit-large": ("Hit, 64 KiB", cost.large_hit),
     "hit-browser": ("Hits over 100,000 keys, browser headers", cost.browser_hit),
