@@ -1,5 +1,7 @@
 //! A crash between a commit and its purge.
 
+use std::time::Duration;
+
 use super::shop::Shop;
 
 const URL: &str = "/tagged/product:1";
@@ -95,4 +97,36 @@ async fn a_change_outlives_a_crash_of_postgres_and_the_instance_together() {
 
     shop.rig.until_purged(URL).await;
     assert_eq!(shop.rig.get(URL).await.text(), "v2");
+}
+
+/// The tests above stop at one chosen point. Here each crash follows its commit by some random milliseconds,
+/// so that it may come before, during or after any step of the purge.
+#[tokio::test]
+async fn a_crash_at_a_random_moment_after_a_commit_loses_no_purge() {
+    let mut shop = Shop::open(2).await;
+    let mut dice = fastrand::Rng::with_seed(1);
+
+    for victim in ["instance", "redis", "postgres"].repeat(3) {
+        let before = shop.rig.read_everywhere(URL).await;
+        // The second commit lands in the pause between two reads of the outbox, so its purge is still to come.
+        shop.database.run(&format!("SELECT herdless.purge('other'); {CHANGE}")).await;
+        tokio::time::sleep(Duration::from_millis(dice.u64(0..25))).await;
+        match victim {
+            "instance" => {
+                shop.rig.instances.remove(dice.usize(0..2));
+                shop.rig.add(&shop.settings).await;
+            }
+            "redis" => shop.rig.redis.restart().await,
+            _ => {
+                shop.database.crash().await;
+                shop.database.recover().await;
+            }
+        }
+
+        shop.database.until(WAITING, "0").await;
+        shop.rig.until_redis("up").await;
+        shop.until_followed().await;
+        shop.rig.until_purged_everywhere(URL).await;
+        assert_ne!(shop.rig.read_everywhere(URL).await, before, "{victim}");
+    }
 }
