@@ -19,6 +19,8 @@ use crate::session::SessionReport;
 pub(super) struct Explanation {
     url: String,
     route: String,
+    /// False if no `[[route]]` has the URL, so that `[defaults]` apply.
+    matched: bool,
     upstream: String,
     /// In Redis. `None` for a request that never gets as far as the cache.
     key: Option<String>,
@@ -58,11 +60,12 @@ pub(super) async fn explain(
     let site = instance.site();
     let Target { request, bypass, refusal } =
         site.target(&url, headers, Intent::Read).await.map_err(Refusal::bad)?;
-    let entry = site.engine.inspect(&request).await;
+    let entry = if bypass.is_some() { Inspection::missing() } else { site.engine.inspect(&request).await };
     let (route, reason) = (&request.backend.route, refusal.or(bypass).or(entry.reason));
     Ok(Json(Explanation {
         url,
         route: route.name.clone(),
+        matched: route.pattern.is_some(),
         upstream: route.upstream.clone(),
         key: bypass.is_none().then(|| entry.key.clone()),
         reason: reason.map(Reason::name),

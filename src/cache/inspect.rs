@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use http::header;
 use serde::Serialize;
 
 use super::engine::Engine;
 use super::lookup::decide::newest;
 use super::request::{CacheRequest, Variant};
 use crate::clock::{Moment, seconds_rounded_up};
+use crate::policy::backoff::Scope;
 use crate::policy::entry::{Entry, NoteKind, Record};
+use crate::policy::key::is_query_rewritten;
 use crate::policy::outcome::{Outcome, Reason, Tier};
+use crate::policy::reuse::{Mismatch, mismatch};
 use crate::policy::rules::NEVER;
 use crate::policy::vary::Vary;
 use crate::tasks::offload;
@@ -19,7 +23,7 @@ pub(crate) struct Inspection {
     /// The key in Redis.
     #[serde(skip)]
     pub(crate) key: String,
-    /// Why the key's last response was not stored.
+    /// Why the request would get no entry, or its key's last response was not stored.
     #[serde(skip)]
     pub(crate) reason: Option<Reason>,
     state: &'static str,
@@ -31,23 +35,54 @@ pub(crate) struct Inspection {
     bytes: Option<usize>,
     vary: Vec<String>,
     tags: Vec<String>,
+    backoff: Option<BackoffReport>,
+}
+
+#[derive(Serialize)]
+struct BackoffReport {
+    /// That of the fetch which failed.
+    status: u16,
+    seconds: u64,
+    /// False while it holds only for requests like the one that failed.
+    everyone: bool,
+}
+
+impl Inspection {
+    /// For a request that does not use the cache. What its key holds is another request's entry.
+    pub(crate) fn missing() -> Self {
+        Self { state: "missing", ..Self::default() }
+    }
 }
 
 impl Engine {
     pub(crate) async fn inspect(&self, request: &Arc<CacheRequest>) -> Inspection {
         let (variant, found) = self.find_variant(request).await;
+        let backoff = self.backoffs.get(request, &variant, self.purges(), Moment::now());
         let (rules, now) = (request.rules(), Moment::now());
         let mut inspection = Inspection {
             key: self.address(request, &variant).name,
-            state: "missing",
             vary: variant.vary.0.iter().map(ToString::to_string).collect(),
-            reason: self.backoffs.get(request, &variant, self.purges(), now).map(|_| Reason::Backoff),
-            ..Inspection::default()
+            reason: backoff.as_ref().map(|_| Reason::Backoff),
+            backoff: backoff.map(|backoff| BackoffReport {
+                status: backoff.status.as_u16(),
+                seconds: seconds_rounded_up(backoff.until.since(now)),
+                everyone: backoff.scope == Scope::Everyone,
+            }),
+            ..Inspection::missing()
         };
+        if variant.vary.contains_any(&request.context.key.unknown_headers) {
+            return Inspection { reason: Some(Reason::MissingClaim), ..inspection };
+        }
         let Some((record, tier)) = found else { return inspection };
         let is_usable = record.is_usable(rules, self.purges(), now);
         match record {
             Record::Entry(_) if !is_usable => inspection.state = "purged",
+            Record::Entry(entry)
+                if mismatch(&entry, Some(&variant.vary), &request.head, rules)
+                    == Some(Mismatch::RewrittenUrl) =>
+            {
+                (inspection.state, inspection.reason) = ("unstorable", Some(Reason::RewrittenUrl));
+            }
             Record::Entry(entry) => {
                 let left = entry.time_left(rules, now);
                 inspection.state = if entry.is_fresh(rules, self.purges(), now) { "fresh" } else { "stale" };
@@ -62,6 +97,9 @@ impl Engine {
                     offload(entry.body.len(), move || request.tag_names(&entry)).await.unwrap_or_default();
             }
             Record::Note(note) => match note.kind {
+                // Such a note is about the other spellings of the key.
+                NoteKind::HitForPass(Reason::RewrittenUrl)
+                    if !is_query_rewritten(&rules.key, request.head.uri.query()) => {}
                 NoteKind::HitForPass(reason) if is_usable => {
                     (inspection.state, inspection.reason) = ("unstorable", Some(reason));
                 }
@@ -91,6 +129,13 @@ impl Engine {
             && let NoteKind::Varies(vary) = &note.kind
         {
             variant = request.variant(vary.clone());
+            found = self.find(request, &variant).await;
+        }
+        if let Some((Record::Entry(entry), _)) = &found
+            && mismatch(entry, Some(&variant.vary), &request.head, request.rules())
+                == Some(Mismatch::CorsOrigin)
+        {
+            variant = request.variant(variant.vary.with(header::ORIGIN));
             found = self.find(request, &variant).await;
         }
         (variant, found)

@@ -19,6 +19,7 @@ type Headers = BTreeMap<String, String>;
 #[derive(Deserialize)]
 struct Explanation {
     route: String,
+    matched: Option<bool>,
     key: Option<String>,
     advice: Option<String>,
     settings: BTreeMap<String, String>,
@@ -45,12 +46,20 @@ struct EntryState {
     /// An instance of an earlier release does not send this.
     #[serde(default)]
     tags: Vec<String>,
+    backoff: Option<Backoff>,
+}
+
+#[derive(Deserialize)]
+struct Backoff {
+    status: u16,
+    seconds: u64,
+    everyone: bool,
 }
 
 pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> Result<String, String> {
     let pairs = headers.iter().map(|line| ("header", line.as_str())).chain([("url", url)]);
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-    let Explanation { route, key, advice, settings, entry, session } =
+    let Explanation { route, matched, key, advice, settings, entry, session } =
         client.call(&format!("/explain?{query}"), None).await?;
     let state = [
         Some(entry.state),
@@ -63,7 +72,10 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
             .map(|left| if left < 0 { "never expires".into() } else { format!("{left} s left") }),
     ];
     let facts = [
-        ("route", Some(route)),
+        (
+            "route",
+            Some(if matched == Some(false) { format!("{route}, because no route matches") } else { route }),
+        ),
         ("entry", key.is_some().then(|| state.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         ("varies by", Some(entry.vary.join(", ")).filter(|names| !names.is_empty())),
         ("tags", Some(tag_list(&entry.tags)).filter(|names| !names.is_empty())),
@@ -75,6 +87,13 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
         ),
         ("claims", session.and_then(|session| session.claims).map(|claims| claims.to_string())),
         ("not cached", advice),
+        (
+            "backoff",
+            entry.backoff.map(|Backoff { status, seconds, everyone }| {
+                let held = if everyone { "every request" } else { "requests like the one that failed" };
+                format!("{seconds} s more after a {status}, for {held}")
+            }),
+        ),
         ("key", key),
     ];
     let facts = facts.into_iter().filter_map(|(name, value)| Some(vec![name.into(), value?]));

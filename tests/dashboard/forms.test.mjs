@@ -20,10 +20,21 @@ test("explain shows the entry, or why a request passes", async (t) => {
   await page.getByLabel("Request headers").fill("Authorization: Bearer x");
   await submit("URL to explain", "/shop/1");
   await sees("#explain-result", /^not cached.*credentials/);
+  assert.doesNotMatch(await page.locator("#explain-result > .facts").textContent(), /Status|Tier|Tags/);
 
   await page.getByLabel("Request headers").fill("not a header");
   await submit("URL to explain", "/shop/1");
   await sees("#explain-result", "That did not work");
+});
+
+test("explain says when no route matches, and when a URL is in backoff", async (t) => {
+  const { sees, submit, isHit } = await startRig(t, browser);
+  await submit("URL to explain", "/shpo/1");
+  await sees("#explain-result", "No route matches this URL");
+
+  await isHit("/shop/busy");
+  await submit("URL to explain", "/shop/busy");
+  await sees("#explain-result", /backoff.*more after a 429, for requests like the one that failed/);
 });
 
 test("an explanation follows a purge and the next fetch, and its settings stay open", async (t) => {

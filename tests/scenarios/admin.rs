@@ -9,7 +9,7 @@ const SHOP: &str = "route = [{ path = '/shop/{id}', ttl = '30m', refresh = '1m' 
 #[tokio::test]
 async fn a_token_guards_everything_but_health_metrics_and_the_page() {
     let rig = Rig::with("admin.token = 'sesame'").await;
-    let reads = ["/stats", "/explain?url=/a"].map(|path| ("GET", path));
+    let reads = ["/stats", "/history", "/explain?url=/a"].map(|path| ("GET", path));
     let writes = ["/purge", "/refresh", "/warm", "/bloom", "/reload"].map(|path| ("POST", path));
 
     for path in ["/healthz", "/readyz", "/metrics", "/", "/dashboard.css", "/dashboard.js"] {
@@ -69,6 +69,7 @@ async fn a_malformed_request_is_refused_with_a_reason() {
         rig.admin_post("/refresh", json!({ "url": 7 })),
         rig.admin_post("/warm", json!({})).body("{not JSON"),
         rig.admin_get("/explain"),
+        rig.admin_get("/history?seconds=0"),
     ] {
         let answer = call.await;
         assert!((400..500).contains(&answer.status) && answer.json()["error"].is_string(), "{answer:?}");
@@ -146,6 +147,21 @@ async fn explain_tells_why_a_request_would_not_be_cached() {
     assert_eq!(with_cookie["reason"], "credentials");
     assert!(with_cookie["advice"].as_str().unwrap().contains("credentials"));
     assert_eq!(rig.explain("/me").await["entry"]["state"], "unstorable");
+}
+
+#[tokio::test]
+async fn explain_shows_no_entry_that_the_request_would_not_get() {
+    let rig = Rig::with("defaults.key.ignore_query = ['utm_*']").await;
+    rig.origin.set("/old", Reply::status(301).header("location", "/new"));
+    for path in ["/menu", "/old"] {
+        rig.get(path).await;
+        rig.until_entry(path, "fresh").await;
+    }
+
+    for query in ["/menu&header=Authorization:x", "/menu&header=Origin:https://a.test", "/old%3Futm_x=1"] {
+        let entry = &rig.admin_get(&format!("/explain?url={query}")).await.json()["entry"];
+        assert!(entry["status"].is_null() && entry["state"] != "fresh", "{query}: {entry}");
+    }
 }
 
 #[tokio::test]

@@ -40,7 +40,7 @@ function describeBackoff({ status, seconds, everyone }) {
 /** @param {URLSearchParams} query */
 async function ask(query) {
   /** @type {Explanation} */
-  const { url, route, upstream, key, reason, advice, settings, entry } = (await call(`explain?${query}`)).json;
+  const { url, route, matched, upstream, key, reason, advice, settings, entry } = (await call(`explain?${query}`)).json;
   const [tone, meaning] = key ? ENTRY[entry.state] : ["warn", "This request does not use the cache."];
   const { age_seconds: age, ttl_seconds: ttl, bytes, backoff } = entry;
   const hidden = entry.tags.length - TAGS_SHOWN;
@@ -49,6 +49,7 @@ async function ask(query) {
   return [
     h("p.verdict", pill(tone, key ? entry.state : "not cached"), h("span", key && reason ? "" : meaning)),
     reason ? notice("warn", reason, ...prose(advice)) : "",
+    matched ? "" : notice("", "No route matches this URL.", ...prose("It gets the settings in `[defaults]`.")),
     facts({
       URL: url,
       Route: route,
