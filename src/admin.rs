@@ -3,6 +3,7 @@
 mod access;
 mod actions;
 mod dashboard;
+mod evidence;
 mod explain;
 mod exposition;
 mod history;
@@ -34,6 +35,9 @@ pub(crate) fn router(instance: Arc<Instance>) -> Router {
         .route("/explain", get(explain::explain))
         .route("/stats", get(stats::stats))
         .route("/history", get(history::history).with_state(History::start(&instance.site().engine)))
+        .route("/advice", get(evidence::advice))
+        .route("/top", get(evidence::top))
+        .route("/tail", get(evidence::tail))
         .route_layer(middleware::from_fn_with_state(instance.clone(), access::check))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))

@@ -24,6 +24,7 @@ mod tagging;
 mod tee;
 #[cfg(test)]
 mod tests;
+mod verify;
 mod write;
 
 pub(crate) use self::backend::Backend;

@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod client;
+mod evidence;
 mod remote;
 
 use std::io::{IsTerminal, Write};
@@ -77,6 +78,9 @@ async fn run(command: Command) -> Result<(), String> {
             print(&report.to_string())?;
             if report.failed.is_empty() { Ok(()) } else { Err("not every URL was warmed".into()) }
         }
+        Command::Advise { flags, instance } => print(&evidence::advise(&instance.client()?, flags).await?),
+        Command::Top { limit, instance } => print(&evidence::top(&instance.client()?, limit).await?),
+        Command::Tail { flags, instance } => evidence::tail(&instance.client()?, flags).await,
         Command::Reload { instance } => print(&remote::reload(&instance.client()?).await?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

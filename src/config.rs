@@ -22,6 +22,7 @@ pub(crate) use self::listeners::{AdminSettings, ServerSettings};
 pub(crate) use self::setting::address;
 use self::setting::{Size, Span};
 use self::table::{ConfigError, File, Item, Keys, Table};
+use crate::evidence::Recorder;
 use crate::list;
 use crate::memory::Memory;
 use crate::postgres::PostgresSettings;
@@ -46,7 +47,7 @@ const TOP: Keys = &[
     "postgres",
 ];
 const REDIS: Keys = &["url", "prefix", "timeout", "purge_log", "ca"];
-const MEMORY: Keys = &["size"];
+const MEMORY: Keys = &["size", "record"];
 const WARM: Keys = &["urls", "file", "keep_fresh"];
 
 pub(crate) struct Config {
@@ -105,9 +106,11 @@ impl Inputs {
         let redis = self.redis(&top.table("redis", REDIS)?)?;
         let upstreams = upstream::read(&top, self, server.listen)?;
         let session = session::read(&top, redis.as_ref(), &upstreams)?;
-        let routes = route::read(&top, &upstreams, session.as_ref())?;
+        let routes = route::read(&top, &upstreams, session.as_ref(), self.shadow)?;
+        let record_size = record_size(&top.table("memory", MEMORY)?)?;
         let secure = server.tls.is_some();
-        let site = SiteSettings { routes, upstreams, session, trusted_proxies, access_log, secure };
+        let site =
+            SiteSettings { routes, upstreams, session, trusted_proxies, access_log, record_size, secure };
         let (memory, warm) = (memory(&top.table("memory", MEMORY)?)?, warm(&top.table("warm", WARM)?)?);
         let postgres = postgres::read(&top)?;
         // A warning about `[defaults]` comes up once for each route, so repeats are dropped.
@@ -146,6 +149,14 @@ fn memory(table: &Table) -> Result<u64, ConfigError> {
         r#"this holds almost nothing; a bare number is bytes, so write "256MiB""#,
     );
     Ok(size)
+}
+
+fn record_size(table: &Table) -> Result<usize, ConfigError> {
+    let Some(Size(bytes)) = table.get("record")? else { return Ok(Recorder::DEFAULT_SIZE) };
+    let size = usize::try_from(bytes).ok().filter(|_| bytes == 0 || (64 << 10..=1 << 30).contains(&bytes));
+    size.ok_or_else(|| {
+        table.error("record", r#"expected a size from "64KiB" to "1GiB", or 0 to record nothing"#)
+    })
 }
 
 fn warm(table: &Table) -> Result<WarmSettings, ConfigError> {

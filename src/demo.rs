@@ -14,11 +14,17 @@ const API_CONNECTIONS: usize = 4096;
 
 pub(crate) async fn run(mut inputs: Inputs, with_traffic: bool) -> Result<(), String> {
     let api = start_api((Ipv4Addr::LOCALHOST, 0).into())?;
-    inputs.text = include_str!("../config/demo.toml").into();
+    let is_shadow = inputs.shadow;
+    if !is_shadow {
+        inputs.text = include_str!("../config/demo.toml").into();
+    }
     inputs.upstream = Some(format!("http://{}", api.address).parse()?);
     let server = Server::start(inputs)?;
     let (proxy, admin) = server.addresses();
-    println!("{}", tour(proxy, admin, with_traffic));
+    println!(
+        "{}",
+        if is_shadow { shadow_tour(admin, with_traffic) } else { tour(proxy, admin, with_traffic) }
+    );
     if with_traffic {
         traffic::start(proxy)?;
     }
@@ -45,6 +51,24 @@ fn start_api(address: SocketAddr) -> Result<Listener, String> {
         API_CONNECTIONS,
         ConnectionSettings::default(),
     ))
+}
+
+fn shadow_tour(admin: SocketAddr, with_traffic: bool) -> String {
+    let traffic = if with_traffic { "Give it a minute" } else { "Send it requests, or add --traffic" };
+    format!(
+        "
+herdless is watching a slow API, and caching nothing. {traffic}, and then:
+
+  herdless advise --admin {admin} --output routes.toml
+      The routes that it found, with the longest safe refresh for each.
+
+  herdless top --admin {admin}
+      What costs the API most, and which parameters would split the cache.
+
+To use the advice, stop this with Ctrl-C and run `herdless demo --traffic --config routes.toml`.
+The dashboard at http://{admin} has the advice too.
+"
+    )
 }
 
 fn tour(proxy: SocketAddr, admin: SocketAddr, with_traffic: bool) -> String {

@@ -17,11 +17,12 @@ use bytes::Bytes;
 use futures_util::TryFutureExt;
 use futures_util::future::{BoxFuture, Either};
 use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, Uri};
 use tower::{BoxError, Service};
 
 use crate::body::Body;
 use crate::cache::{Answer, Backend, Context, CorsRequest, Engine};
+use crate::evidence::Answered;
 
 /// What stands between clients and the engine, and is all that the proxy and the layer differ in.
 pub(crate) trait Gateway: Send + Sync + 'static {
@@ -106,7 +107,7 @@ where
             Admission::Refused(answer) => Some(*answer),
         };
         if let Some(answer) = answer {
-            return Either::Left(ready(Ok(finish(answer, &head.method, &**gateway, &context))));
+            return Either::Left(ready(Ok(finish(answer, &head.method, &head.uri, &**gateway, &context))));
         }
         head.extensions.insert(context);
         head.extensions.insert((Arc::clone(&gateway), self.connection.clone()));
@@ -123,13 +124,19 @@ async fn forward<G: Gateway>(
     Extension(mut context): Extension<Context>,
     request: axum::extract::Request,
 ) -> axum::response::Response {
-    let method = request.method().clone();
+    let (method, uri) = (request.method().clone(), request.uri().clone());
     let answer = gateway.forward(request, &mut context, &connection).await;
-    finish(answer, &method, &*gateway, &context).map(axum::body::Body::new)
+    finish(answer, &method, &uri, &*gateway, &context).map(axum::body::Body::new)
 }
 
 /// The last step for every request: an error gets its CORS headers, and the request is counted and logged.
-fn finish(mut answer: Answer, method: &Method, gateway: &impl Gateway, context: &Context) -> Response<Body> {
+fn finish(
+    mut answer: Answer,
+    method: &Method,
+    uri: &Uri,
+    gateway: &impl Gateway,
+    context: &Context,
+) -> Response<Body> {
     let (backend, took) = (gateway.backend(context), context.began.elapsed());
     if let Some(request) = &context.cors {
         let (cors, headers) = (&gateway.engine().cors, answer.response.headers_mut());
@@ -140,6 +147,17 @@ fn finish(mut answer: Answer, method: &Method, gateway: &impl Gateway, context: 
         }
     }
     backend.metrics.answered(answer.outcome, took, answer.cost);
+    if let Some(recorder) = &backend.recorder {
+        let (route, status) = (&backend.route, answer.response.status());
+        recorder.answered(&Answered {
+            route,
+            method,
+            uri,
+            began: context.began,
+            status,
+            outcome: answer.outcome,
+        });
+    }
     if let Some(line) = &context.log_line {
         line.write(&backend.route.name, answer.response.status(), answer.outcome, took);
     }

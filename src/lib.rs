@@ -36,6 +36,7 @@ mod budget;
 mod cache;
 mod clock;
 mod embed;
+mod evidence;
 mod fleet;
 mod flight;
 mod frontend;
@@ -70,6 +71,8 @@ mod warm;
 
 #[cfg(feature = "server")]
 mod admin;
+#[cfg(feature = "server")]
+mod advice;
 #[cfg(feature = "server")]
 mod cli;
 #[cfg(feature = "server")]

@@ -14,6 +14,7 @@ use serde::Serialize;
 use self::histogram::{BUCKETS, FAST_BUCKETS, bucket_of};
 pub(crate) use self::histogram::{Histogram, LATENCY_BUCKETS};
 use crate::clock::Moment;
+use crate::policy::comparison::Change;
 use crate::policy::outcome::{Class, Failure, Outcome, Reason};
 
 const STRIPES: usize = 16;
@@ -117,6 +118,9 @@ struct Counters {
     /// The latencies that are too slow for a stripe. Threads share these, which keeps a route small.
     latencies: [AtomicU64; BUCKETS],
     reasons: [AtomicU64; Reason::ALL.len()],
+    /// This and `verified` are indexed by [`Change`].
+    refreshes: [AtomicU64; 2],
+    verified: [AtomicU64; 2],
     /// Until when failures of the origin are not logged again.
     quiet_until: Mutex<Moment>,
 }
@@ -127,6 +131,8 @@ impl Default for Counters {
             stripes: Default::default(),
             latencies: std::array::from_fn(|_| AtomicU64::new(0)),
             reasons: std::array::from_fn(|_| AtomicU64::new(0)),
+            refreshes: Default::default(),
+            verified: Default::default(),
             quiet_until: Mutex::default(),
         }
     }
@@ -203,6 +209,14 @@ impl RouteMetrics {
         }
     }
 
+    pub(crate) fn refreshed(&self, change: Change) {
+        self.counters().refreshes[change as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn verified(&self, change: Change) {
+        self.counters().verified[change as usize].fetch_add(1, Relaxed);
+    }
+
     fn totals(&self) -> RouteTotals {
         let counters = self.counters.get();
         let sum = |counter: &dyn Fn(&Stripe) -> &AtomicU64| {
@@ -228,6 +242,8 @@ impl RouteMetrics {
             origin_calls: sum(&|s| &s.origin_calls),
             origin_seconds: seconds(sum(&|s| &s.origin_time)),
             saved_seconds: seconds(sum(&|s| &s.saved)),
+            refreshes: counters.map(|counters| Comparisons::of(&counters.refreshes)).unwrap_or_default(),
+            verified: counters.map(|counters| Comparisons::of(&counters.verified)).unwrap_or_default(),
             latency: Latency {
                 counts: latencies.listed_counts(),
                 seconds: seconds(sum(&|s| &s.latency)),
@@ -250,7 +266,23 @@ pub(crate) struct RouteTotals {
     pub(crate) origin_calls: u64,
     pub(crate) origin_seconds: f64,
     pub(crate) saved_seconds: f64,
+    pub(crate) refreshes: Comparisons,
+    pub(crate) verified: Comparisons,
     pub(crate) latency: Latency,
+}
+
+/// How often an entry was the same as a newer answer from the origin, and how often it was not.
+#[derive(Default, Serialize)]
+pub(crate) struct Comparisons {
+    pub(crate) same: u64,
+    pub(crate) different: u64,
+}
+
+impl Comparisons {
+    fn of(counts: &[AtomicU64; 2]) -> Self {
+        let count = |change: Change| counts[change as usize].load(Relaxed);
+        Self { same: count(Change::Unchanged), different: count(Change::Changed) }
+    }
 }
 
 #[derive(Serialize)]

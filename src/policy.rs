@@ -3,6 +3,7 @@
 pub(crate) mod backoff;
 pub(crate) mod claims;
 pub(crate) mod coding;
+pub(crate) mod comparison;
 pub(crate) mod conditional;
 pub(crate) mod credentials;
 pub(crate) mod directives;
@@ -23,6 +24,7 @@ pub(crate) mod mirror;
 pub(crate) mod outcome;
 pub(crate) mod overrides;
 pub(crate) mod path;
+pub(crate) mod pointer;
 pub(crate) mod reuse;
 pub(crate) mod rules;
 pub(crate) mod storable;

@@ -4,6 +4,7 @@ mod admission;
 mod forwarding;
 mod gateway;
 mod session_check;
+mod shadow;
 mod site;
 mod target;
 mod tunnel;

@@ -23,6 +23,7 @@ pub(super) async fn metrics(State(instance): State<Arc<Instance>>) -> Result<imp
     page.instance(&stats);
     page.postgres(&stats.postgres);
     page.routes(&stats);
+    page.comparisons(&stats);
     page.upstreams(&stats);
     let text = TextEncoder.encode_to_string(&page.0);
     let text = text.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
@@ -109,6 +110,19 @@ impl Page {
             "Time that the origin would have taken for hits.",
             each(|r| r.saved_seconds),
         );
+    }
+
+    fn comparisons(&mut self, Stats { routes, .. }: &Stats) {
+        let refreshes = routes.iter().flat_map(|r| {
+            [("false", r.refreshes.same), ("true", r.refreshes.different)]
+                .map(|(changed, count)| sample(&[("route", &r.route), ("changed", changed)], count as f64))
+        });
+        let verified = routes.iter().flat_map(|r| {
+            [("same", r.verified.same), ("different", r.verified.different)]
+                .map(|(result, count)| sample(&[("route", &r.route), ("result", result)], count as f64))
+        });
+        self.add(COUNTER, "refreshes_total", "Refreshes, by whether the answer had changed.", refreshes);
+        self.add(COUNTER, "verified_total", "Hits that were compared with the origin's answer.", verified);
     }
 
     fn upstreams(&mut self, Stats { upstreams, .. }: &Stats) {

@@ -9,6 +9,7 @@ use super::context::Context;
 use super::respond::Answer;
 use crate::body::Body;
 use crate::clock::Moment;
+use crate::evidence::Recorder;
 use crate::metrics::RouteMetrics;
 use crate::origin::{Origin, OriginResponse, Turn};
 use crate::policy::etag;
@@ -19,6 +20,8 @@ pub(crate) struct Backend {
     pub(crate) route: Arc<Route>,
     pub(crate) origin: Arc<dyn Origin>,
     pub(crate) metrics: Arc<RouteMetrics>,
+    /// Only the proxy's routes have a traffic record.
+    pub(crate) recorder: Option<Arc<Recorder>>,
 }
 
 impl Backend {
@@ -29,6 +32,7 @@ impl Backend {
         context: &Context,
         turn: Turn,
     ) -> Result<OriginResponse, Failure> {
+        let recorded = self.recorder.as_ref().map(|recorder| (recorder, request.uri().clone()));
         if let Some(uri) = &context.origin_uri {
             request.uri_mut().clone_from(uri);
         }
@@ -36,6 +40,11 @@ impl Backend {
         let began = Moment::now();
         let result = self.origin.send(request, turn).await;
         self.metrics.called_origin(began, result.as_ref().err());
+        if let Some((recorder, uri)) = recorded
+            && !result.as_ref().is_err_and(|failure| failure.reason.is_local())
+        {
+            recorder.called_origin(&uri, began);
+        }
         result
     }
 
@@ -50,6 +59,9 @@ impl Backend {
     /// Why the request cannot be cached, if it cannot. If it can, its ignored cookies are removed.
     pub(crate) fn bypass(&self, head: &mut Parts, context: &Context, has_body: bool) -> Option<Reason> {
         let rules = &self.route.rules;
+        if rules.shadow {
+            return Some(Reason::Shadow);
+        }
         if !rules.cache {
             return Some(Reason::CacheOff);
         }

@@ -17,6 +17,7 @@ use crate::route::{Interpretation, Route};
 
 /// Filled in as a request is admitted and passes its guards, and read by the engine.
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own, and any may hold together")]
 pub(crate) struct Context {
     pub(crate) began: Moment,
     /// The client's address: the peer's, or the one that a trusted proxy named.
@@ -34,6 +35,8 @@ pub(crate) struct Context {
     pub(crate) session_tag: Option<KeyHash>,
     /// A guard has to wait for something, so the guards run when the request is forwarded.
     pub(crate) has_pending_guards: bool,
+    /// The request was drawn for `verify`: if it is a fresh hit, the origin is asked too.
+    pub(crate) verifies_hit: bool,
     /// The client asks to switch protocols, as for a WebSocket.
     pub(crate) is_upgrade: bool,
     /// The URL that the origin is given, if that is not the one which the client sent and the key has.
@@ -57,6 +60,7 @@ impl Context {
             has_ambiguous_token: false,
             session_tag: None,
             has_pending_guards: false,
+            verifies_hit: false,
             is_upgrade: false,
             origin_uri: None,
             cors: None,

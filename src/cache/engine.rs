@@ -26,6 +26,8 @@ use crate::tasks::Tasks;
 
 /// How many refreshes may run with no client waiting for them.
 const BACKGROUND_REFRESHES: usize = 64;
+/// How many hits may be under verification at once.
+const VERIFICATIONS: usize = 32;
 /// How often a shutdown looks whether Redis has taken the queued purges.
 const FLUSH_POLL: Duration = Duration::from_millis(20);
 /// How long tasks that a shutdown abandons get to release their locks and to purge for their writes.
@@ -40,7 +42,8 @@ pub(crate) struct Engine {
     pub(super) flights: Flights<Key, FlightEvent>,
     pub(super) backoffs: Backoffs,
     pub(super) background: Arc<Semaphore>,
-    pub(super) buffers: Budget,
+    pub(super) verifications: Arc<Semaphore>,
+    pub(crate) buffers: Budget,
     pub(super) compressor: Compressor,
 }
 
@@ -54,6 +57,7 @@ impl Engine {
             flights: Flights::new(),
             backoffs: Backoffs::new(),
             background: Arc::new(Semaphore::new(BACKGROUND_REFRESHES)),
+            verifications: Arc::new(Semaphore::new(VERIFICATIONS)),
             cors: CorsMemory::new(),
             compressor: Compressor::new(&buffers),
             buffers,

@@ -19,18 +19,20 @@ use tokio::sync::oneshot;
 use self::acquire::{Acquired, acquire};
 use self::audience::Audience;
 use self::conclude::FillResult;
-use self::decide::Fill;
+use self::decide::{Fill, Verdict};
 use self::fetch::Fetch;
 use self::supersede::{needs_purge, purge_older_copies};
 use self::write_back::write_back;
 use super::engine::Engine;
 use super::event::{FlightEvent, Report, Resolution};
+use super::verify::compare;
 use crate::clock::Moment;
 use crate::fleet::{Lock, Release};
 use crate::flight::Leader;
 use crate::origin::{Permit, Turn};
 use crate::policy::backoff::Scope;
 use crate::policy::coding::Coding;
+use crate::policy::comparison::{Change, Content};
 use crate::policy::entry::Entry;
 use crate::policy::key::Key;
 
@@ -163,6 +165,15 @@ impl FillTask {
         // The stamp is taken before the origin is asked, so any purge that its answer may have missed is later.
         let mut stamp = engine.purges().stamp();
         let verdict = Fetch { engine, fill, audience, stamp }.run(turn).await;
+        if let (Some(stale), Verdict::Storable { draft, revalidated }) = (fill.previous.stale(), &verdict) {
+            let newer = Content::new(draft.status, &draft.headers, draft.body.clone());
+            let change = if *revalidated {
+                Change::Unchanged
+            } else {
+                compare(&fill.request, &stale.entry, newer).await
+            };
+            fill.request.backend.metrics.refreshed(change);
+        }
         if needs_purge(engine, fill, has_lock)
             && let Some((variant, purge_keys)) = fill.destination(&verdict)
         {

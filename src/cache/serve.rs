@@ -49,8 +49,8 @@ impl Engine {
         body: &[u8],
         now: Moment,
     ) -> Option<Answer> {
-        // Only a full lookup checks whether the entry varies by one of these.
-        if !context.key.unknown_headers.is_empty() {
+        // Only a full lookup checks whether the entry varies by an unknown header, and verifies a hit.
+        if !context.key.unknown_headers.is_empty() || context.verifies_hit {
             return None;
         }
         let rules = &backend.route.rules;
@@ -207,7 +207,12 @@ impl Handler<'_> {
             Resolution::Entry(found) if self.engine.has_no_room_for(&found) => {
                 self.pass(&request, Reason::BuffersFull).await
             }
-            Resolution::Entry(found) => self.serve_entry(&request, found).await,
+            Resolution::Entry(found) => {
+                if self.context.verifies_hit && matches!(found.outcome, Outcome::Hit(_)) {
+                    self.engine.verify(&request, &found);
+                }
+                self.serve_entry(&request, found).await
+            }
             Resolution::ReadAlong(head, body) => {
                 let (representation, outcome) =
                     (Representation::of(&request.head, &head), Outcome::Waited(Tier::Memory));

@@ -58,8 +58,12 @@ struct World {
 impl World {
     fn new(rules: Rules) -> Self {
         let route = Arc::new(Route::plain("test", rules, ["origin"]));
-        let backend =
-            Backend { route, origin: Arc::new(NeverCalled), metrics: Metrics::default().route("test") };
+        let backend = Backend {
+            route,
+            origin: Arc::new(NeverCalled),
+            metrics: Metrics::default().route("test"),
+            recorder: None,
+        };
         Self { backend: Arc::new(backend), purges: Mirror::new(100), delay: Duration::ZERO }
     }
 
@@ -112,7 +116,7 @@ impl World {
             }
             HeadVerdict::Fail(failure) => Verdict::Failed(failure, None),
             HeadVerdict::Relay(reason) => fill.unstorable(reason, head, None),
-            HeadVerdict::Inspect(_) | HeadVerdict::RelayPartial(_) => unreachable!(),
+            HeadVerdict::Inspect(_) | HeadVerdict::NotShared(_) => unreachable!(),
         };
         fill.conclude(verdict, stamp, &self.purges, now)
     }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::{Args as Flags, Parser, Subcommand, ValueEnum};
 
 use super::client::Client;
+use super::evidence::{AdviseFlags, TailFlags};
 use crate::config::{Inputs, address};
 use crate::policy::fields::header_line;
 
@@ -38,7 +39,7 @@ pub(super) enum Command {
         #[arg(long)]
         traffic: bool,
         /// Run only the slow API, at --listen
-        #[arg(long, requires = "listen", conflicts_with_all = ["traffic", "config", "redis"])]
+        #[arg(long, requires = "listen", conflicts_with_all = ["traffic", "config", "redis", "shadow"])]
         api_only: bool,
     },
     /// Check a config file, and print its routes
@@ -92,6 +93,28 @@ pub(super) enum Command {
         #[command(flatten)]
         instance: InstanceFlags,
     },
+    /// Say which routes and settings the traffic seen in shadow mode supports
+    Advise {
+        #[command(flatten)]
+        flags: AdviseFlags,
+        #[command(flatten)]
+        instance: InstanceFlags,
+    },
+    /// Show the URLs that cost the origin most, and the parameters that split the cache most
+    Top {
+        /// How many of each
+        #[arg(long, short = 'n', default_value_t = 20)]
+        limit: usize,
+        #[command(flatten)]
+        instance: InstanceFlags,
+    },
+    /// Follow requests as they are answered
+    Tail {
+        #[command(flatten)]
+        flags: TailFlags,
+        #[command(flatten)]
+        instance: InstanceFlags,
+    },
     /// Have a running instance read its config file again
     Reload {
         #[command(flatten)]
@@ -116,6 +139,9 @@ pub(super) struct Sources {
     /// Where the dashboard and admin API listen [default: 127.0.0.1:8081]
     #[arg(long, env = "HERDLESS_ADMIN_LISTEN", value_name = "ADDR")]
     admin_listen: Option<String>,
+    /// Cache nothing, and record the traffic of every route for `herdless advise`
+    #[arg(long)]
+    shadow: bool,
     /// The token that the admin API asks for
     #[arg(long, env = "HERDLESS_ADMIN_TOKEN", hide_env_values = true)]
     token: Option<String>,
@@ -192,6 +218,7 @@ impl Sources {
         Ok(Inputs {
             file: self.config.filter(|file| !file.is_empty()).map(PathBuf::from),
             text: String::new(),
+            shadow: self.shadow,
             is_mounted: false,
             upstream: parsed("--upstream", upstream, str::parse)?,
             redis: parsed("--redis", self.redis, str::parse)?,

@@ -1,5 +1,6 @@
 //! What `herdless check` prints: everything that the file was understood to say, less its secrets.
 
+use bytesize::ByteSize;
 use humantime::format_duration;
 
 use crate::config::Config;
@@ -63,7 +64,7 @@ fn overview(
             ),
         ),
         ("admin".into(), format!("{}{}", admin.listen, with(admin.token.is_some(), ", with a token"))),
-        ("memory".into(), bytesize::ByteSize(*memory).to_string()),
+        ("memory".into(), format!("{}, record {}", ByteSize(*memory), ByteSize(site.record_size as u64))),
         ("redis".into(), redis),
     ];
     lines.extend(site.trusted_proxies.iter().map(|network| ("trusted proxy".into(), network.to_string())));

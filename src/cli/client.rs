@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use http::{HeaderValue, Method, Request, StatusCode, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tower::BoxError;
@@ -43,36 +44,53 @@ impl Client {
         target: &str,
         body: Option<serde_json::Value>,
     ) -> Result<T, String> {
+        self.read(self.open(target, body).await?).await
+    }
+
+    /// Like [`Self::call`], but returns the body of a successful answer as it arrives.
+    pub(super) async fn open(
+        &self,
+        target: &str,
+        body: Option<serde_json::Value>,
+    ) -> Result<Incoming, String> {
         let url = &self.connector.url;
-        let answer = tokio::time::timeout(TIMEOUT, self.exchange(target, body))
-            .await
-            .unwrap_or_else(|late| Err(late.into()));
-        let (head, body) = answer.map_err(|error| {
-            format!("no instance answers at {url}: {error}; name its admin listener with --admin URL")
-        })?;
-        let stranger = || {
-            format!(
-                "what answers at {url} is not the admin listener of a herdless; name that with --admin URL"
-            )
-        };
+        let (head, body) = self.in_time(self.send(target, body)).await?.into_parts();
         match head.status {
-            _ if head.headers.contains_key(X_CACHE_TTL) => Err(stranger()),
+            _ if head.headers.contains_key(X_CACHE_TTL) => Err(self.stranger()),
             StatusCode::UNAUTHORIZED if self.authorization.is_some() => {
                 Err(format!("{url} refused the token; check --token or HERDLESS_ADMIN_TOKEN"))
             }
             StatusCode::UNAUTHORIZED => {
                 Err(format!("{url} wants its admin token; give it with --token or HERDLESS_ADMIN_TOKEN"))
             }
-            status if status.is_success() => serde_json::from_slice(&body).map_err(|_| stranger()),
-            _ => Err(serde_json::from_slice(&body).map_or_else(|_| stranger(), |Refusal { error }| error)),
+            status if status.is_success() => Ok(body),
+            _ => Err(self.read::<Refusal>(body).await?.error),
         }
     }
 
-    async fn exchange(
+    async fn read<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, String> {
+        let whole = self.in_time(Limited::new(body, LARGEST_ANSWER).collect()).await?;
+        serde_json::from_slice(&whole.to_bytes()).map_err(|_| self.stranger())
+    }
+
+    async fn in_time<T>(&self, step: impl Future<Output = Result<T, BoxError>>) -> Result<T, String> {
+        let url = &self.connector.url;
+        let result = tokio::time::timeout(TIMEOUT, step).await.unwrap_or_else(|late| Err(late.into()));
+        result.map_err(|error| {
+            format!("no instance answers at {url}: {error}; name its admin listener with --admin URL")
+        })
+    }
+
+    fn stranger(&self) -> String {
+        let url = &self.connector.url;
+        format!("what answers at {url} is not the admin listener of a herdless; name that with --admin URL")
+    }
+
+    async fn send(
         &self,
         target: &str,
         body: Option<serde_json::Value>,
-    ) -> Result<(http::response::Parts, bytes::Bytes), BoxError> {
+    ) -> Result<Response<Incoming>, BoxError> {
         let mut request = Request::builder()
             .method(if body.is_some() { Method::POST } else { Method::GET })
             .uri([&self.connector.url.base, target].concat())
@@ -81,7 +99,6 @@ impl Client {
             .body(body.map_or(Body::empty(), |body| Body::Whole(body.to_string().into())))?;
         request.headers_mut().extend(self.authorization.clone().map(|value| (header::AUTHORIZATION, value)));
         let mut sender = self.connector.connect().await?.requests;
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        Ok((head, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
+        Ok(sender.send_request(request).await?)
     }
 }

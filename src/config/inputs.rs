@@ -17,6 +17,8 @@ pub(crate) struct Inputs {
     pub(crate) listen: Option<SocketAddr>,
     pub(crate) admin_listen: Option<SocketAddr>,
     pub(crate) token: Option<String>,
+    /// Every route is in shadow mode.
+    pub(crate) shadow: bool,
     /// The proxy is a service inside another program, which has listeners of its own.
     pub(crate) is_mounted: bool,
 }

@@ -20,6 +20,7 @@ use crate::upstream::UpstreamSettings;
 
 pub(super) const DEFAULTS: Keys = &[
     "cache",
+    "shadow",
     "ttl",
     "refresh",
     "mode",
@@ -38,6 +39,8 @@ pub(super) const DEFAULTS: Keys = &[
     "allow_methods",
     "error_if",
     "key",
+    "verify",
+    "volatile",
     "tags",
     "invalidates",
     "rate_limit",
@@ -55,14 +58,16 @@ struct Context<'a> {
     defaults: Table<'a>,
     upstreams: &'a [UpstreamSettings],
     session: Option<&'a SessionSettings>,
+    shadows_all: bool,
 }
 
 pub(super) fn read<'a>(
     top: &Table<'a>,
     upstreams: &'a [UpstreamSettings],
     session: Option<&'a SessionSettings>,
+    shadows_all: bool,
 ) -> Result<Routes, ConfigError> {
-    let context = Context { defaults: top.table("defaults", DEFAULTS)?, upstreams, session };
+    let context = Context { defaults: top.table("defaults", DEFAULTS)?, upstreams, session, shadows_all };
     let mut routes = Routes::new(context.route(&context.defaults, Route::DEFAULT_NAME.into(), None, None)?);
     for item in top.item("route").map(Item::members).unwrap_or_default() {
         let table = item.table(&[DEFAULTS, ROUTE_ONLY].concat())?;
@@ -118,6 +123,7 @@ impl<'a> Context<'a> {
         )?;
 
         let mut rules = rules::read(&[&self.defaults, own])?;
+        rules.shadow |= self.shadows_all;
         if upstream.preserve_host {
             rules.key.headers.extend([header::HOST, X_FORWARDED_HOST, X_FORWARDED_PROTO]);
         }

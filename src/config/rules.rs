@@ -36,6 +36,7 @@ pub(super) fn read(layers: &[&Table]) -> Result<Rules, ConfigError> {
 
 fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     table.set("cache", &mut rules.cache)?;
+    table.set("shadow", &mut rules.shadow)?;
     rules.ttl = table.get("ttl")?.map_or(rules.ttl, |Lifetime(span)| span);
     rules.refresh = match table.get::<String>("refresh")? {
         Some(word) if word.eq_ignore_ascii_case("never") => crate::policy::rules::NEVER,
@@ -68,6 +69,8 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     key.set("cookies", &mut rules.key.cookies)?;
     key.set("claims", &mut rules.key.claims)?;
     key.set("ignore_vary", &mut rules.key.ignore_vary)?;
+    table.set("verify", &mut rules.verify)?;
+    table.set("volatile", &mut rules.volatile)?;
     if table.has("error_if") {
         rules.error_if = error_if(&table.table("error_if", ERROR_IF)?)?;
     }
@@ -108,6 +111,11 @@ fn check(rules: &Rules, table: &Table) -> Result<(), ConfigError> {
         (0.0..1.0).contains(&rules.jitter),
         "expected a share from 0 to below 1, such as 0.1",
     )?;
+    table.check(
+        "verify",
+        (0.0..=1.0).contains(&rules.verify),
+        "expected a share from 0 to 1, such as 0.01",
+    )?;
     let cacheable = |method: &Method| matches!(method.as_str(), "GET" | "HEAD" | "POST");
     table.check(
         "cache_methods",
@@ -139,9 +147,15 @@ fn warn(rules: &Rules, table: &Table) {
     }
     let caching =
         ["ttl", "refresh", "mode", "jitter", "negative_ttl", "error_backoff", "freshness", "credentials"];
-    for key in
-        caching.into_iter().chain(["ignore_cookies", "set_cookie", "compress", "error_if", "key", "tags"])
-    {
+    for key in caching.into_iter().chain([
+        "ignore_cookies",
+        "set_cookie",
+        "compress",
+        "error_if",
+        "key",
+        "tags",
+        "verify",
+    ]) {
         table.warn_unless(
             key,
             !is_route || rules.cache,

@@ -10,6 +10,7 @@ use toml::de::DeValue;
 
 use super::table::{ConfigError, Item, Setting, suggestion};
 use crate::policy::claims::ClaimName;
+use crate::policy::pointer::FieldPointer;
 use crate::policy::rules::{Choice, Globs, LONGEST, NEVER};
 use crate::redis::RedisUrl;
 use crate::route::{Rate, Template};
@@ -89,6 +90,7 @@ settings! {
     ClaimName: |item| item.parsed(r#"the name of one claim, or a JSON pointer such as "/org/id""#, |text| {
         (!text.is_empty() && !text.contains(", ")).then(|| Self::new(text))
     });
+    FieldPointer: |item| item.parsed(r#"a JSON pointer such as "/generated_at" or "/items/*/seen""#, Self::parse);
     Method: |item| item.parsed(r#"a method such as "GET""#, |text| text.to_ascii_uppercase().parse().ok().filter(|_| text != "*"));
     StatusCode: |item| item.parsed("a status such as 403", |text| text.parse().ok());
     Template: |item| Template::parse(&item.text()?).map_err(|error| item.error(error));

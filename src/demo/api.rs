@@ -1,4 +1,5 @@
-//! The demo's origin: a hundred shops behind a database that is having a bad day.
+//! The demo's origin: a hundred shops behind a database that is having a bad day. Its other routes
+//! each call for another kind of advice.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,11 +9,13 @@ use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use http::{StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
+
+use crate::clock::Moment;
 
 pub(super) const SHOPS: usize = 100;
 pub(super) const FOODS: [&str; 10] =
@@ -21,6 +24,8 @@ const PLACES: [&str; 10] =
     ["Kitchen", "Bar", "House", "Corner", "Garden", "Cart", "Cellar", "Room", "Market", "Yard"];
 const SLOW: Duration = Duration::from_millis(800);
 const QUICK: Duration = Duration::from_millis(40);
+/// How often each shop sells something.
+const SECONDS_PER_SALE: f64 = 40.0;
 
 type Names = Arc<Mutex<BTreeMap<usize, String>>>;
 
@@ -37,6 +42,10 @@ pub(super) fn router() -> Router {
         .route("/shop/{id}", get(shop).put(rename))
         .route("/search", get(search))
         .route("/me", get(me))
+        .route("/stock/{id}", get(stock))
+        .route("/cart", get(cart))
+        .route("/offers", get(async || quickly(json!({ "today": "two soups for one" })).await))
+        .route("/lucky", get(async || quickly(json!({ "number": rand::random::<u32>() })).await))
         .layer(DefaultBodyLimit::max(1024))
         .with_state(names)
 }
@@ -64,6 +73,23 @@ async fn search(State(names): State<Names>, Query(Search { q }): Query<Search>) 
         names.lock().iter().filter(matches).map(|(id, name)| json!({ "id": id, "name": name })).collect();
     sleep(SLOW).await;
     Json(found)
+}
+
+async fn quickly(answer: Value) -> Json<Value> {
+    sleep(QUICK).await;
+    Json(answer)
+}
+
+/// This changes by itself, with no write that the proxy could see.
+async fn stock(Path(id): Path<u8>) -> Json<Value> {
+    let sold = Moment::default().elapsed().as_secs_f64() / SECONDS_PER_SALE + f64::from(id) / 10.0;
+    quickly(json!({ "id": id, "left": 99.0 - sold.floor() % 100.0 })).await
+}
+
+async fn cart(headers: HeaderMap) -> Json<Value> {
+    let token =
+        headers.get(header::AUTHORIZATION).and_then(|line| line.to_str().ok()?.strip_prefix("Bearer "));
+    quickly(json!({ "owner": token.unwrap_or("guest"), "items": ["soup"] })).await
 }
 
 async fn me() -> impl IntoResponse {

@@ -17,6 +17,7 @@ use crate::tls::ClientTls;
 use crate::upstream::Connector;
 
 const CLIENTS: usize = 40;
+const USERS: [&str; 5] = ["ann", "bob", "cy", "di", "ed"];
 
 /// They run until the process ends.
 pub(super) fn start(proxy: SocketAddr) -> Result<(), String> {
@@ -50,12 +51,16 @@ async fn browse(connector: &Connector) -> Result<(), BoxError> {
 fn pick() -> Result<Request<Body>, http::Error> {
     let id = (0..6).map(|_| random_range(1..=SHOPS)).min().unwrap_or(1);
     let (shop, food) = (format!("/shop/{id}"), FOODS[random_range(0..FOODS.len())]);
+    let token = format!("Bearer {}", USERS[random_range(0..USERS.len())]);
     match random_range(0..2000) {
         0 => return Request::put(shop).body(Body::Whole(format!("{food} Palace").into())),
-        1..40 => Request::get("/me"),
-        40..44 => Request::get(shop).header(header::AUTHORIZATION, "Bearer demo"),
-        44..60 => Request::get(format!("/shop/{}", SHOPS + id % 4 + 1)),
-        60..460 => Request::get(format!("/search?q={food}&utm_source={id}")),
+        1..60 => Request::get("/me"),
+        60..120 => Request::get("/lucky"),
+        120..220 => Request::get("/cart").header(header::AUTHORIZATION, token),
+        220..320 => Request::get("/offers").header(header::AUTHORIZATION, token),
+        320..336 => Request::get(format!("/shop/{}", SHOPS + id % 4 + 1)),
+        336..900 => Request::get(format!("/stock/{}", random_range(1..=10))),
+        900..1250 => Request::get(format!("/search?q={food}&utm_source={id}")),
         _ => Request::get(shop),
     }
     .body(Body::empty())

@@ -106,8 +106,12 @@ where
     fn layer(&self, service: S) -> CacheService {
         let inner: Arc<dyn Origin> = Arc::new(InnerService { service, timeout: self.timeout });
         let metrics = self.cache.engine().metrics.route(ROUTE);
-        let backend =
-            Arc::new(Backend { route: self.routes.all()[0].clone(), origin: inner.clone(), metrics });
+        let backend = Arc::new(Backend {
+            route: self.routes.all()[0].clone(),
+            origin: inner.clone(),
+            metrics,
+            recorder: None,
+        });
         let gateway = LayerGateway { layer: self.clone(), backend };
         CacheService { frontend: Frontend::new(Arc::new(ArcSwap::from_pointee(gateway)), ()), inner }
     }

@@ -243,6 +243,7 @@ impl Cache {
     /// The request that stands for a value. `load` is its origin, if it may be fetched.
     fn request(&self, key: &str, policy: &Policy, intent: Intent, load: Option<Load>) -> CacheRequest {
         let backend = Backend {
+            recorder: None,
             route: Arc::new(policy.tagged(Route::plain(VALUES_ROUTE, policy.rules.clone(), [VALUES_ROUTE]))),
             origin: Arc::new(Loader { load: Mutex::new(load), timeout: policy.timeout }),
             metrics: self.value_metrics().clone(),

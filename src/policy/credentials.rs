@@ -1,6 +1,9 @@
 //! Which requests say who is asking, and the cookies that do not count.
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::{HeaderMap, HeaderValue, header};
+use serde_json::Value;
 
 use super::fields::cut;
 use super::rules::{Credentials, Rules};
@@ -25,6 +28,13 @@ pub(crate) fn retain_cookies(headers: &mut HeaderMap, keeps: impl Fn(&[u8]) -> b
         Ok(line) if !line.is_empty() => headers.insert(header::COOKIE, line),
         _ => headers.remove(header::COOKIE),
     };
+}
+
+fn jwt_payload(word: &[u8]) -> Option<Value> {
+    let [_header, payload, _signature] = word.split(|&byte| byte == b'.').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()
 }
 
 impl Rules {
@@ -57,6 +67,15 @@ impl Rules {
             if self.is_session_cookie(name) { self.key.claims.is_empty() } else { counts(name) }
         });
         lines.chain(cookies.map(|pair| (&b"cookie"[..], pair)))
+    }
+
+    /// The payload of each JWT among the request's credentials. Signatures are not checked.
+    pub(crate) fn unverified_claims<'a>(&'a self, headers: &'a HeaderMap) -> impl Iterator<Item = Value> {
+        // A token may follow a scheme or a cookie's name, or stand in quotes.
+        let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'_' | b'.');
+        self.credentials_in(headers)
+            .flat_map(move |(_, value)| value.split(is_separator))
+            .filter_map(jwt_payload)
     }
 
     pub(crate) fn has_credentials(&self, headers: &HeaderMap) -> bool {

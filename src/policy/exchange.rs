@@ -28,14 +28,21 @@ pub(crate) struct Arrival {
     pub(crate) random: f64,
 }
 
+impl Rules {
+    /// Why an answer with this status counts as a failed fetch, if it does.
+    pub(crate) fn failure_by_status(&self, status: StatusCode) -> Option<Reason> {
+        match status.as_u16() {
+            _ if self.error_if.status.contains(&status) => Some(Reason::ErrorIf),
+            408 | 429 | 500.. => Some(Reason::OriginError),
+            _ => None,
+        }
+    }
+}
+
 impl Exchange<'_> {
     /// The failure that the response's status amounts to, if it does.
     pub(crate) fn failure(&self, rules: &Rules) -> Option<Failure> {
-        let reason = match self.status.as_u16() {
-            _ if rules.error_if.status.contains(&self.status) => Reason::ErrorIf,
-            408 | 429 | 500.. => Reason::OriginError,
-            _ => return None,
-        };
+        let reason = rules.failure_by_status(self.status)?;
         Some(Failure::answered(reason, self.status, retry_after(self.response, self.arrival.wall)))
     }
 

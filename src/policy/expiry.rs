@@ -2,8 +2,6 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::HeaderMap;
 use serde_json::Value;
 
@@ -17,21 +15,18 @@ pub(super) fn of_credentials(rules: &Rules, request: &HeaderMap) -> Option<Syste
     if rules.credentials != Some(Credentials::Partition) {
         return None;
     }
-    // A token may follow a scheme or a cookie's name, or stand in quotes.
-    let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'_' | b'.');
-    rules.credentials_in(request).flat_map(|(_, value)| value.split(is_separator)).filter_map(expiry).min()
+    rules.unverified_claims(request).filter_map(|claims| expiry(&claims)).min()
 }
 
-fn expiry(word: &[u8]) -> Option<SystemTime> {
-    let [_header, payload, _signature] = word.split(|&byte| byte == b'.').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let claims: Value = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()?;
+fn expiry(claims: &Value) -> Option<SystemTime> {
     UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(claims["exp"].as_f64()?.max(0.0)).ok()?)
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
+    use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+
     use super::*;
     use crate::policy::headers;
 

@@ -173,6 +173,7 @@ macro_rules! reasons {
 reasons! {
     Bypass "fwd=bypass; " {
         CacheOff "cache-off" "the route has cache = false"
+        Shadow "shadow" "the route is in shadow mode; `herdless advise` says what caching it would do"
         Method "method" "the method is not in cache_methods, or a GET came with a body"
         Credentials "credentials" "the request has one of credential_headers; set credentials = \"partition\" to cache per user, or \"ignore\" to share"
         AmbiguousPath "ambiguous-path" "origins differ over %2F, ;, \\ and a leading //, and this path has another route if read their way; cover both with one {*rest} route"

@@ -35,7 +35,7 @@ const NAMES_AFTER_X: [&str; 18] = [
 ];
 
 /// The overriding headers of one request, sorted by name. Most requests have none.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub(crate) struct Overrides(Vec<(HeaderName, Vec<u8>)>);
 
 impl Overrides {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::{HeaderName, Method, StatusCode, header};
 
 use super::claims::ClaimName;
+use super::pointer::FieldPointer;
 
 /// As a `ttl`: the entry does not expire.
 pub(crate) const NEVER: Duration = Duration::MAX;
@@ -140,6 +141,8 @@ pub(crate) struct GraphQlRules {
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
     pub(crate) cache: bool,
+    /// Requests are passed on and recorded for `advise`, whatever `cache` says.
+    pub(crate) shadow: bool,
     pub(crate) ttl: Duration,
     pub(crate) refresh: Duration,
     pub(crate) mode: Mode,
@@ -161,12 +164,17 @@ pub(crate) struct Rules {
     pub(crate) max_body: usize,
     pub(crate) error_if: ErrorIf,
     pub(crate) key: KeyRules,
+    /// The share of fresh hits that are compared with the origin's answer.
+    pub(crate) verify: f64,
+    /// The JSON fields that do not count when two answers are compared.
+    pub(crate) volatile: Vec<FieldPointer>,
 }
 
 impl Default for Rules {
     fn default() -> Self {
         Self {
             cache: true,
+            shadow: false,
             ttl: Duration::from_hours(1),
             refresh: Duration::from_secs(30),
             mode: Mode::Inline,
@@ -189,6 +197,8 @@ impl Default for Rules {
             max_body: 8 << 20,
             error_if: ErrorIf::default(),
             key: KeyRules::default(),
+            verify: 0.0,
+            volatile: Vec::new(),
         }
     }
 }

@@ -45,6 +45,7 @@ impl Site {
             forwarding::keep_host(&mut head.headers, secure);
         }
         if route.rules.cache {
+            context.verifies_hit = route.rules.verify > 0.0 && rand::random_bool(route.rules.verify);
             context.key.overrides =
                 Overrides::of(&head.headers, &route.rules, |name, value| bound.masks(name, value, secure));
         }

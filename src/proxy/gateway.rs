@@ -5,6 +5,7 @@ use http::request::Parts;
 
 use super::forwarding::{self, Peer};
 use super::session_check::Progress;
+use super::shadow::Watch;
 use super::site::Site;
 use super::tunnel;
 use crate::access_log::LogLine;
@@ -58,8 +59,12 @@ impl Gateway for Site {
         }
         // An upstream has no use for them, and they would be copied each time that the head is.
         head.extensions = http::Extensions::new();
-        self.engine
-            .answer(&bound.backend, &self.routes, Request::from_parts(head, Body::upload(body)), context)
-            .await
+        let watch = Watch::begin(&self.recorder, &bound.backend.route, &head);
+        let request = Request::from_parts(head, Body::upload(body));
+        let mut answer = self.engine.answer(&bound.backend, &self.routes, request, context).await;
+        if let Some(watch) = watch {
+            watch.observe(&mut answer, context, &self.engine);
+        }
+        answer
     }
 }

@@ -107,7 +107,10 @@ fn has_use_for(route: &Route, sessions: &Sessions) -> bool {
     match route.session {
         SessionUse::Required => true,
         SessionUse::Optional => {
-            route.claims().next().is_some() || is_partitioned(route) || sessions.has_side_effects()
+            route.claims().next().is_some()
+                || is_partitioned(route)
+                || route.rules.shadow
+                || sessions.has_side_effects()
         }
         SessionUse::Off => false,
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::cache::{Backend, Context, Engine};
+use crate::evidence::Recorder;
 use crate::guard::{Bloom, RateLimiter};
 use crate::route::{Route, Routes};
 use crate::session::{SessionSettings, Sessions};
@@ -17,6 +18,8 @@ pub(crate) struct SiteSettings {
     pub(crate) session: Option<SessionSettings>,
     pub(crate) trusted_proxies: Vec<IpNet>,
     pub(crate) access_log: bool,
+    /// The bound on the traffic record, in bytes.
+    pub(crate) record_size: usize,
     /// Whether clients come by TLS.
     pub(crate) secure: bool,
 }
@@ -26,6 +29,7 @@ pub(crate) struct Site {
     pub(crate) upstreams: Vec<Arc<Upstream>>,
     pub(crate) sessions: Option<Arc<Sessions>>,
     pub(crate) engine: Arc<Engine>,
+    pub(crate) recorder: Arc<Recorder>,
     /// One for each of `routes`, in their order.
     pub(super) bound_routes: Vec<BoundRoute>,
     pub(super) rate_limiter: Arc<RateLimiter>,
@@ -63,9 +67,13 @@ impl Site {
             .session
             .map(|settings| Sessions::start(settings, &upstreams, engine, old_sessions))
             .transpose()?;
+        let recorder = match before.map(|site| &site.recorder) {
+            Some(kept) if kept.size == settings.record_size => kept.clone(),
+            _ => Arc::new(Recorder::new(settings.record_size)),
+        };
         let bind = |route: &Arc<Route>| {
             let upstream = upstreams.iter().find(|upstream| upstream.settings.name == route.upstream)?;
-            Some(BoundRoute::new(route, upstream, engine, before))
+            Some(BoundRoute::new(route, upstream, engine, &recorder, before))
         };
         Ok(Self {
             bound_routes: settings
@@ -84,6 +92,7 @@ impl Site {
             access_log: settings.access_log,
             secure: settings.secure,
             engine: engine.clone(),
+            recorder,
             upstreams,
             sessions,
         })
@@ -109,9 +118,20 @@ impl Site {
 }
 
 impl BoundRoute {
-    fn new(route: &Arc<Route>, upstream: &Arc<Upstream>, engine: &Engine, before: Option<&Site>) -> Self {
+    fn new(
+        route: &Arc<Route>,
+        upstream: &Arc<Upstream>,
+        engine: &Engine,
+        recorder: &Arc<Recorder>,
+        before: Option<&Site>,
+    ) -> Self {
         let metrics = engine.metrics.route(&route.name);
-        let backend = Arc::new(Backend { route: route.clone(), origin: upstream.clone(), metrics });
+        let backend = Arc::new(Backend {
+            route: route.clone(),
+            origin: upstream.clone(),
+            metrics,
+            recorder: Some(recorder.clone()),
+        });
         let bloom = route.bloom.clone().map(|settings| {
             let is_same = |old: &Route| old.name == route.name && old.bloom == route.bloom;
             let old = before

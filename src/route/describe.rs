@@ -52,6 +52,7 @@ impl Route {
         let mut settings = vec![
             ("upstream", self.upstream.clone()),
             ("cache", rules.cache.to_string()),
+            ("shadow", flag(rules.shadow)),
             ("ttl", duration(rules.ttl)),
             ("refresh", duration(rules.refresh)),
             ("mode", rules.mode.word().into()),
@@ -83,6 +84,8 @@ impl Route {
             ("key.cookies", list(&rules.key.cookies)),
             ("key.claims", list(&rules.key.claims)),
             ("key.ignore_vary", list(&rules.key.ignore_vary)),
+            ("verify", rules.verify.to_string()),
+            ("volatile", list(&rules.volatile)),
             ("tags", list(&self.tags)),
             ("invalidates.tags", list(&self.invalidates.tags)),
             ("invalidates.prefixes", list(&self.invalidates.prefixes)),

@@ -67,7 +67,7 @@ impl Interpretation {
             // of `[defaults]` have to agree, and not their tags or times.
             own.sharing == self.route.sharing
         };
-        agrees && theirs.cache && theirs.caches(method)
+        agrees && theirs.cache && !theirs.shadow && theirs.caches(method)
     }
 }
 

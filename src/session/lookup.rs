@@ -147,7 +147,12 @@ impl Lookup {
             verdicts: self.verdicts.clone(),
         });
         let lookup = Arc::new(CacheRequest {
-            backend: Arc::new(Backend { route: Arc::new(route), origin, metrics: self.metrics.clone() }),
+            backend: Arc::new(Backend {
+                route: Arc::new(route),
+                origin,
+                metrics: self.metrics.clone(),
+                recorder: None,
+            }),
             intent: Intent::Read,
             key: key.clone(),
             path: Box::default(),

@@ -1,0 +1,96 @@
+//! Writes the advice as `[[route]]` tables. What would widen sharing is only ever a comment.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use toml::Value;
+
+use super::report::{Advice, RouteAdvice, SharedBy, Verdict};
+use super::volatile::is_bookkeeping;
+
+const MOST_LISTED_WITHOUT_ADVICE: usize = 10;
+
+pub(super) fn write(advice: &Advice) -> String {
+    let (unjudged, judged): (Vec<_>, Vec<_>) =
+        advice.routes.iter().partition(|route| route.verdict == Verdict::TooLittle);
+    let mut lines = vec![
+        format!(
+            "{} {} requests over {:.0} s, for at most {:.2}% wrong answers.",
+            Advice::OPENING,
+            advice.requests,
+            advice.watched_seconds,
+            advice.wrong * 100.0
+        ),
+        "# Turn shadow off to use it. With verify = 0.01, wrong answers are still measured.".into(),
+    ];
+    if !unjudged.is_empty() {
+        lines.push(
+            "# Too little was seen of some paths, which are left to [defaults]. The busiest are:".into(),
+        );
+        let names = unjudged.iter().take(MOST_LISTED_WITHOUT_ADVICE);
+        lines.extend(names.map(|route| format!("#   {}", route.name().escape_debug())));
+    }
+    for route in judged {
+        lines.extend([String::new(), "[[route]]".into(), format!("path = {}", Value::from(&*route.path))]);
+        lines.extend(route.host.as_deref().map(|host| format!("host = {}", Value::from(host))));
+        if route.is_configured {
+            lines.push(
+                "# Your config has this route. Keep its other settings, such as tags and guards.".into(),
+            );
+        }
+        lines.extend(settings(route));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn settings(route: &RouteAdvice) -> Vec<String> {
+    let (Some(refresh), Some(hit_ratio), Some(wrong)) = (route.refresh_seconds, route.hit_ratio, route.wrong)
+    else {
+        let why = route.obstacle.as_deref().unwrap_or("answers change about as often as they are asked for");
+        return vec![format!("cache = false # {why}")];
+    };
+    let refresh = format_duration(Duration::from_secs_f64(refresh));
+    let mut lines = vec![format!(
+        r#"refresh = "{refresh}" # {:.0}% hits, {:.2}% wrong"#,
+        hit_ratio * 100.0,
+        wrong * 100.0
+    )];
+    if !route.volatile.iter().all(|pointer| is_bookkeeping(pointer)) {
+        lines.push(
+            "# A volatile field here may be data, such as a price. If so, do not cache this route.".into(),
+        );
+    }
+    for (key, values, remark) in [
+        ("volatile", &route.volatile, " # these changed every time, so a hit has old values for them"),
+        ("key.ignore_query", &route.ignore_query, " # these never changed an answer"),
+        ("key.headers", &route.key_headers, ""),
+        ("key.cookies", &route.key_cookies, ""),
+    ] {
+        lines
+            .extend((!values.is_empty()).then(|| format!("{key} = {}{remark}", Value::from(values.clone()))));
+    }
+    lines.extend(sharing(&route.shared_by));
+    lines
+}
+
+fn sharing(shared_by: &SharedBy) -> Vec<String> {
+    const PARTITION: &str = r#"credentials = "partition""#;
+    match shared_by {
+        SharedBy::Anonymous => Vec::new(),
+        SharedBy::User => vec![format!("{PARTITION} # users got different answers")],
+        SharedBy::Unknown => vec![format!("{PARTITION} # whether users get the same answers is not known")],
+        SharedBy::Everyone => vec![
+            PARTITION.into(),
+            "# All users got the same answers. If anyone may see them, logged in or not, use this instead:"
+                .into(),
+            r#"# credentials = "ignore""#.into(),
+        ],
+        SharedBy::Claims(names) => vec![
+            PARTITION.into(),
+            "# Users with the same values for these claims got the same answers. If they always will, and"
+                .into(),
+            "# [session] verifies their tokens, use this instead:".into(),
+            format!("# key.claims = {}", Value::from(names.clone())),
+        ],
+    }
+}

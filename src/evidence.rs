@@ -1,0 +1,21 @@
+//! The traffic record: a bounded sample of recent requests, which `top`, `tail` and `advise` read.
+//!
+//! It has two parts. `visits` samples all requests and origin calls one by one, for what each URL
+//! costs. `traces` keeps every shadowed read of a sample of paths, so that a cache can be replayed over
+//! them. Both hold paths and names. Of bodies, credentials and query values they hold only hashes.
+
+mod field;
+mod observation;
+mod recorder;
+mod tail;
+mod traces;
+mod visits;
+
+pub(crate) use self::field::{Field, hash};
+pub(crate) use self::observation::{Observation, Reply, Requester};
+pub(crate) use self::recorder::{Answered, Recorder};
+pub(crate) use self::tail::{TailFilter, TailLine};
+pub(crate) use self::traces::Trace;
+#[cfg(test)]
+pub(crate) use self::traces::Traces;
+pub(crate) use self::visits::Top;

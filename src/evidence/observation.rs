@@ -1,0 +1,59 @@
+//! One shadowed read and the origin's answer to it, with every value hashed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::field::{ALLOCATION, Field, hash};
+use crate::clock::Moment;
+use crate::policy::comparison::digest;
+use crate::policy::outcome::Reason;
+use crate::policy::pointer::FieldPointer;
+use crate::route::Route;
+
+pub(crate) struct Observation {
+    /// When the request arrived.
+    pub(crate) at: Moment,
+    /// How long the origin took to send the head.
+    pub(crate) cost: Duration,
+    pub(crate) route: Arc<Route>,
+    pub(crate) parameters: Box<[Field]>,
+    /// A hash of the request headers that the key or the origin's `Vary` names, other than credentials.
+    pub(crate) variant: u64,
+    /// `None` for a request without credentials.
+    pub(crate) requester: Option<Requester>,
+    /// How many writes to the path had succeeded before. Each would have purged its entries.
+    pub(crate) writes: u32,
+    pub(crate) reply: Reply,
+    /// Why a cache could not have stored the reply.
+    pub(crate) unstorable: Option<Reason>,
+}
+
+pub(crate) struct Requester {
+    pub(crate) credentials: u64,
+    pub(crate) claims: Box<[Field]>,
+}
+
+pub(crate) struct Reply {
+    pub(crate) status: StatusCode,
+    /// Of the decoded body, less the route's `volatile` fields.
+    pub(crate) digest: u64,
+    /// Empty unless the body is JSON, and was small enough to hold.
+    pub(crate) fields: Box<[Field]>,
+}
+
+impl Reply {
+    pub(crate) fn new(status: StatusCode, body: &[u8], volatile: &[FieldPointer]) -> Self {
+        Self { status, digest: hash(digest(body, volatile)), fields: Field::of_json(body) }
+    }
+}
+
+impl Observation {
+    /// Roughly the bytes that it keeps allocated.
+    pub(super) fn weight(&self) -> usize {
+        let claims = self.requester.as_ref().map_or(0, |requester| Field::weigh(&requester.claims));
+        let fields = Field::weigh(&self.parameters) + Field::weigh(&self.reply.fields);
+        size_of::<Self>() + 4 * ALLOCATION + claims + fields
+    }
+}

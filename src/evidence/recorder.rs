@@ -1,0 +1,121 @@
+//! The owner of the traffic record, which the proxy tells of each request and origin call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode, Uri};
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+use super::field::Field;
+use super::observation::Observation;
+use super::tail::{Tail, TailLine};
+use super::traces::{Trace, Traces};
+use super::visits::{Event, Top, Visit, Visits, draw};
+use crate::clock::Moment;
+use crate::policy::outcome::Outcome;
+use crate::route::Route;
+
+/// An origin call that takes this long is always recorded, since a few such can be most of the cost.
+const SLOW_CALL: Duration = Duration::from_millis(20);
+
+/// A request, and what became of it.
+pub(crate) struct Answered<'a> {
+    pub(crate) route: &'a Arc<Route>,
+    pub(crate) method: &'a Method,
+    pub(crate) uri: &'a Uri,
+    pub(crate) began: Moment,
+    pub(crate) status: StatusCode,
+    pub(crate) outcome: Outcome,
+}
+
+impl Answered<'_> {
+    #[cold]
+    fn tail_line(&self) -> TailLine {
+        TailLine {
+            method: self.method.to_string(),
+            path: self.uri.path().into(),
+            route: self.route.name.clone(),
+            status: self.status.as_u16(),
+            outcome: Outcome::NAMES[self.outcome.index()].into(),
+            reason: if let Outcome::Uncached(reason) = self.outcome {
+                Some(reason.name().into())
+            } else {
+                None
+            },
+            ms: (self.began.elapsed().as_secs_f64() * 1e6).round() / 1e3,
+        }
+    }
+}
+
+pub(crate) struct Recorder {
+    /// In bytes. With 0, nothing is recorded.
+    pub(crate) size: usize,
+    traces: Mutex<Traces>,
+    visits: Mutex<Visits>,
+    tail: Tail,
+}
+
+impl Recorder {
+    pub(crate) const DEFAULT_SIZE: usize = 32 << 20;
+
+    pub(crate) fn new(size: usize) -> Self {
+        let for_visits = size / 8;
+        let (traces, visits) = (Traces::new(size - for_visits).into(), Visits::new(for_visits).into());
+        Self { size, traces, visits, tail: Tail::new() }
+    }
+
+    /// Every request comes here, so one that is neither sampled nor followed must cost next to nothing.
+    #[inline]
+    pub(crate) fn answered(&self, request: &Answered) {
+        if self.size > 0
+            && let Some(weight) = draw(request.began)
+        {
+            self.add_request(request, weight);
+        }
+        self.tail.publish(|| request.tail_line());
+    }
+
+    fn add_request(&self, Answered { route, uri, began, .. }: &Answered, weight: u32) {
+        let event = Event::Request { route: Arc::clone(route), parameters: Field::of_query(uri.query()) };
+        let visit = Visit::new(*began, uri.path(), weight, event);
+        self.visits.lock().add(visit);
+    }
+
+    pub(crate) fn called_origin(&self, uri: &Uri, began: Moment) {
+        let took = began.elapsed();
+        if self.size > 0
+            && let Some(weight) = if took >= SLOW_CALL { Some(1) } else { draw(began) }
+        {
+            let visit = Visit::new(began, uri.path(), weight, Event::OriginCall { took });
+            self.visits.lock().add(visit);
+        }
+    }
+
+    /// The number of writes that a path has had, or `None` if its reads are not recorded.
+    pub(crate) fn writes_to(&self, path: &str) -> Option<u32> {
+        (self.size > 0).then(|| self.traces.lock().writes_to(path)).flatten()
+    }
+
+    pub(crate) fn count_write(&self, path: &str) {
+        self.traces.lock().count_write(path);
+    }
+
+    pub(crate) fn observed(&self, path: &str, observation: Observation) {
+        self.traces.lock().add(path, observation);
+    }
+
+    /// This works through the whole record, so it belongs on a worker thread.
+    pub(crate) fn top(&self, limit: usize) -> Top {
+        let visits = self.visits.lock().snapshot();
+        Top::of(&visits, limit, Moment::now())
+    }
+
+    pub(crate) fn traces(&self) -> Vec<Trace> {
+        self.traces.lock().snapshot()
+    }
+
+    pub(crate) fn follow(&self) -> broadcast::Receiver<Arc<TailLine>> {
+        self.tail.follow()
+    }
+}

@@ -1,0 +1,170 @@
+//! A sample of recent requests and origin calls, and the totals by URL and by parameter that `top` shows.
+
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::field::{ALLOCATION, Field};
+use crate::clock::Moment;
+use crate::route::Route;
+
+/// Each thread records this many events a second for certain, and an ever smaller share of the rest.
+const CERTAIN_EACH_SECOND: u32 = 128;
+/// Longer paths are cut to this many bytes.
+const LONGEST_PATH: usize = 256;
+
+/// How many events the one at `now` stands for, or `None` if it is left out. An event is taken with
+/// the inverse of that as its chance, so totals are unbiased at any rate.
+pub(super) fn draw(now: Moment) -> Option<u32> {
+    thread_local!(static COUNTED: Cell<(i64, u32)> = const { Cell::new((0, 0)) });
+    let ((counted_in, count), second) = (COUNTED.get(), now.0 / 1_000_000);
+    let count = if counted_in >= second { count.saturating_add(1) } else { 0 };
+    COUNTED.set((second.max(counted_in), count));
+    let weight = 1 + count / CERTAIN_EACH_SECOND;
+    (weight == 1 || rand::random_range(0..weight) == 0).then_some(weight)
+}
+
+pub(super) enum Event {
+    Request { route: Arc<Route>, parameters: Box<[Field]> },
+    OriginCall { took: Duration },
+}
+
+pub(super) struct Visit {
+    at: Moment,
+    path: Box<str>,
+    weight: u32,
+    event: Event,
+}
+
+impl Visit {
+    pub(super) fn new(at: Moment, path: &str, weight: u32, event: Event) -> Self {
+        Self { at, path: path[..path.floor_char_boundary(LONGEST_PATH)].into(), weight, event }
+    }
+
+    fn bytes(&self) -> usize {
+        let parameters = match &self.event {
+            Event::Request { parameters, .. } => Field::weigh(parameters),
+            Event::OriginCall { .. } => 0,
+        };
+        size_of::<Self>() + 3 * ALLOCATION + self.path.len() + parameters
+    }
+}
+
+/// The newest visits that fit in a number of bytes.
+pub(super) struct Visits {
+    queue: VecDeque<Arc<Visit>>,
+    capacity: usize,
+    bytes: usize,
+}
+
+impl Visits {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { queue: VecDeque::new(), capacity, bytes: 0 }
+    }
+
+    pub(super) fn add(&mut self, visit: Visit) {
+        self.bytes += visit.bytes();
+        self.queue.push_back(Arc::new(visit));
+        while self.bytes > self.capacity
+            && let Some(oldest) = self.queue.pop_front()
+        {
+            self.bytes -= oldest.bytes();
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> Vec<Arc<Visit>> {
+        self.queue.iter().cloned().collect()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Top {
+    /// How far back the record goes.
+    pub(crate) seconds: f64,
+    /// Costliest first.
+    pub(crate) urls: Vec<UrlCost>,
+    /// Most distinct values first. Those that the route's key ignores are left out.
+    pub(crate) parameters: Vec<ParameterSpread>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct UrlCost {
+    pub(crate) path: String,
+    pub(crate) requests: u64,
+    pub(crate) origin_calls: u64,
+    pub(crate) origin_seconds: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ParameterSpread {
+    pub(crate) route: String,
+    pub(crate) name: String,
+    /// Among the requests that were sampled, so at high rates there are more.
+    pub(crate) distinct: usize,
+}
+
+impl Top {
+    /// The first `limit` of each list.
+    pub(super) fn of(visits: &[Arc<Visit>], limit: usize, now: Moment) -> Self {
+        let mut costs = HashMap::<&str, UrlCost>::new();
+        let mut values = HashMap::<(&str, &str), HashSet<u64>>::new();
+        for Visit { path, weight, event, .. } in visits.iter().map(Arc::as_ref) {
+            let cost =
+                costs.entry(path).or_insert_with(|| UrlCost { path: path.to_string(), ..UrlCost::default() });
+            match event {
+                Event::Request { route, parameters } => {
+                    cost.requests += u64::from(*weight);
+                    let is_keyed = |name: &str| {
+                        !name.is_empty() && !route.rules.key.ignore_query.matches(name.as_bytes())
+                    };
+                    for Field { name, value } in parameters.iter().filter(|field| is_keyed(&field.name)) {
+                        values.entry((&route.name, name)).or_default().insert(*value);
+                    }
+                }
+                Event::OriginCall { took } => {
+                    cost.origin_calls += u64::from(*weight);
+                    cost.origin_seconds += took.as_secs_f64() * f64::from(*weight);
+                }
+            }
+        }
+        let mut urls: Vec<_> = costs.into_values().collect();
+        urls.sort_by(|a, b| b.origin_seconds.total_cmp(&a.origin_seconds).then(b.requests.cmp(&a.requests)));
+        urls.truncate(limit);
+        let mut spreads: Vec<_> = values.into_iter().map(|(key, values)| (values.len(), key)).collect();
+        spreads.sort_by(|a, b| b.0.cmp(&a.0).then(a.1.cmp(&b.1)));
+        let parameters = spreads.into_iter().take(limit).map(|(distinct, (route, name))| ParameterSpread {
+            route: route.into(),
+            name: name.into(),
+            distinct,
+        });
+        let seconds = visits.first().map_or(0.0, |oldest| now.since(oldest.at).as_secs_f64());
+        Self { seconds, urls, parameters: parameters.collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_thinned_to_a_few_events_that_still_add_up_to_it() {
+        let seconds = (1..=20).flat_map(|second| std::iter::repeat_n(Moment(second * 1_000_000), 20_000));
+        let weights: Vec<_> = seconds.filter_map(draw).collect();
+        assert!(weights.len() < 20_000);
+        assert!((360_000..440_000).contains(&weights.iter().sum::<u32>()));
+    }
+
+    #[test]
+    fn the_oldest_visits_make_room_for_new_ones() {
+        let mut visits = Visits::new(4096);
+        for second in 1..=1000 {
+            let call = Event::OriginCall { took: Duration::from_secs(1) };
+            visits.add(Visit::new(Moment(second * 1_000_000), "/a", 1, call));
+        }
+        let top = Top::of(&visits.snapshot(), 10, Moment(1_000_000_000));
+        assert!((10.0..50.0).contains(&top.seconds), "{}", top.seconds);
+    }
+}

@@ -1,0 +1,142 @@
+//! The one comparison of two answers: by status and decoded body, less the route's `volatile` fields.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, header};
+use serde_json::value::RawValue;
+
+use super::coding::Coding;
+use super::entry::Entry;
+use super::pointer::FieldPointer;
+use super::rules::Rules;
+
+/// How an answer compares with an earlier one to the same request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    Unchanged,
+    Changed,
+}
+
+/// What is compared of an answer. Other headers are left out, since most answers have a `Date` or an id.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Content {
+    pub(crate) status: StatusCode,
+    pub(crate) coding: Option<Coding>,
+    pub(crate) body: Bytes,
+}
+
+impl Content {
+    pub(crate) fn new(status: StatusCode, headers: &HeaderMap, body: Bytes) -> Self {
+        Self { status, coding: Coding::of(headers), body }
+    }
+
+    pub(crate) fn of(entry: &Entry) -> Self {
+        let coding =
+            entry.headers.get(&header::CONTENT_ENCODING).map(|line| (header::CONTENT_ENCODING, line));
+        Self::new(entry.status, &coding.into_iter().collect(), entry.body.clone())
+    }
+
+    /// The most bytes that [`Self::is_same`] may have to work through for this side.
+    pub(crate) fn work(&self, rules: &Rules) -> usize {
+        if self.coding.is_some() { rules.max_body } else { self.body.len() }
+    }
+
+    pub(crate) fn is_same(&self, other: &Self, rules: &Rules) -> bool {
+        if self == other || self.status != other.status {
+            return self == other;
+        }
+        let (ours, theirs) = (self.decoded(rules.max_body), other.decoded(rules.max_body));
+        ours == theirs
+            || (!rules.volatile.is_empty()
+                && digest(&ours, &rules.volatile) == digest(&theirs, &rules.volatile))
+    }
+
+    /// The body without its content coding, or as it is if it is damaged or would be over `limit`.
+    pub(crate) fn decoded(&self, limit: usize) -> Cow<'_, [u8]> {
+        let plain = self.coding.and_then(|coding| coding.decompress(&self.body, limit).ok());
+        plain.filter(|plain| plain.len() <= limit).map_or(Cow::Borrowed(&self.body), Cow::Owned)
+    }
+}
+
+/// A body as JSON, without building its values. Their text is kept, so a long number loses no digits.
+pub(crate) fn raw_json(body: &[u8]) -> Option<&RawValue> {
+    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).ok()
+}
+
+/// The members of an array or an object, each with the step of a pointer that leads to it.
+pub(crate) fn members(json: &RawValue) -> Option<Vec<(String, &RawValue)>> {
+    let text = json.get();
+    if text.starts_with('[') {
+        let members: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+        Some(members.into_iter().enumerate().map(|(index, member)| (index.to_string(), member)).collect())
+    } else {
+        Some(serde_json::from_str::<BTreeMap<_, _>>(text).ok()?.into_iter().collect())
+    }
+}
+
+/// A hash of a decoded body, less its `volatile` fields.
+pub(crate) fn digest(body: &[u8], volatile: &[FieldPointer]) -> blake3::Hash {
+    let Some(json) = (!volatile.is_empty()).then(|| raw_json(body)).flatten() else {
+        return blake3::hash(body);
+    };
+    let mut hasher = blake3::Hasher::new();
+    hash_without(json, &volatile.iter().map(|pointer| &pointer.steps[..]).collect::<Vec<_>>(), &mut hasher);
+    hasher.finalize()
+}
+
+/// Each of `skipped` is the rest of a pointer, from `json` down.
+fn hash_without(json: &RawValue, skipped: &[&[String]], hasher: &mut blake3::Hasher) {
+    let Some(members) = (!skipped.is_empty()).then(|| members(json)).flatten() else {
+        hasher.update(json.get().as_bytes()).update(b"\0");
+        return;
+    };
+    hasher.update(&json.get().as_bytes()[..1]);
+    for (name, member) in members {
+        let steps = skipped.iter().filter_map(|steps| steps.split_first());
+        let below: Vec<_> =
+            steps.filter(|(step, _)| **step == name || *step == "*").map(|(_, rest)| rest).collect();
+        if !below.iter().any(|rest| rest.is_empty()) {
+            hasher.update(&name.len().to_le_bytes()).update(name.as_bytes());
+            hash_without(member, &below, hasher);
+        }
+    }
+    hasher.update(b"\0");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plain(body: &str) -> Content {
+        Content { status: StatusCode::OK, coding: None, body: body.to_owned().into() }
+    }
+
+    fn is_same(volatile: &[&str], a: &str, b: &str) -> bool {
+        let volatile = volatile.iter().map(|text| FieldPointer::parse(text).unwrap()).collect();
+        plain(a).is_same(&plain(b), &Rules { volatile, ..Rules::default() })
+    }
+
+    #[test]
+    fn only_the_volatile_fields_are_left_out() {
+        assert!(is_same(&["/at", "/a~1b/c"], r#"{"at":1,"n":1,"a/b":{"c":1}}"#, r#"{"n":1,"a/b":{"c":2}}"#));
+        assert!(is_same(&["/rows/*/at"], r#"{"rows":[{"at":1},{"at":2}]}"#, r#"{"rows":[{"at":3},{}]}"#));
+        assert!(!is_same(&["/rows/*/at"], r#"{"rows":[{"at":1},{"at":2}]}"#, r#"{"rows":[{"at":1}]}"#));
+        assert!(!is_same(&["/at"], r#"{"at":1,"n":{"at":1}}"#, r#"{"at":1,"n":{"at":2}}"#));
+        assert!(!is_same(&["/at"], "<p>1</p>", "<p>2</p>"));
+    }
+
+    #[test]
+    fn numbers_too_long_for_a_float_still_differ() {
+        assert!(!is_same(&["/at"], r#"{"n":100000000000000000000001}"#, r#"{"n":100000000000000000000002}"#));
+    }
+
+    #[test]
+    fn the_status_counts_and_the_content_coding_does_not() {
+        let (soup, rules) = (plain(&"soup ".repeat(100)), Rules::default());
+        let body = Coding::Gzip.compress(&soup.body).unwrap().into();
+        assert!(soup.is_same(&Content { coding: Some(Coding::Gzip), body, ..soup.clone() }, &rules));
+        assert!(!soup.is_same(&Content { status: StatusCode::NOT_FOUND, ..soup.clone() }, &rules));
+    }
+}
