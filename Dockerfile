@@ -15,9 +15,10 @@ COPY --from=build /usr/local/bin/herdless /usr/local/bin/
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 65532:65532
 
+# This is only a default: `server.listen`, HERDLESS_LISTEN and --listen each overrule it.
 # The admin listener stays on the container's loopback. To reach it from outside, set
 # HERDLESS_ADMIN_LISTEN=0.0.0.0:8081 and HERDLESS_ADMIN_TOKEN.
-ENV HERDLESS_LISTEN=0.0.0.0:8080
+ENV HERDLESS_DEFAULT_LISTEN=0.0.0.0:8080
 EXPOSE 8080 8081
 ENTRYPOINT ["herdless"]
 CMD ["serve"]

@@ -136,6 +136,9 @@ pub(super) struct Sources {
     /// Where the proxy listens [default: 127.0.0.1:8080]
     #[arg(long, env = "HERDLESS_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
+    /// Where the proxy listens if neither --listen nor the file says, as in a container image
+    #[arg(long, env = "HERDLESS_DEFAULT_LISTEN", value_name = "ADDR", hide_short_help = true)]
+    default_listen: Option<String>,
     /// Where the dashboard and admin API listen [default: 127.0.0.1:8081]
     #[arg(long, env = "HERDLESS_ADMIN_LISTEN", value_name = "ADDR")]
     admin_listen: Option<String>,
@@ -223,6 +226,7 @@ impl Sources {
             upstream: parsed("--upstream", upstream, str::parse)?,
             redis: parsed("--redis", self.redis, str::parse)?,
             listen: parsed("--listen", self.listen, address)?,
+            default_listen: parsed("--default-listen", self.default_listen, address)?,
             admin_listen: parsed("--admin-listen", self.admin_listen, address)?,
             token: self.token.filter(|token| !token.is_empty()),
         })

@@ -15,6 +15,8 @@ pub(crate) struct Inputs {
     pub(crate) upstream: Option<OriginUrl>,
     pub(crate) redis: Option<RedisUrl>,
     pub(crate) listen: Option<SocketAddr>,
+    /// Where to listen if neither `listen` nor the file says.
+    pub(crate) default_listen: Option<SocketAddr>,
     pub(crate) admin_listen: Option<SocketAddr>,
     pub(crate) token: Option<String>,
     /// Every route is in shadow mode.

@@ -65,7 +65,11 @@ pub(super) fn server(
     let table = top.table("server", SERVER)?;
     let tls = table.get("tls")?.as_ref().map(tls::server);
     let settings = ServerSettings {
-        listen: inputs.listen.or(table.get("listen")?).unwrap_or((Ipv4Addr::LOCALHOST, 8080).into()),
+        listen: inputs
+            .listen
+            .or(table.get("listen")?)
+            .or(inputs.default_listen)
+            .unwrap_or((Ipv4Addr::LOCALHOST, 8080).into()),
         drain_delay: table.get("drain_delay")?.unwrap_or_default(),
         drain_timeout: table.get("drain_timeout")?.unwrap_or(Duration::from_secs(20)),
         max_connections: table.count("max_connections", 1..=10_000_000)?.unwrap_or(20_000),
