@@ -3,6 +3,7 @@
 mod inputs;
 mod listeners;
 mod postgres;
+mod rewriting;
 mod route;
 mod rules;
 mod session;

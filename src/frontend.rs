@@ -129,7 +129,8 @@ async fn forward<G: Gateway>(
     finish(answer, &method, &uri, &*gateway, &context).map(axum::body::Body::new)
 }
 
-/// The last step for every request: an error gets its CORS headers, and the request is counted and logged.
+/// The last step for every request: an error gets its CORS headers, the response gets its route's
+/// `response_headers`, and the request is counted and logged.
 fn finish(
     mut answer: Answer,
     method: &Method,
@@ -145,6 +146,9 @@ fn finish(
         } else {
             cors.remember(&backend.route, request, headers);
         }
+    }
+    if let Some(headers) = &backend.route.response_headers {
+        headers.apply(answer.response.headers_mut(), answer.outcome);
     }
     backend.metrics.answered(answer.outcome, took, answer.cost);
     if let Some(recorder) = &backend.recorder {

@@ -21,6 +21,7 @@ pub(crate) mod key;
 pub(crate) mod lifetimes;
 pub(crate) mod marker;
 pub(crate) mod mirror;
+mod only_query;
 pub(crate) mod outcome;
 pub(crate) mod overrides;
 pub(crate) mod path;

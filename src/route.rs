@@ -5,14 +5,18 @@ mod describe;
 mod interpretation;
 mod pattern;
 mod purging;
+mod response_headers;
 mod settings;
+mod strip_prefix;
 mod table;
 mod tag;
 mod url;
 
 pub(crate) use self::interpretation::Interpretation;
 pub(crate) use self::pattern::{Pattern, Template};
+pub(crate) use self::response_headers::{ResponseHeaders, steers_caches};
 pub(crate) use self::settings::{BloomSettings, IdSource, Invalidates, Rate, RateLimit, Route, SessionUse};
+pub(crate) use self::strip_prefix::StripPrefix;
 pub(crate) use self::table::Routes;
 pub(crate) use self::tag::{TagSources, TagTemplate};
 pub(crate) use self::url::{LONGEST_URL, parse_url, prefix_marker};

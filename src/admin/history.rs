@@ -125,7 +125,7 @@ mod tests {
             history.push(start + Duration::from_secs(second), traffic);
         }
 
-        let points = history.points(900, start + Duration::from_secs(3600));
+        let points = history.points(900, start + Duration::from_hours(1));
 
         assert_eq!((history.samples.len(), points.len()), (930, 300));
         for (point, seconds_ago) in [(&points[0], 897.0), (&points[299], 0.0)] {

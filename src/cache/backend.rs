@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Request, header};
+use http::{Method, Request, header};
 
 use super::context::Context;
 use super::respond::Answer;
@@ -33,17 +33,23 @@ impl Backend {
         turn: Turn,
     ) -> Result<OriginResponse, Failure> {
         let recorded = self.recorder.as_ref().map(|recorder| (recorder, request.uri().clone()));
-        if let Some(uri) = &context.origin_uri {
+        let stripped = if let Some(uri) = &context.origin_uri {
             request.uri_mut().clone_from(uri);
-        }
+            None
+        } else {
+            self.route.strip_prefix.as_ref().and_then(|prefix| prefix.strip(&mut request))
+        };
         etag::restore_in(request.headers_mut());
         let began = Moment::now();
-        let result = self.origin.send(request, turn).await;
+        let mut result = self.origin.send(request, turn).await;
         self.metrics.called_origin(began, result.as_ref().err());
         if let Some((recorder, uri)) = recorded
             && !result.as_ref().is_err_and(|failure| failure.reason.is_local())
         {
             recorder.called_origin(&uri, began);
+        }
+        if let (Some(stripped), Ok(called)) = (stripped, &mut result) {
+            stripped.restore_locations(called.response.headers_mut());
         }
         result
     }
@@ -65,7 +71,7 @@ impl Backend {
         if !rules.cache {
             return Some(Reason::CacheOff);
         }
-        if !rules.caches(&head.method) || (has_body && head.method.is_safe()) {
+        if !rules.caches(&head.method) || (has_body && matches!(head.method, Method::GET | Method::HEAD)) {
             return Some(Reason::Method);
         }
         if context.bypass.is_some() {

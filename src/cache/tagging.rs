@@ -24,7 +24,16 @@ impl CacheRequest {
         let others =
             others.flat_map(|other| [KeyHash::path(&other.path), other.route.query_hash(&other.path, query)]);
         let hashes = tags.hashes().chain([self.backend.route.query_hash(&self.path, query)]).chain(others);
-        PurgeKeys { path: self.path.clone(), hashes: hashes.collect() }
+        let keys = PurgeKeys { path: self.path.clone(), hashes: hashes.collect() };
+        let route = &self.backend.route;
+        let Some(roots) = route.strip_prefix.as_ref().and_then(|prefix| prefix.roots(&self.path)) else {
+            return keys;
+        };
+        // `/users` and `/users/` are one resource. The longer has every prefix that the shorter has.
+        let keys =
+            keys.with(roots.iter().flat_map(|root| [KeyHash::path(root), route.query_hash(root, query)]));
+        let [_, with_slash] = roots;
+        PurgeKeys { path: with_slash.into(), ..keys }
     }
 
     /// The same for a note, which has no response to take tags from.

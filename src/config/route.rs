@@ -6,7 +6,7 @@ use http::header;
 
 use super::setting::{Span, Word};
 use super::table::{ConfigError, Item, Keys, Setting, Table, suggestion};
-use super::{rules, sharing};
+use super::{rewriting, rules, sharing};
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::policy::key::Fingerprint;
 use crate::policy::path::{canonical, hostname};
@@ -26,6 +26,8 @@ pub(super) const DEFAULTS: Keys = &[
     "mode",
     "jitter",
     "negative_ttl",
+    "status_ttl",
+    "max_stale",
     "error_backoff",
     "freshness",
     "credentials",
@@ -35,6 +37,7 @@ pub(super) const DEFAULTS: Keys = &[
     "cache_methods",
     "graphql",
     "compress",
+    "etag",
     "max_body",
     "allow_methods",
     "error_if",
@@ -46,6 +49,8 @@ pub(super) const DEFAULTS: Keys = &[
     "rate_limit",
     "session",
     "upstream",
+    "strip_prefix",
+    "response_headers",
 ];
 pub(super) const ROUTE_ONLY: Keys = &["path", "host", "bloom"];
 pub(super) const INVALIDATES: Keys = &["tags", "prefixes", "own_path", "session"];
@@ -142,6 +147,8 @@ impl<'a> Context<'a> {
         if !rules.key.claims.is_empty() {
             scope.extend(self.session.iter().flat_map(|session| session.scope()));
         }
+        let strip_prefix = rewriting::strip_prefix(setter("strip_prefix"), pattern.as_ref(), upstream)?;
+        scope.extend(strip_prefix.iter().map(|prefix| format!("without {}", prefix.path)));
         let route = Route {
             upstream: upstream.name.clone(),
             fingerprint: Fingerprint::of(&rules, scope),
@@ -152,6 +159,8 @@ impl<'a> Context<'a> {
             )?,
             bloom: bloom(&own.table("bloom", BLOOM)?, pattern.as_ref())?,
             rate_limit: rate_limit(&setter("rate_limit").table("rate_limit", RATE_LIMIT)?)?,
+            response_headers: rewriting::response_headers(setter("response_headers"))?,
+            strip_prefix,
             name,
             host,
             pattern,
@@ -161,6 +170,7 @@ impl<'a> Context<'a> {
             session,
         };
         sharing::check(&route, own, self.session)?;
+        rewriting::check(&route, own, self.session)?;
         Ok(route)
     }
 

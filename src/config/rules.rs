@@ -1,12 +1,17 @@
 //! The caching settings of `[defaults]` and `[[route]]`.
 
-use http::Method;
+use std::time::Duration;
 
-use super::setting::{Lifetime, Size, Word};
+use http::{Method, StatusCode};
+
+use super::setting::{Lifetime, Limit, Size, Word};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
-use crate::policy::rules::{Credentials, ErrorIf, Freshness, GraphQlRules, Rules, SetCookie};
+use crate::policy::rules::{
+    Credentials, ErrorIf, Freshness, GraphQlRules, Mode, Rules, SetCookie, answers_one_request,
+};
 
-pub(super) const KEY: Keys = &["ignore_query", "sort_query", "headers", "cookies", "claims", "ignore_vary"];
+pub(super) const KEY: Keys =
+    &["ignore_query", "only_query", "sort_query", "headers", "cookies", "claims", "ignore_vary"];
 pub(super) const GRAPHQL: Keys = &["entities"];
 pub(super) const ERROR_IF: Keys = &["status", "json", "equals"];
 
@@ -27,6 +32,15 @@ pub(super) fn read(layers: &[&Table]) -> Result<Rules, ConfigError> {
     if rules.graphql.is_some() && !rules.cache_methods.contains(&Method::POST) {
         rules.cache_methods.push(Method::POST);
     }
+    if rules.graphql.is_some() {
+        // GraphQL over HTTP has no QUERY, so there is no telling how a server would read one.
+        rules.cache_methods.retain(|method| method != Method::QUERY);
+        if let Some(names) = &mut rules.key.only_query {
+            names.0.extend(
+                ["query", "operationName", "variables", "extensions", "documentId"].map(String::from),
+            );
+        }
+    }
     rules.refresh = rules.refresh.min(rules.ttl);
     if !layers.last().is_some_and(|own| own.has("negative_ttl")) {
         rules.negative_ttl = rules.negative_ttl.min(rules.ttl);
@@ -45,6 +59,10 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     rules.mode = table.get("mode")?.map_or(rules.mode, |Word(mode)| mode);
     table.set("jitter", &mut rules.jitter)?;
     table.set("negative_ttl", &mut rules.negative_ttl)?;
+    if let Some(item) = table.item("status_ttl") {
+        rules.status_ttl = item.entries()?.into_iter().map(status_ttl).collect::<Result<_, _>>()?;
+    }
+    rules.max_stale = table.get("max_stale")?.map_or(rules.max_stale, |Limit(span)| span);
     table.set("error_backoff", &mut rules.error_backoff)?;
     rules.freshness = table.get("freshness")?.map_or(rules.freshness, |Word(freshness)| freshness);
     rules.credentials = table.get("credentials")?.map(|Word(credentials)| credentials).or(rules.credentials);
@@ -58,12 +76,18 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
         table.check("graphql", is_possible, "this herdless was built without its `graphql` feature")?;
     }
     table.set("compress", &mut rules.compress)?;
+    table.set("etag", &mut rules.etag)?;
     if let Some(Size(bytes)) = table.get("max_body")? {
         let allowed = usize::try_from(bytes).ok().filter(|_| bytes <= LARGEST_BODY);
         rules.max_body = allowed.ok_or_else(|| table.error("max_body", "the most is 256MiB"))?;
     }
     let key = table.table("key", KEY)?;
-    key.set("ignore_query", &mut rules.key.ignore_query)?;
+    key.check("only_query", !key.has("ignore_query"), "set either this or `ignore_query`")?;
+    // Each of the two takes the place of the other, if that is inherited.
+    if key.has("ignore_query") || key.has("only_query") {
+        rules.key.ignore_query = key.get("ignore_query")?.unwrap_or_default();
+        rules.key.only_query = key.get("only_query")?;
+    }
     key.set("sort_query", &mut rules.key.sort_query)?;
     key.set("headers", &mut rules.key.headers)?;
     key.set("cookies", &mut rules.key.cookies)?;
@@ -84,6 +108,15 @@ fn graphql(item: Item) -> Result<Option<GraphQlRules>, ConfigError> {
     }
     let table = item.table(GRAPHQL)?;
     Ok(Some(GraphQlRules { entities: table.get("entities")?.unwrap_or(false) }))
+}
+
+fn status_ttl(item: Item) -> Result<(StatusCode, Duration), ConfigError> {
+    let status = item.key.trim().parse().ok().filter(|status: &StatusCode| status.as_u16() < 600);
+    let status = status.ok_or_else(|| item.error("expected one status, such as 302"))?;
+    if answers_one_request(status) || status == StatusCode::REQUEST_TIMEOUT {
+        return Err(item.error("this status answers one client's own request, so it cannot be stored"));
+    }
+    Ok((status, Limit::read(item)?.0))
 }
 
 fn error_if(table: &Table) -> Result<ErrorIf, ConfigError> {
@@ -116,11 +149,29 @@ fn check(rules: &Rules, table: &Table) -> Result<(), ConfigError> {
         (0.0..=1.0).contains(&rules.verify),
         "expected a share from 0 to 1, such as 0.01",
     )?;
-    let cacheable = |method: &Method| matches!(method.as_str(), "GET" | "HEAD" | "POST");
+    let cacheable = |method: &Method| matches!(method.as_str(), "GET" | "HEAD" | "POST" | "QUERY");
     table.check(
         "cache_methods",
         rules.cache_methods.iter().all(cacheable),
-        "only GET and POST can be cached",
+        "only GET, POST and QUERY can be cached",
+    )?;
+    table.check(
+        "cache_methods",
+        rules.graphql.is_none() || !rules.caches(&Method::QUERY),
+        "a GraphQL route takes only GET and POST",
+    )?;
+    let is_listed = |status| rules.status_ttl.iter().any(|&(listed, ttl)| listed == status && !ttl.is_zero());
+    if rules.credentials == Some(Credentials::Ignore)
+        && (is_listed(StatusCode::UNAUTHORIZED) || is_listed(StatusCode::FORBIDDEN))
+    {
+        return Err(table.route_error(
+            r#"with credentials = "ignore", status_ttl would give one user's 401 or 403 to everyone"#,
+        ));
+    }
+    table.check(
+        "status_ttl",
+        !rules.error_if.status.iter().copied().any(is_listed),
+        "a status in error_if.status is a failed fetch, and is never stored",
     )?;
     table.check("cache_methods", !rules.cache_methods.is_empty(), "to cache nothing, set cache = false")?;
     let (get, head) =
@@ -138,15 +189,31 @@ fn check(rules: &Rules, table: &Table) -> Result<(), ConfigError> {
 fn warn(rules: &Rules, table: &Table) {
     // What `[defaults]` sets may be for the routes that inherit it.
     let is_route = table.has("path");
-    for key in ["refresh", "jitter", "negative_ttl"] {
+    for key in ["refresh", "jitter", "negative_ttl", "status_ttl"] {
         table.warn_unless(
             key,
             !(is_route && rules.follows_origin()),
             r#"this does nothing with freshness = "origin""#,
         );
     }
-    let caching =
-        ["ttl", "refresh", "mode", "jitter", "negative_ttl", "error_backoff", "freshness", "credentials"];
+    table.warn_unless(
+        "max_stale",
+        !is_route || rules.mode != Mode::Wait,
+        r#"this does nothing with mode = "wait", which serves nothing stale"#,
+    );
+    let caching = [
+        "ttl",
+        "refresh",
+        "mode",
+        "jitter",
+        "negative_ttl",
+        "status_ttl",
+        "max_stale",
+        "error_backoff",
+        "freshness",
+        "credentials",
+        "etag",
+    ];
     for key in caching.into_iter().chain([
         "ignore_cookies",
         "set_cookie",

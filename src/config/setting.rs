@@ -21,6 +21,8 @@ use crate::upstream::OriginUrl;
 pub(super) struct Span(pub(super) Duration);
 /// A duration above zero, or `"never"`.
 pub(super) struct Lifetime(pub(super) Duration);
+/// A duration, which may be zero, or `"never"`.
+pub(super) struct Limit(pub(super) Duration);
 pub(super) struct Size(pub(super) u64);
 pub(super) struct Word<T>(pub(super) T);
 
@@ -79,6 +81,9 @@ settings! {
     Span: |item| item.parsed(r#"a duration above zero, such as "90s" or "1h 30m""#, span).map(Self);
     Lifetime: |item| item.parsed(r#"a duration above zero, such as "90s" or "1h 30m", or "never""#, |text| {
         if text.eq_ignore_ascii_case("never") { Some(NEVER) } else { span(text) }
+    }).map(Self);
+    Limit: |item| item.parsed(r#"a duration such as "90s" or "1h 30m", or "never""#, |text| {
+        if text.eq_ignore_ascii_case("never") { Some(NEVER) } else { duration(text) }
     }).map(Self);
     Size: |item| item.parsed(r#"a size such as "8MiB""#, |text| text.parse().ok()).map(|size: bytesize::ByteSize| Self(size.0));
     Rate: |item| item.parsed(r#"a rate such as "100/s", "60/m" or "1000/h""#, rate);

@@ -76,7 +76,9 @@ fn upstream(name: &str, table: &Table, url: Option<OriginUrl>) -> Result<Upstrea
     table.set("ca", &mut settings.tls.ca)?;
     settings.tls.identity = table.get("tls")?;
     for item in table.item("headers").map(Item::entries).transpose()?.unwrap_or_default() {
-        settings.headers.push(header(item)?);
+        let (name, mut value) = header(item)?;
+        value.set_sensitive(true);
+        settings.headers.push((name, value));
     }
     for item in table.item("query").map(Item::entries).transpose()?.unwrap_or_default() {
         settings.query.push((item.key.into(), String::read(item)?));
@@ -84,13 +86,13 @@ fn upstream(name: &str, table: &Table, url: Option<OriginUrl>) -> Result<Upstrea
     Ok(settings)
 }
 
-fn header(item: Item) -> Result<(HeaderName, HeaderValue), ConfigError> {
+/// One entry of a table of headers.
+pub(super) fn header(item: Item) -> Result<(HeaderName, HeaderValue), ConfigError> {
     let name: HeaderName = item.key.parse().map_err(|_| item.error("this is not the name of a header"))?;
     if is_hop_by_hop(name.as_str()) || name == http::header::CONTENT_LENGTH {
         return Err(item.error("this header belongs to the connection, and cannot be set"));
     }
-    let mut value = HeaderValue::try_from(String::read(item)?)
+    let value = HeaderValue::try_from(String::read(item)?)
         .map_err(|_| item.error("a header has no line breaks or control characters"))?;
-    value.set_sensitive(true);
     Ok((name, value))
 }

@@ -101,13 +101,12 @@ async fn load(backend: &Backend, settings: &BloomSettings) -> Result<(BloomFilte
 }
 
 async fn fetch(backend: &Backend, uri: http::Uri) -> Result<Vec<u8>, String> {
+    // The source is a path at the origin, so `strip_prefix` must leave it alone.
+    let context = Context { origin_uri: Some(Box::new(uri.clone())), ..Context::new() };
     let request = Request::get(uri).header(header::ACCEPT_ENCODING, "identity").body(Body::empty());
     let request = request.map_err(|error| error.to_string())?;
-    let response = backend
-        .call(request, &Context::new(), Turn::Queue)
-        .await
-        .map_err(|failure| failure.to_string())?
-        .response;
+    let response =
+        backend.call(request, &context, Turn::Queue).await.map_err(|failure| failure.to_string())?.response;
     if response.status() != http::StatusCode::OK {
         return Err(format!("the source answered {}", response.status()));
     }

@@ -60,12 +60,15 @@ pub(crate) fn is_partial(request: &HeaderMap) -> bool {
 /// Evaluates a request's conditions and range by RFC 9111 §4.3.2, which leaves `If-Match` and `If-Unmodified-Since` to origins.
 pub(crate) fn portion(request: &Parts, entry: &Entry) -> Portion {
     let Parts { method, headers, .. } = request;
-    if !matches!(*method, Method::GET | Method::HEAD) || !entry.status.is_success() || !is_partial(headers) {
+    if !matches!(*method, Method::GET | Method::HEAD | Method::QUERY)
+        || !entry.status.is_success()
+        || !is_partial(headers)
+    {
         Portion::Whole
     } else if is_unchanged(headers, entry) {
         Portion::NotModified
     } else if method == Method::HEAD {
-        // RFC 9110 §14.2: ranges are for GET only.
+        // RFC 9110 §14.2: ranges are for GET, and by RFC 10008 for QUERY.
         Portion::Whole
     } else {
         ranges(headers, entry).unwrap_or(Portion::Whole)
@@ -118,7 +121,9 @@ pub(crate) fn add_validators(request: &mut HeaderMap, stale: &Entry) {
     for (validator, condition) in
         [(header::ETAG, header::IF_NONE_MATCH), (header::LAST_MODIFIED, header::IF_MODIFIED_SINCE)]
     {
-        if let Some(value) = stale.headers.get(&validator).filter(|_| stale.status.is_success()) {
+        if let Some(value) =
+            stale.headers.get(&validator).filter(|value| stale.status.is_success() && !etag::is_made(value))
+        {
             request.insert(condition, value);
         }
     }

@@ -189,9 +189,15 @@ impl Entry {
         ttl.is_zero() || (rules.follows_origin() && refresh.is_zero() && while_refreshing.is_zero())
     }
 
+    /// Whether it is so far overdue that clients wait for its refresh.
+    pub(crate) fn is_past_max_stale(&self, rules: &Rules, now: Moment) -> bool {
+        now.since(self.fresh_until(rules)) >= rules.max_stale
+    }
+
     /// Whether it may be served stale. `failed` is why its refresh failed, or `None` while that is under way.
     pub(crate) fn may_serve_stale(&self, rules: &Rules, failed: Option<Reason>, now: Moment) -> bool {
         let window = match failed {
+            None if self.is_past_max_stale(rules, now) => return false,
             None => Duration::ZERO,
             Some(Reason::OriginError | Reason::ErrorIf) => self.lifetimes.if_error,
             Some(_) => self.lifetimes.if_unreachable,

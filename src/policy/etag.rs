@@ -1,15 +1,40 @@
-//! Entity tags (RFC 9110 §8.8.3), and the ones that stand for a body in another content coding.
+//! Entity tags (RFC 9110 §8.8.3), and the ones that the cache makes or derives.
 //!
 //! A strong tag vouches for exact bytes, so a compressed form cannot have the origin's. It gets a
 //! weak one with a suffix, from which the origin's can be restored when a client sends it back.
 
 use std::borrow::Cow;
 
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::fields::list;
+use super::rules::Rules;
 
 const SUFFIX: &[u8] = b"+coded";
+/// The start of a tag that the cache made.
+const MADE: &str = "\"herdless-";
+
+/// Whether the `etag` setting gives this response a tag.
+pub(crate) fn is_wanted(rules: &Rules, status: StatusCode, response: &HeaderMap) -> bool {
+    rules.etag
+        && status == StatusCode::OK
+        && !response.contains_key(header::ETAG)
+        && !response.contains_key(header::LAST_MODIFIED)
+}
+
+/// Gives a response a strong tag. It depends on the content alone, so it is the same on every
+/// instance and after every refresh that changes nothing.
+pub(crate) fn add_made(response: &mut HeaderMap, body: &[u8]) {
+    let media = response.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    let hash = blake3::Hasher::new().update(media).update(b"\n").update(body).finalize();
+    let tag = HeaderValue::try_from(format!("{MADE}{}\"", &hash.to_hex()[..32]));
+    response.extend(tag.ok().map(|tag| (header::ETAG, tag)));
+}
+
+/// Whether the cache made this tag, in which case it means nothing to the origin.
+pub(super) fn is_made(tag: &HeaderValue) -> bool {
+    tag.as_bytes().starts_with(MADE.as_bytes())
+}
 
 /// Whether two tags stand for the same content, by weak comparison.
 pub(super) fn matches(a: &[u8], b: &[u8]) -> bool {

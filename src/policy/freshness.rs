@@ -10,7 +10,7 @@ use super::exchange::Exchange;
 use super::fields::{date, lists};
 use super::lifetimes::Lifetimes;
 use super::outcome::Reason;
-use super::rules::{Freshness, NEVER, Rules, is_negative};
+use super::rules::{Freshness, NEVER, Rules, answers_one_request};
 
 /// The longest heuristic lifetime, however old `Last-Modified` is.
 const LONGEST_HEURISTIC: Duration = Duration::from_hours(24);
@@ -34,8 +34,7 @@ pub(crate) fn lifetimes(
 fn by_route(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
     let Exchange { status, response, arrival, .. } = *exchange;
     let ttl = rules.ttl_for(status);
-    let is_stored = matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308) || is_negative(status);
-    if !is_stored || ttl.is_zero() {
+    if ttl.is_zero() {
         return Err(Reason::Status);
     }
     if rules.freshness != Freshness::Force {
@@ -100,11 +99,10 @@ fn by_origin(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
 }
 
 fn check_shareable(exchange: &Exchange, rules: &Rules, directives: &Directives) -> Result<(), Reason> {
-    // The first five answer one request's range or condition. RFC 6585 forbids storing the last four.
-    let is_specific =
-        matches!(exchange.status.as_u16(), 100..200 | 206 | 304 | 412 | 416 | 428 | 429 | 431 | 511);
     let allows_credentials = directives.public || directives.must_revalidate || directives.s_maxage.is_some();
-    if is_specific || (directives.must_understand && exchange.status.canonical_reason().is_none()) {
+    if answers_one_request(exchange.status)
+        || (directives.must_understand && exchange.status.canonical_reason().is_none())
+    {
         Err(Reason::Status)
     } else if directives.no_store && !directives.must_understand {
         Err(Reason::NoStore) // §5.2.2.3

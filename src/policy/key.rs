@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::claims::{ClaimName, Claims};
 use super::credentials::cookies;
+use super::only_query;
 use super::overrides::Overrides;
 use super::rules::{ANALYTICS_COOKIES, Choice, Credentials, KeyRules, Rules};
 
@@ -105,6 +106,10 @@ impl Fingerprint {
             parts.push_list(rules.key.claims.iter().map(ClaimName::as_str));
             parts.push_list(&rules.key.ignore_vary);
         }
+        if let Some(names) = &rules.key.only_query {
+            parts.push("only_query");
+            parts.push_list(&names.0);
+        }
 
         let mut print = [0; 12];
         blake3::Hasher::new().update(parts.as_bytes()).finalize_xof().fill(&mut print);
@@ -168,7 +173,7 @@ pub(crate) fn of_request(
     key
 }
 
-/// Whether `ignore_query` or `sort_query` changes this query on its way into the key.
+/// Whether `ignore_query`, `only_query` or `sort_query` changes this query on its way into the key.
 pub(crate) fn is_query_rewritten(rules: &KeyRules, query: Option<&str>) -> bool {
     keyed_query(rules, query).as_deref() != query
 }
@@ -179,10 +184,14 @@ pub(crate) fn keyed_query<'a>(rules: &KeyRules, query: Option<&'a str>) -> Optio
         pair.split_once('=').map_or(pair, |(name, _)| name)
     }
     let query = query?;
-    if rules.ignore_query.0.is_empty() && !rules.sort_query {
+    if rules.ignore_query.0.is_empty() && rules.only_query.is_none() && !rules.sort_query {
         return Some(query.into());
     }
-    let counts = |pair: &&str| !pair.is_empty() && !rules.ignore_query.matches(name(pair).as_bytes());
+    let counts = |pair: &&str| match &rules.only_query {
+        _ if pair.is_empty() => false,
+        Some(names) => only_query::keeps(names, pair),
+        None => !rules.ignore_query.matches(name(pair).as_bytes()),
+    };
     let mut pairs: SmallVec<[&str; 8]> = query.split('&').filter(counts).collect();
     if rules.sort_query {
         pairs.sort_by_key(|pair| name(pair));

@@ -186,7 +186,7 @@ reasons! {
         RequestTooLarge "request-too-large" "the request's body is over max_body"
     }
     Unstorable "fwd=miss; " {
-        Status "status" "this status is not stored; 404 and 410 need negative_ttl above 0, and others need freshness = \"origin\""
+        Status "status" "this status is not stored; 404 and 410 need negative_ttl above 0, and others need status_ttl or freshness = \"origin\""
         NoStore "no-store" "the origin said Cache-Control: no-store; if the answer is the same for everyone, freshness = \"force\" overrides it"
         Private "private" "the origin said Cache-Control: private; if the answer is the same for everyone, freshness = \"force\" overrides it"
         NoCache "no-cache" "the origin said Cache-Control: no-cache; if the answer is the same for everyone, freshness = \"force\" overrides it"
@@ -194,7 +194,7 @@ reasons! {
         SetCookie "set-cookie" "the answer sets a cookie; set_cookie = \"strip\" stores it without"
         Authorization "authorization" "the answer to a request with credentials is not marked public; set credentials = \"partition\" to cache per user"
         TokenExpired "token-expired" "with credentials = \"partition\" an entry ends with its JWT, and this one's exp has passed"
-        RewrittenUrl "rewritten-url" "a redirect is not cached for a URL that key.ignore_query or key.sort_query changes, since it may point at the same key"
+        RewrittenUrl "rewritten-url" "a redirect is not cached for a URL that key.ignore_query, key.only_query or key.sort_query changes, since it may point at the same key"
         NoLifetime "no-lifetime" "the origin gave no lifetime and no validator; freshness = \"route\" uses the route's own"
         TooLarge "too-large" "the body is over max_body"
         NotJson "not-json" "the route takes tags from the response's JSON, and this response is not JSON"

@@ -116,6 +116,8 @@ impl Globs {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct KeyRules {
     pub(crate) ignore_query: Globs,
+    /// The only parameters that are keyed. It is never set together with `ignore_query`.
+    pub(crate) only_query: Option<Globs>,
     pub(crate) sort_query: bool,
     pub(crate) headers: Vec<HeaderName>,
     pub(crate) cookies: Vec<String>,
@@ -139,6 +141,7 @@ pub(crate) struct GraphQlRules {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a setting of the same name")]
 pub(crate) struct Rules {
     pub(crate) cache: bool,
     /// Requests are passed on and recorded for `advise`, whatever `cache` says.
@@ -148,6 +151,10 @@ pub(crate) struct Rules {
     pub(crate) mode: Mode,
     pub(crate) jitter: f64,
     pub(crate) negative_ttl: Duration,
+    /// Statuses with a `ttl` of their own. One of zero is not stored.
+    pub(crate) status_ttl: Vec<(StatusCode, Duration)>,
+    /// An entry that has been stale for longer is served only if its refresh fails.
+    pub(crate) max_stale: Duration,
     pub(crate) error_backoff: Duration,
     pub(crate) freshness: Freshness,
     /// `None` lets the response's `Cache-Control` decide, by RFC 9111 §3.5.
@@ -161,6 +168,8 @@ pub(crate) struct Rules {
     /// `None` for a route that is not GraphQL.
     pub(crate) graphql: Option<GraphQlRules>,
     pub(crate) compress: bool,
+    /// A 200 with no validator gets an `ETag` that is made from its body.
+    pub(crate) etag: bool,
     pub(crate) max_body: usize,
     pub(crate) error_if: ErrorIf,
     pub(crate) key: KeyRules,
@@ -180,6 +189,8 @@ impl Default for Rules {
             mode: Mode::Inline,
             jitter: 0.0,
             negative_ttl: Duration::from_mins(2),
+            status_ttl: Vec::new(),
+            max_stale: NEVER,
             error_backoff: Duration::from_secs(1),
             freshness: Freshness::Route,
             credentials: Some(Credentials::Bypass),
@@ -194,6 +205,7 @@ impl Default for Rules {
             cache_methods: vec![Method::GET],
             graphql: None,
             compress: true,
+            etag: false,
             max_body: 8 << 20,
             error_if: ErrorIf::default(),
             key: KeyRules::default(),
@@ -222,8 +234,14 @@ impl Rules {
         self.graphql.is_some_and(|graphql| graphql.entities)
     }
 
+    /// Zero for a status that is not stored. With `freshness = "origin"` the origin decides instead.
     pub(crate) fn ttl_for(&self, status: StatusCode) -> Duration {
-        if is_negative(status) { self.negative_ttl } else { self.ttl }
+        match (self.status_ttl.iter().find(|(listed, _)| *listed == status), status.as_u16()) {
+            (Some(&(_, ttl)), _) => ttl,
+            (None, 200 | 203 | 204 | 300 | 301 | 308) => self.ttl,
+            (None, 404 | 410) => self.negative_ttl,
+            (None, _) => Duration::ZERO,
+        }
     }
 
     pub(crate) fn follows_origin(&self) -> bool {
@@ -231,7 +249,8 @@ impl Rules {
     }
 }
 
-/// Whether the status says that there is no such resource, so that `negative_ttl` applies.
-pub(super) fn is_negative(status: StatusCode) -> bool {
-    matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE)
+/// Whether a status is about one request, and so is never stored. The first five answer its range or
+/// condition, and RFC 6585 forbids storing the last four.
+pub(crate) fn answers_one_request(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 100..200 | 206 | 304 | 412 | 416 | 428 | 429 | 431 | 511)
 }

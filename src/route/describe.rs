@@ -49,6 +49,16 @@ impl Route {
                 limit.by.as_ref().map_or("ip", |name| name.as_str())
             )
         });
+        let status_ttl =
+            rules.status_ttl.iter().map(|(status, ttl)| format!("{}: {}", status.as_str(), duration(*ttl)));
+        let only_query = rules
+            .key
+            .only_query
+            .iter()
+            .map(|names| if names.0.is_empty() { "[]".into() } else { list(&names.0) });
+        let headers = self.response_headers.iter().flat_map(|headers| &headers.all);
+        let headers =
+            headers.map(|(name, value)| format!("{name}: {:?}", String::from_utf8_lossy(value.as_bytes())));
         let mut settings = vec![
             ("upstream", self.upstream.clone()),
             ("cache", rules.cache.to_string()),
@@ -60,6 +70,8 @@ impl Route {
             ("credentials", rules.credentials.map_or("by RFC 9111", Choice::word).into()),
             ("jitter", rules.jitter.to_string()),
             ("negative_ttl", duration(rules.negative_ttl)),
+            ("status_ttl", list(status_ttl)),
+            ("max_stale", duration(rules.max_stale)),
             ("error_backoff", duration(rules.error_backoff)),
             (
                 "credential_headers",
@@ -75,10 +87,12 @@ impl Route {
             ("graphql", flag(rules.graphql.is_some())),
             ("graphql.entities", flag(rules.tracks_entities())),
             ("compress", rules.compress.to_string()),
+            ("etag", flag(rules.etag)),
             ("max_body", bytesize::ByteSize(rules.max_body as u64).to_string()),
             ("allow_methods", list(self.allow_methods.iter().flatten())),
             ("error_if", list(rules.error_if.status.iter().map(|status| status.as_str().into()).chain(json))),
             ("key.ignore_query", list(&rules.key.ignore_query.0)),
+            ("key.only_query", list(only_query)),
             ("key.sort_query", flag(rules.key.sort_query)),
             ("key.headers", list(&rules.key.headers)),
             ("key.cookies", list(&rules.key.cookies)),
@@ -91,6 +105,8 @@ impl Route {
             ("invalidates.prefixes", list(&self.invalidates.prefixes)),
             ("invalidates.own_path", self.invalidates.own_path.to_string()),
             ("invalidates.session", flag(self.invalidates.session)),
+            ("strip_prefix", list(self.strip_prefix.iter().map(|prefix| &prefix.path))),
+            ("response_headers", list(headers)),
             ("bloom", list(bloom)),
             ("rate_limit", list(rate_limit)),
             ("session", self.session.word().into()),

@@ -61,6 +61,8 @@ impl Interpretation {
                 && ours.ttl <= theirs.ttl
                 && ours.refresh <= theirs.refresh
                 && ours.negative_ttl <= theirs.negative_ttl
+                && ours.status_ttl == theirs.status_ttl
+                && ours.max_stale <= theirs.max_stale
                 && (ours.mode == Mode::Wait || theirs.mode != Mode::Wait)
         } else {
             // An interpretation that matches no route is seldom the origin's. So only the sharing settings

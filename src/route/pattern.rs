@@ -56,6 +56,16 @@ impl Pattern {
         })
     }
 
+    /// Whether some path that matches starts with the whole segments of `prefix`, which is canonical.
+    pub(crate) fn may_start_with(&self, prefix: &str) -> bool {
+        let rest = self.0.last().filter(|last| matches!(last, Segment::Rest(_)));
+        prefix.split('/').skip(1).enumerate().all(|(index, part)| match self.0.get(index).or(rest) {
+            Some(Segment::Literal(text)) => text == part,
+            Some(Segment::Param { around, .. }) => around.strip(part).is_some(),
+            other => other.is_some(),
+        })
+    }
+
     /// A parameter's value in a canonical path that matches.
     pub(super) fn value<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {
         let value = self.param(path, name).unwrap_or_default();

@@ -7,6 +7,8 @@ use std::time::Duration;
 use http::{HeaderName, Method};
 
 use super::pattern::{Pattern, Template};
+use super::response_headers::ResponseHeaders;
+use super::strip_prefix::StripPrefix;
 use super::tag::TagTemplate;
 use crate::policy::claims::ClaimName;
 use crate::policy::key::{Fingerprint, keyed_query};
@@ -31,6 +33,8 @@ pub(crate) struct Route {
     pub(crate) bloom: Option<BloomSettings>,
     pub(crate) rate_limit: Option<RateLimit>,
     pub(crate) session: SessionUse,
+    pub(crate) strip_prefix: Option<StripPrefix>,
+    pub(crate) response_headers: Option<ResponseHeaders>,
 }
 
 #[derive(Debug)]
@@ -110,6 +114,8 @@ impl Route {
             bloom: None,
             rate_limit: None,
             session: SessionUse::Off,
+            strip_prefix: None,
+            response_headers: None,
         }
     }
 

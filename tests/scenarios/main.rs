@@ -30,6 +30,7 @@ mod purging;
 mod rate_limit;
 mod reading_along;
 mod reload;
+mod route_settings;
 mod session;
 mod shadow;
 mod sharing;

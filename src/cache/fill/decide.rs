@@ -120,9 +120,11 @@ impl Fill {
         applies.then(|| self.failed(backoff.failure(now), backoff.scope))
     }
 
-    /// Whether it may wait for a turn at a busy origin. A client with a stale entry is better off with that.
+    /// Whether it may wait for a turn at a busy origin. A client with a stale entry is better off
+    /// with that, unless it is past `max_stale`.
     pub(super) fn turn(&self, purges: &Mirror, now: Moment) -> Turn {
-        if self.stale_fallback(Some(Reason::Overloaded), purges, now).is_some() {
+        let fallback = self.stale_fallback(Some(Reason::Overloaded), purges, now);
+        if fallback.is_some_and(|stale| !stale.entry.is_past_max_stale(self.request.rules(), now)) {
             Turn::FailFast
         } else {
             Turn::Queue

@@ -137,7 +137,9 @@ impl Fetch<'_> {
 
     /// Buffers for a moment. If the body is not complete by then, lets clients read it as it arrives.
     async fn stream_if_slow(&mut self, head: &Head, storable: &Storable, buffer: &mut BodyBuffer) {
-        if timeout(STREAM_AFTER, buffer.run()).await.is_ok() {
+        // A tag is made from the whole body, so a response that is streamed goes without.
+        let wants_tag = etag::is_wanted(self.fill.request.rules(), head.parts.status, &head.parts.headers);
+        if timeout(if wants_tag { READ_ALONG_AFTER } else { STREAM_AFTER }, buffer.run()).await.is_ok() {
             return;
         }
         let (request, mut parts) = (&self.fill.request, head.parts.clone());
@@ -176,9 +178,18 @@ impl Fetch<'_> {
                 describe_decoded(&mut parts.headers);
             }
         }
-        let (request, length) = (fill.request.clone(), if inspects_body { plain.len() } else { 0 });
-        let Some((tags, parts)) = offload(length, move || (request.examine(&parts, &plain), parts)).await
-        else {
+        let wants_tag =
+            storable.is_ok() && etag::is_wanted(fill.request.rules(), parts.status, &parts.headers);
+        let (request, hashed) = (fill.request.clone(), wants_tag.then(|| body.clone()));
+        let length = if inspects_body || wants_tag { plain.len() } else { 0 };
+        let examine = move || {
+            let tags = request.examine(&parts, &plain);
+            if let Some(body) = hashed.filter(|_| tags.is_ok()) {
+                etag::add_made(&mut parts.headers, &body);
+            }
+            (tags, parts)
+        };
+        let Some((tags, parts)) = offload(length, examine).await else {
             return Verdict::Failed(Reason::CutOff.into(), None);
         };
         match (storable, tags) {
