@@ -99,7 +99,7 @@ impl Inputs {
         };
         let top = Item::root(&document, &file).table(TOP)?;
 
-        let (server, trusted_proxies, access_log) = listeners::server(&top, self)?;
+        let server = listeners::server(&top, self)?;
         let admin = listeners::admin(&top, self, &server)?;
         if self.is_mounted {
             listeners::warn_of_unused(&top)?;
@@ -108,10 +108,17 @@ impl Inputs {
         let upstreams = upstream::read(&top, self, server.listen)?;
         let session = session::read(&top, redis.as_ref(), &upstreams)?;
         let routes = route::read(&top, &upstreams, session.as_ref(), self.shadow)?;
-        let record_size = record_size(&top.table("memory", MEMORY)?)?;
-        let secure = server.tls.is_some();
-        let site =
-            SiteSettings { routes, upstreams, session, trusted_proxies, access_log, record_size, secure };
+        let requests = top.table("server", listeners::SERVER)?;
+        let site = SiteSettings {
+            routes,
+            upstreams,
+            session,
+            trusted_proxies: requests.get("trusted_proxies")?.unwrap_or_default(),
+            purge_from: requests.get("purge_from")?,
+            access_log: requests.get("access_log")?.unwrap_or(false),
+            record_size: record_size(&top.table("memory", MEMORY)?)?,
+            secure: server.tls.is_some(),
+        };
         let (memory, warm) = (memory(&top.table("memory", MEMORY)?)?, warm(&top.table("warm", WARM)?)?);
         let postgres = postgres::read(&top)?;
         // A warning about `[defaults]` comes up once for each route, so repeats are dropped.

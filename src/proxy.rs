@@ -3,6 +3,7 @@
 mod admission;
 mod forwarding;
 mod gateway;
+mod purging;
 mod session_check;
 mod shadow;
 mod site;

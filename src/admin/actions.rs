@@ -17,9 +17,8 @@ use crate::cache::Intent;
 use crate::fleet::Reach;
 use crate::list;
 use crate::policy::fields::header_pair;
-use crate::policy::marker::{KeyHash, Marker};
-use crate::purge::{MOST_TARGETS, Target};
-use crate::route::{parse_url, prefix_marker};
+use crate::policy::marker::Marker;
+use crate::purge::{MOST_TARGETS, PurgeRequest, Target};
 use crate::warm::{self, FillError, Report};
 
 const MOST_IDS: usize = 100_000;
@@ -86,37 +85,12 @@ impl Purge {
     }
 }
 
-/// One bad target refuses them all, so that a caller never has to ask which were purged.
 pub(super) async fn purge(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Purge>) -> Reply {
     let (site, soft) = (instance.site(), asked.soft);
-    let targets = asked.targets()?;
-    let mut markers = Vec::new();
-    for target in &targets {
-        let found = match target {
-            Target::Url(url) => site.routes.url_markers(url),
-            Target::Prefix(prefix) => prefix_marker(prefix).map(|marker| vec![marker]),
-            Target::Tag(tag) if tag.trim().is_empty() => Err("the tag is empty".into()),
-            Target::Tag(tag) => Ok(vec![KeyHash::tag(tag.trim().as_bytes()).into()]),
-            Target::All => Ok(vec![Marker::all()]),
-        };
-        let found = found.map_err(|error| Refusal::bad(format!("{}: {error}", target.describe())))?;
-        markers.extend(found.into_iter().map(|marker| marker.soft(soft)));
-    }
-    let reach = site.engine.purge(&markers).await;
-    log(&targets, soft);
+    let request = PurgeRequest::new(asked.targets()?, soft);
+    let reach = site.engine.purge(&request.markers(&site.routes).map_err(Refusal::bad)?).await;
+    request.log();
     Ok((status(reach), Json(json!({ "purged": if reach == Reach::Fleet { "fleet" } else { "queued" } }))))
-}
-
-fn log(targets: &[Target], soft: bool) {
-    // A query or a host part may hold a secret.
-    let path = |url| parse_url(url).ok().map(|(_, path)| path);
-    match targets {
-        [Target::Url(url)] => tracing::info!(by = "url", path = path(url), soft, "purged"),
-        [Target::Prefix(prefix)] => tracing::info!(by = "prefix", path = path(prefix), soft, "purged"),
-        [Target::Tag(tag)] => tracing::info!(by = "tag", tag, soft, "purged"),
-        [Target::All] => tracing::info!(by = "all", soft, "purged"),
-        list => tracing::info!(by = "list", count = list.len(), soft, "purged"),
-    }
 }
 
 pub(super) async fn refresh(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Refresh>) -> Reply {

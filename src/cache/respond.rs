@@ -111,22 +111,29 @@ impl Answer {
         Self { response, outcome, cost: Duration::ZERO, is_own_error: false }
     }
 
+    /// A response that the proxy makes by itself.
+    pub(crate) fn json(status: StatusCode, body: &serde_json::Value, reason: Reason) -> Self {
+        let mut response = Response::new(Body::Whole(format!("{body}\n").into()));
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        Self { is_own_error: true, ..Self::relayed(response, Outcome::Uncached(reason)) }
+    }
+
     /// The one place where a failure becomes a response.
     pub(crate) fn failed(failure: &Failure) -> Self {
         let error = failure.status.canonical_reason().unwrap_or("Error");
         let body = serde_json::json!({ "error": error, "reason": failure.reason.name() });
-        let mut response = Response::new(Body::Whole(format!("{body}\n").into()));
-        *response.status_mut() = failure.status;
-        let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        let mut answer = Self::json(failure.status, &body, failure.reason);
+        let headers = answer.response.headers_mut();
         if let Some(wait) = failure.retry_after {
             headers.insert(header::RETRY_AFTER, seconds_rounded_up(wait).max(1).into());
         }
         if failure.reason == Reason::NoSession {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        Self { is_own_error: true, ..Self::relayed(response, Outcome::Uncached(failure.reason)) }
+        answer
     }
 
     /// Drops the body for a HEAD, which hyper does not do on HTTP/2.

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
 use super::inputs::Inputs;
 use super::setting::{Span, UNBRACED, lacks_braces};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
@@ -15,6 +13,7 @@ use crate::tls::{self, Identity};
 pub(super) const SERVER: Keys = &[
     "listen",
     "trusted_proxies",
+    "purge_from",
     "drain_delay",
     "drain_timeout",
     "access_log",
@@ -56,15 +55,11 @@ impl Setting for Identity {
     }
 }
 
-/// Reads `[server]`. Its `trusted_proxies` and `access_log` are returned apart, in that order,
-/// because they concern requests and not the listener.
-pub(super) fn server(
-    top: &Table,
-    inputs: &Inputs,
-) -> Result<(ServerSettings, Vec<IpNet>, bool), ConfigError> {
+/// Reads the part of `[server]` that is about the listener, and not about requests.
+pub(super) fn server(top: &Table, inputs: &Inputs) -> Result<ServerSettings, ConfigError> {
     let table = top.table("server", SERVER)?;
     let tls = table.get("tls")?.as_ref().map(tls::server);
-    let settings = ServerSettings {
+    Ok(ServerSettings {
         listen: inputs
             .listen
             .or(table.get("listen")?)
@@ -75,12 +70,7 @@ pub(super) fn server(
         max_connections: table.count("max_connections", 1..=10_000_000)?.unwrap_or(20_000),
         idle_timeout: table.get("idle_timeout")?.map_or(ServerSettings::IDLE_TIMEOUT, |Span(span)| span),
         tls: tls.transpose().map_err(|error| table.error("tls", error))?,
-    };
-    Ok((
-        settings,
-        table.get("trusted_proxies")?.unwrap_or_default(),
-        table.get("access_log")?.unwrap_or(false),
-    ))
+    })
 }
 
 pub(super) fn admin(

@@ -48,8 +48,8 @@ pub(crate) enum Outcome {
 
 impl Outcome {
     /// The values of the `outcome` label.
-    pub(crate) const NAMES: [&str; 9] =
-        ["memory", "redis", "stale", "waited", "miss", "refresh", "pass", "failed", "refused"];
+    pub(crate) const NAMES: [&str; 10] =
+        ["memory", "redis", "stale", "waited", "miss", "refresh", "pass", "failed", "refused", "purge"];
 
     /// Its place in [`Self::NAMES`].
     pub(crate) fn index(self) -> usize {
@@ -64,6 +64,7 @@ impl Outcome {
                 Class::Bypass | Class::Unstorable => 6,
                 Class::Failed => 7,
                 Class::Refused => 8,
+                Class::Purge => 9,
             },
         }
     }
@@ -139,6 +140,8 @@ pub(crate) enum Class {
     Failed,
     /// The proxy turned the request away.
     Refused,
+    /// The request was a purge, which the proxy carried out.
+    Purge,
 }
 
 macro_rules! reasons {
@@ -221,6 +224,11 @@ reasons! {
         NoSession "no-session" "the route has session = \"required\" and the request has no live token"
         SessionUnavailable "session-unavailable" "the route has session = \"required\", and Redis is away, the lookup failed or the JWKS has not been read"
         UnknownId "unknown-id" "the id is not in the route's bloom list"
+        PurgeForbidden "purge-forbidden" "the client is not in server.purge_from"
+        BadPurge "bad-purge" "the purge names nothing or too much, or has a pattern that is not literal alternatives or a prefix"
+    }
+    Purge "" {
+        Purge "purge" "the request was a purge from a client in server.purge_from"
     }
 }
 
@@ -236,12 +244,13 @@ impl Reason {
             Self::Overloaded | Self::BreakerOpen | Self::SessionUnavailable => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
-            Self::BadRequest => StatusCode::BAD_REQUEST,
+            Self::BadRequest | Self::BadPurge => StatusCode::BAD_REQUEST,
             Self::UriTooLong => StatusCode::URI_TOO_LONG,
             Self::SlowRequest => StatusCode::REQUEST_TIMEOUT,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             Self::NoSession => StatusCode::UNAUTHORIZED,
+            Self::PurgeForbidden => StatusCode::FORBIDDEN,
             Self::UnknownId => StatusCode::NOT_FOUND,
             _ => StatusCode::BAD_GATEWAY,
         }

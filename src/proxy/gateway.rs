@@ -33,8 +33,12 @@ impl Gateway for Site {
             let id = forwarding::request_id(&mut head.headers).clone();
             context.log_line = Some(Box::new(LogLine::new(id, context.client, head)));
         }
-        let checked = self
-            .find_route(head, context, peer.secure)
+        let routed = self.find_route(head, context, peer.secure);
+        // A purge is for the proxy, so the guards of the origin's route do not apply to it.
+        if routed.is_ok() && self.takes_as_purge(head) {
+            return Admission::Pending;
+        }
+        let checked = routed
             .and_then(|()| self.check_method(head, context))
             .and_then(|()| self.try_guards(head, context));
         context.has_pending_guards = checked == Ok(Progress::MustWait);
@@ -47,6 +51,9 @@ impl Gateway for Site {
 
     async fn forward(&self, request: axum::extract::Request, context: &mut Context, peer: &Peer) -> Answer {
         let (mut head, body) = request.into_parts();
+        if self.takes_as_purge(&head) {
+            return Box::pin(self.purge(&head, context.client)).await;
+        }
         if context.has_pending_guards
             && let Err(failure) = Box::pin(self.guard(&mut head, context)).await
         {

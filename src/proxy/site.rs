@@ -17,6 +17,8 @@ pub(crate) struct SiteSettings {
     pub(crate) upstreams: Vec<UpstreamSettings>,
     pub(crate) session: Option<SessionSettings>,
     pub(crate) trusted_proxies: Vec<IpNet>,
+    /// The clients whose `PURGE` and `BAN` requests are taken. With `None`, those go to the origin.
+    pub(crate) purge_from: Option<Vec<IpNet>>,
     pub(crate) access_log: bool,
     /// The bound on the traffic record, in bytes.
     pub(crate) record_size: usize,
@@ -34,6 +36,7 @@ pub(crate) struct Site {
     pub(super) bound_routes: Vec<BoundRoute>,
     pub(super) rate_limiter: Arc<RateLimiter>,
     pub(super) trusted_proxies: Vec<IpNet>,
+    pub(super) purge_from: Option<Vec<IpNet>>,
     pub(super) access_log: bool,
     pub(crate) secure: bool,
 }
@@ -89,6 +92,7 @@ impl Site {
                 |site| site.rate_limiter.clone(),
             ),
             trusted_proxies: settings.trusted_proxies,
+            purge_from: settings.purge_from,
             access_log: settings.access_log,
             secure: settings.secure,
             engine: engine.clone(),

@@ -180,7 +180,7 @@ mod tests {
     #[test]
     fn several_holes_multiply_up_to_the_limit() {
         assert_eq!(filled("{query.a}{$[*]}", "a=x&a=y", &json!([1, 2])).unwrap(), ["x1", "x2", "y1", "y2"]);
-        let numbers = Value::from_iter(0..100);
+        let numbers: Value = (0..100).collect();
         assert_eq!(filled("{$[*]}:{$[*]}", "", &numbers).unwrap().len(), MOST_TAGS);
         assert_eq!(filled(&"{$[*]}".repeat(40), "", &numbers), Err(TooManyTags));
     }

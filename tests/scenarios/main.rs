@@ -42,5 +42,6 @@ mod tls;
 mod topologies;
 mod validators;
 mod variants;
+mod varnish_plugins;
 mod verifying;
 mod warm;

@@ -18,6 +18,7 @@ const OUTCOMES = {
   pass: "Relayed without caching",
   failed: "Got an error, with no copy to fall back on",
   refused: "Turned away by a guard or a limit",
+  purge: "A PURGE or BAN, which the proxy carried out",
 };
 const COLUMNS = ["Outcomes", "Hit ratio", "Requests", "Origin calls", "Origin mean", "p50", "p99", "Time saved"];
 const REDIS = {

@@ -1,0 +1,40 @@
+//! Answers the purge requests of Varnish plugins on the proxy's own listener.
+
+use std::net::IpAddr;
+
+use http::StatusCode;
+use http::request::Parts;
+use serde_json::json;
+
+use super::site::Site;
+use crate::cache::Answer;
+use crate::fleet::Reach;
+use crate::policy::outcome::Reason;
+use crate::purge::varnish;
+
+impl Site {
+    /// Without `purge_from`, such a request is for the origin like any other.
+    pub(super) fn takes_as_purge(&self, head: &Parts) -> bool {
+        self.purge_from.is_some() && varnish::is_purge(&head.method)
+    }
+
+    pub(super) async fn purge(&self, head: &Parts, client: IpAddr) -> Answer {
+        if !self.purge_from.iter().flatten().any(|network| network.contains(&client)) {
+            return Answer::failed(&Reason::PurgeForbidden.into());
+        }
+        let read = varnish::read(head).and_then(|request| Ok((request.markers(&self.routes)?, request)));
+        let (markers, request) = match read {
+            Ok(read) => read,
+            Err(error) => {
+                let body = json!({ "error": error, "reason": Reason::BadPurge.name() });
+                return Answer::json(StatusCode::BAD_REQUEST, &body, Reason::BadPurge);
+            }
+        };
+        let (status, reach) = match self.engine.purge(&markers).await {
+            Reach::Fleet => (StatusCode::OK, "fleet"),
+            Reach::Queued => (StatusCode::ACCEPTED, "queued"),
+        };
+        request.log();
+        Answer::json(status, &json!({ "purged": reach }), Reason::Purge)
+    }
+}

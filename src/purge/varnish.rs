@@ -1,0 +1,153 @@
+//! The purge requests that plugins for Varnish send, from Wagtail's to Magento's.
+
+use http::Method;
+use http::request::Parts;
+
+use super::pattern::{self, PatternError};
+use super::request::PurgeRequest;
+use super::target::{MOST_TARGETS, Target};
+
+/// Headers that list tags, between spaces or commas.
+const LISTS: [&str; 3] = ["xkey", "xkey-purge", "surrogate-key"];
+const SOFT_LIST: &str = "xkey-softpurge";
+/// Headers that hold a pattern for tags. Drupal's may hold several, between spaces.
+const PATTERNS: [&str; 2] = ["apiplatform-ban-regex", "x-magento-tags-pattern"];
+const DRUPAL: &str = "cache-tags";
+/// A pattern in a `BAN`, and a list otherwise.
+const FOS: &str = "x-cache-tags";
+
+pub(crate) fn is_purge(method: &Method) -> bool {
+    matches!(method.as_str(), "PURGE" | "PURGEKEYS" | "PURGETAGS" | "BAN")
+}
+
+/// A `BAN` may narrow itself by host and content type too. Those are ignored, which purges more.
+pub(crate) fn read(request: &Parts) -> Result<PurgeRequest, String> {
+    let is_ban = request.method == "BAN";
+    let mut purge = PurgeRequest::default();
+    let mut names_tags = false;
+    for (name, value) in &request.headers {
+        let (into, read): (_, Reader) = match name.as_str() {
+            SOFT_LIST => (&mut purge.soft, listed),
+            DRUPAL => (&mut purge.hard, patterns),
+            FOS if is_ban => (&mut purge.hard, pattern::tags),
+            name if PATTERNS.contains(&name) => (&mut purge.hard, pattern::tags),
+            name if LISTS.contains(&name) || name == FOS => (&mut purge.hard, listed),
+            _ => continue,
+        };
+        into.extend(field(name.as_str(), value.as_bytes(), read)?);
+        names_tags = true;
+    }
+    if !names_tags {
+        purge.hard.extend(by_url(request)?);
+    }
+    if has(request, "fastly-soft-purge", "1") {
+        purge.soft.append(&mut purge.hard);
+    }
+    match purge.hard.len() + purge.soft.len() {
+        0 => Err("the header for tags names none".into()),
+        1..=MOST_TARGETS => Ok(purge),
+        _ => Err(format!("name at most {MOST_TARGETS} tags or paths at a time")),
+    }
+}
+
+type Reader = fn(&str) -> Result<Vec<Target>, PatternError>;
+
+fn by_url(request: &Parts) -> Result<Vec<Target>, String> {
+    let url = request.uri.path_and_query().map_or("/", |url| url.as_str());
+    match (request.method.as_str(), request.headers.get("x-url")) {
+        ("PURGE", _) if has(request, "x-purge-method", "regex") => {
+            field("the URL", url.as_bytes(), |pattern| pattern::paths(pattern, true))
+        }
+        ("PURGE", _) => Ok(vec![Target::Url(url.into())]),
+        ("BAN", Some(pattern)) => {
+            field("x-url", pattern.as_bytes(), |pattern| pattern::paths(pattern, false))
+        }
+        ("BAN", None) => Err("say what to ban, in a header such as X-Cache-Tags or X-Url".into()),
+        _ => Err("name the tags, in a header such as xkey-purge or X-Cache-Tags".into()),
+    }
+}
+
+fn field(name: &str, value: &[u8], read: Reader) -> Result<Vec<Target>, String> {
+    let value = str::from_utf8(value).map_err(|_| format!("{name} is not UTF-8"))?;
+    read(value.trim()).map_err(|error| match error {
+        PatternError::NotLiteral => {
+            format!("{name} may hold only literal alternatives such as (a|b), or a prefix such as ^/shop/")
+        }
+        PatternError::TooLarge => format!("{name} has too many alternatives"),
+    })
+}
+
+fn has(request: &Parts, name: &str, value: &str) -> bool {
+    request.headers.get(name).is_some_and(|sent| sent.as_bytes().eq_ignore_ascii_case(value.as_bytes()))
+}
+
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split([' ', '\t', ',']).filter(|word| !word.is_empty())
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "it is a `Reader`")]
+fn listed(list: &str) -> Result<Vec<Target>, PatternError> {
+    Ok(words(list).map(|tag| Target::Tag(tag.into())).collect())
+}
+
+/// Several patterns are read as the alternatives of one, so that they share its limits.
+fn patterns(list: &str) -> Result<Vec<Target>, PatternError> {
+    pattern::tags(list).or_else(|_| pattern::tags(&words(list).collect::<Vec<_>>().join("|")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn read(method: &str, url: &str, headers: &[(&str, &str)]) -> Result<PurgeRequest, String> {
+        let request = http::Request::builder().method(method).uri(url);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        super::read(&request.body(()).unwrap().into_parts().0)
+    }
+
+    fn tags<const N: usize>(names: [&str; N]) -> BTreeSet<Target> {
+        names.map(|name| Target::Tag(name.into())).into()
+    }
+
+    #[test]
+    fn tags_take_the_place_of_the_url() {
+        for (method, name, value) in [
+            ("PURGE", "xkey", "a.1  b"),
+            ("PURGE", "Surrogate-Key", "a.1, b"),
+            ("PURGEKEYS", "xkey-purge", "a.1 b"),
+            ("PURGETAGS", "X-Cache-Tags", "a.1,b"),
+            ("BAN", "X-Cache-Tags", r"(^|,)(a\.1|b)(,|$)"),
+            ("BAN", "ApiPlatform-Ban-Regex", r"(a\.1|b)($|\,)"),
+            ("BAN", "Cache-Tags", "a.1 b"),
+            ("BAN", "Cache-Tags", "a.1|b"),
+            ("PURGE", "X-Magento-Tags-Pattern", r"((^|,)a\.1(,|$))|((^|,)b(,|$))"),
+        ] {
+            let purge = read(method, "/", &[("x-url", ".*"), ("x-host", ".*"), (name, value)]).unwrap();
+            assert_eq!((purge.hard, purge.soft), (tags(["a.1", "b"]), tags([])), "{name}: {value}");
+        }
+    }
+
+    #[test]
+    fn a_soft_purge_is_asked_for_by_tag_or_for_the_whole_request() {
+        let mixed = read("PURGEKEYS", "/", &[("xkey-purge", "a"), ("xkey-softpurge", "b")]).unwrap();
+        assert_eq!((mixed.hard, mixed.soft), (tags(["a"]), tags(["b"])));
+        let whole = read("PURGE", "/a?b", &[("Fastly-Soft-Purge", "1")]).unwrap();
+        assert_eq!((whole.hard, whole.soft), (tags([]), [Target::Url("/a?b".into())].into()));
+    }
+
+    #[test]
+    fn a_request_that_names_nothing_or_too_much_is_refused() {
+        let many: Vec<_> = (0..=MOST_TARGETS).map(|n| n.to_string()).collect();
+        for (method, headers) in [
+            ("BAN", &[][..]),
+            ("PURGEKEYS", &[]),
+            ("PURGE", &[("xkey", "")]),
+            ("PURGE", &[("xkey", &many.join(" "))]),
+            ("BAN", &[("cache-tags", "node:*")]),
+        ] {
+            assert!(read(method, "/", headers).is_err(), "{method}");
+        }
+    }
+}
