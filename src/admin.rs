@@ -6,6 +6,7 @@ mod dashboard;
 mod evidence;
 mod explain;
 mod exposition;
+mod fleet;
 mod history;
 mod instance;
 mod reply;
@@ -19,6 +20,7 @@ use axum::routing::{get, post};
 use axum::{Router, middleware};
 use http::StatusCode;
 
+pub(crate) use self::fleet::{FleetReport, InstanceReport, Totals, keep_reporting};
 use self::history::History;
 pub(crate) use self::instance::{Instance, Readiness, Reloaded};
 use self::reply::Refusal;
@@ -34,6 +36,7 @@ pub(crate) fn router(instance: Arc<Instance>) -> Router {
         .route("/reload", post(actions::reload))
         .route("/explain", get(explain::explain))
         .route("/stats", get(stats::stats))
+        .route("/fleet", get(fleet::fleet))
         .route("/history", get(history::history).with_state(History::start(&instance.site().engine)))
         .route("/advice", get(evidence::advice))
         .route("/top", get(evidence::top))

@@ -24,6 +24,7 @@ mod tagging;
 mod tee;
 #[cfg(test)]
 mod tests;
+mod trim;
 mod verify;
 mod write;
 

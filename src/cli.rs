@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod client;
 mod evidence;
+mod fleet;
 mod remote;
 
 use std::io::{IsTerminal, Write};
@@ -81,6 +82,7 @@ async fn run(command: Command) -> Result<(), String> {
         Command::Advise { flags, instance } => print(&evidence::advise(&instance.client()?, flags).await?),
         Command::Top { limit, instance } => print(&evidence::top(&instance.client()?, limit).await?),
         Command::Tail { flags, instance } => evidence::tail(&instance.client()?, flags).await,
+        Command::Fleet { instance } => print(&fleet::report(&instance.client()?).await?),
         Command::Reload { instance } => print(&remote::reload(&instance.client()?).await?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,5 +1,6 @@
 //! A TOML file and the command line, as routes and settings. The file's shape stays in here.
 
+mod hash;
 mod inputs;
 mod listeners;
 mod postgres;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::DeValue;
 
+pub(crate) use self::hash::fleet_hash;
 pub(crate) use self::inputs::Inputs;
 pub(crate) use self::listeners::{AdminSettings, ServerSettings};
 pub(crate) use self::setting::address;
@@ -47,7 +49,7 @@ const TOP: Keys = &[
     "warm",
     "postgres",
 ];
-const REDIS: Keys = &["url", "prefix", "timeout", "purge_log", "ca"];
+const REDIS: Keys = &["url", "prefix", "timeout", "purge_log", "purge_wait", "ca", "tls"];
 const MEMORY: Keys = &["size", "record"];
 const WARM: Keys = &["urls", "file", "keep_fresh"];
 
@@ -143,8 +145,12 @@ impl Inputs {
             r#"a bare number is seconds; for milliseconds write "250ms""#,
         );
         settings.purge_log = table.count("purge_log", 1..=10_000_000)?.unwrap_or(settings.purge_log);
-        table.set("ca", &mut settings.ca)?;
-        table.check("ca", settings.url.secure, "this needs a rediss:// url")?;
+        table.set("purge_wait", &mut settings.purge_wait)?;
+        for key in ["ca", "tls"] {
+            table.check(key, settings.url.secure, "this needs a rediss:// url")?;
+        }
+        table.set("ca", &mut settings.tls.ca)?;
+        settings.tls.identity = table.get("tls")?;
         Ok(Some(settings))
     }
 }

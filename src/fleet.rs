@@ -8,38 +8,44 @@ mod limits;
 mod locks;
 mod log;
 mod namespace;
+mod roster;
 mod sessions;
 mod store;
 mod sweep;
-mod wakeups;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::clock::Clock;
 pub(crate) use self::limits::Limits;
 pub(crate) use self::locks::{LEASE, Lock, LockOutcome, LockRequest, Locks, Release};
 pub(crate) use self::log::Log;
 pub use self::log::Reach;
+pub(crate) use self::namespace::Address;
 use self::namespace::Namespace;
+pub(crate) use self::roster::Roster;
 pub(crate) use self::sessions::SessionStore;
-pub(crate) use self::store::{Address, Store};
+pub(crate) use self::store::Store;
 use self::sweep::Sweep;
-use crate::redis::{Connection, Link, Message, RedisError, RedisSettings, Subscription};
+use crate::redis::{Connection, Link, Message, Purpose, RedisError, RedisSettings, Subscription};
 use crate::tasks::Tasks;
 
 /// How many learned ids the fleet remembers.
 const LEARNED_IDS: usize = 200_000;
+/// A lease lasts for `redis.timeout`, but no longer than this, so that a dead instance is soon forgotten.
+const LONGEST_LEASE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Fleet {
     pub(crate) link: Arc<Link>,
     pub(crate) store: Arc<Store>,
-    pub(crate) locks: Arc<Locks>,
+    pub(crate) locks: Locks,
     pub(crate) purges: Arc<Log>,
     /// The ids that Bloom filters have learned from writes. Only followed once a route has a filter.
     pub(crate) ids: Arc<Log>,
     pub(crate) limits: Limits,
     pub(crate) sessions: SessionStore,
+    pub(crate) roster: Roster,
     sweep: Sweep,
     names: Namespace,
 }
@@ -48,56 +54,77 @@ impl Fleet {
     pub(crate) fn start(settings: Option<RedisSettings>, tasks: &Tasks) -> Arc<Self> {
         let names = Namespace::new(settings.as_ref());
         let markers = settings.as_ref().map_or(RedisSettings::PURGE_LOG, |settings| settings.purge_log);
-        let (link, clock) = (Arc::new(Link::new(settings)), Arc::new(Clock::default()));
-        let purges = Arc::new(Log::new(&link, &clock, &names, "purges", markers, true));
+        let waiting = settings.as_ref().filter(|settings| settings.purge_wait);
+        let lease = waiting.map_or(Duration::ZERO, |settings| settings.timeout.min(LONGEST_LEASE));
+
+        let (link, clock) = (Arc::new(Link::new(settings, Purpose::Cache)), Arc::new(Clock::default()));
+        let purges = Arc::new(Log::new(&link, &clock, &names, "purges", markers, lease));
         let store = Arc::new(Store::new(&link, &clock, &names, &purges));
         let fleet = Arc::new(Self {
-            locks: Arc::new(Locks::new(&link, &names, &store, tasks)),
-            ids: Arc::new(Log::new(&link, &clock, &names, "ids", LEARNED_IDS, false)),
+            locks: Locks::new(&link, &names, &store, tasks),
+            ids: Arc::new(Log::new(&link, &clock, &names, "ids", LEARNED_IDS, lease)),
             limits: Limits::new(&link, &names),
             sessions: SessionStore::sharing(&link),
-            sweep: Sweep::new(&names, &purges),
+            roster: Roster::new(&link, &names),
+            sweep: Sweep::new(&clock, &names, &purges),
             link,
             store,
             purges,
             names,
         });
-        let this = fleet.clone();
-        tasks.spawn_service(async move { this.link.supervise(|connection| this.attend(connection)).await });
+        if !fleet.link.is_off() {
+            fleet.purges.start_following();
+            tasks.spawn_service(fleet.clone().run());
+        }
         fleet
+    }
+
+    /// Tells the other instances not to wait for this one. Call it only once nothing more will be served.
+    pub(crate) async fn leave(&self) {
+        tokio::join!(self.purges.leave(), self.ids.leave(), self.roster.leave());
+    }
+
+    async fn run(self: Arc<Self>) {
+        let supervisor = self.link.supervise(|connection| self.attend(connection));
+        tokio::join!(supervisor, self.purges.keep_lease(), self.ids.keep_lease());
     }
 
     /// Does all the background work over one connection, until that is lost.
     async fn attend(&self, connection: Arc<Connection>) -> Result<Infallible, RedisError> {
-        let subscriber = self.link.connect().await?;
-        let events = Subscription::open(&subscriber, &self.names.events()).await?;
-        // A new connection may be to a server that has lost some of the logs.
-        self.ids.suspect();
-        self.purges.suspect();
-        self.purges.sync(&connection).await?;
+        let channels = [self.purges.channels(), self.ids.channels()];
+        let locks = self.names.events();
+        let all: Vec<_> = channels.iter().flatten().chain([&locks]).map(String::as_str).collect();
+        let messages = connection.subscribe(&all).await?;
+        tokio::try_join!(self.purges.on_connected(&connection), self.ids.on_connected(&connection))?;
         self.link.open(&connection);
         tokio::select! {
-            error = self.dispatch(events) => error,
-            error = self.purges.keep_in_step(&connection) => error,
-            error = self.ids.keep_in_step(&connection) => error,
-            error = subscriber.heartbeat() => error,
+            error = self.dispatch(messages, &channels) => error,
+            error = self.purges.attend(&connection) => error,
+            error = self.ids.attend(&connection) => error,
             error = self.sweep.run(&connection) => error,
         }
     }
 
-    /// A message is either `log`, when a log has changed, or the key of a record whose lock is free.
-    async fn dispatch(&self, mut events: Subscription) -> Result<Infallible, RedisError> {
+    async fn dispatch(
+        &self,
+        mut messages: Subscription,
+        [purges, ids]: &[[String; 2]; 2],
+    ) -> Result<Infallible, RedisError> {
         loop {
-            match events.next().await? {
-                Message::Published(key) if key.bytes() != b"log" => {
-                    self.locks.wakeups.wake(key.bytes());
-                    continue;
+            match messages.next().await? {
+                Message::Published { channel, content } => match channel.text() {
+                    channel if purges.iter().any(|own| own == channel) => {
+                        self.purges.on_message(content.text());
+                    }
+                    channel if ids.iter().any(|own| own == channel) => self.ids.on_message(content.text()),
+                    _ => self.locks.on_released(content.bytes()),
+                },
+                Message::Lost => {
+                    self.locks.on_messages_lost();
+                    self.purges.notify();
+                    self.ids.notify();
                 }
-                Message::Published(_) => {}
-                Message::Lost => self.locks.wakeups.wake_all(),
             }
-            self.purges.notify();
-            self.ids.notify();
         }
     }
 }

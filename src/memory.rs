@@ -83,6 +83,10 @@ impl Memory {
         self.cache.as_ref()?.get(key).map(|slot| slot.record)
     }
 
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record> {
+        self.cache.iter().flat_map(Cache::iter).map(|(_, slot)| slot.record)
+    }
+
     /// Whether a body of this length is sure to find room.
     pub(crate) fn can_hold(&self, length: usize) -> bool {
         self.cache.as_ref().is_some_and(|cache| (length as u64) < cache.shard_capacity() / 2)

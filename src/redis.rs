@@ -3,17 +3,23 @@
 //! It knows nothing of caching. A [`Link`] keeps a [`Connection`] up, and every call on that either
 //! answers in time or fails with a [`RedisError`], so that its caller can go on without Redis.
 
+mod bounded;
+mod client;
+mod commands;
 mod connection;
 mod detour;
+mod dial;
 mod error;
 mod link;
+mod liveness;
 mod script;
 mod sentinel;
 mod settings;
 mod subscription;
 mod value;
 
-pub(crate) use self::connection::Connection;
+pub(crate) use self::commands::Commands;
+pub(crate) use self::connection::{Connection, Purpose};
 pub(crate) use self::error::RedisError;
 pub(crate) use self::link::{Health, Link};
 pub(crate) use self::script::Script;

@@ -10,10 +10,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::cache::Engine;
-use crate::config::Config;
+use crate::config::{Config, fleet_hash};
 use crate::frontend::Frontend;
 use crate::postgres::{PostgresSettings, Relay};
 use crate::proxy::{Peer, Site};
+use crate::redis::RedisSettings;
 use crate::warm::{self, WarmSettings};
 
 /// The longest that `[warm]` keeps a proxy from being ready.
@@ -22,6 +23,9 @@ const LONGEST_WARM_UP: Duration = Duration::from_secs(30);
 pub(crate) struct RunningProxy {
     site: Arc<ArcSwap<Site>>,
     pub(crate) postgres: ArcSwapOption<Relay>,
+    /// As at the start, since no reload changes them.
+    redis: Option<RedisSettings>,
+    config_hash: Mutex<String>,
     warmer: Mutex<Option<AbortOnDropHandle<()>>>,
     /// Cancelled once `[warm]` has been tried for the first time.
     warmed: CancellationToken,
@@ -30,11 +34,14 @@ pub(crate) struct RunningProxy {
 impl RunningProxy {
     pub(crate) fn start(config: Config) -> Result<Self, String> {
         log_warnings(&config);
-        let engine = Engine::start(config.memory, config.redis);
+        let config_hash = Mutex::new(fleet_hash(&config.site, config.redis.as_ref()));
+        let engine = Engine::start(config.memory, config.redis.clone());
         let site = Site::new(config.site, &engine, None).inspect_err(|_| engine.tasks.stop())?;
         let proxy = Self {
             site: Arc::new(ArcSwap::from_pointee(site)),
             postgres: ArcSwapOption::empty(),
+            redis: config.redis,
+            config_hash,
             warmer: Mutex::default(),
             warmed: CancellationToken::new(),
         };
@@ -45,8 +52,9 @@ impl RunningProxy {
     /// Swaps in a new config's routes and upstreams. Entries and connections are kept.
     pub(crate) fn reload(&self, config: Config) -> Result<(), String> {
         log_warnings(&config);
-        let before = self.site();
+        let (before, config_hash) = (self.site(), fleet_hash(&config.site, self.redis.as_ref()));
         self.site.store(Arc::new(Site::new(config.site, &before.engine, Some(&before))?));
+        *self.config_hash.lock() = config_hash;
         self.start_tasks(config.warm, config.postgres);
         Ok(())
     }
@@ -60,6 +68,10 @@ impl RunningProxy {
         let warmed = self.warmed.clone().drop_guard();
         *self.warmer.lock() =
             Some(AbortOnDropHandle::new(tokio::spawn(warm::run(site, warm, || drop(warmed)))));
+    }
+
+    pub(crate) fn config_hash(&self) -> String {
+        self.config_hash.lock().clone()
     }
 
     pub(crate) fn site(&self) -> Arc<Site> {

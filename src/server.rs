@@ -74,7 +74,8 @@ impl Server {
         let listener =
             Listener::start(socket, for_peer, fixed.max_connections, connection_settings(&settings));
         let (reload, reloads) = mpsc::channel(1);
-        let instance = Arc::new(Instance::new(proxy, token, listener.counter(), reload));
+        let instance =
+            Arc::new(Instance::new(proxy, listener.address.port(), token, listener.counter(), reload));
         let admin_listener = Listener::start(
             admin_socket,
             for_every_peer(admin::router(instance.clone())),
@@ -83,6 +84,7 @@ impl Server {
         );
         tracing::info!(proxy = %listener.address, admin = %admin_listener.address, "listening");
 
+        instance.site().engine.tasks.spawn_service(admin::keep_reporting(instance.clone()));
         tokio::spawn(become_ready(instance.clone()));
         Ok(Self {
             inputs,

@@ -66,11 +66,6 @@ impl ClientTls {
     }
 }
 
-/// A client with no certificate of its own.
-pub(crate) fn client(ca: &Certificates) -> Result<ClientConfig, rustls::Error> {
-    ClientTls { ca: ca.clone(), identity: None }.config()
-}
-
 /// A listener that offers HTTP/2 and HTTP/1.1.
 pub(crate) fn server(identity: &Identity) -> Result<Arc<ServerConfig>, rustls::Error> {
     let mut config = ServerConfig::builder_with_provider(provider())

@@ -17,6 +17,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/dashboard.js", SCRIPT, include_str!("dashboard/dashboard.js")),
     ("/dom.js", SCRIPT, include_str!("dashboard/dom.js")),
     ("/explain.js", SCRIPT, include_str!("dashboard/explain.js")),
+    ("/fleet.js", SCRIPT, include_str!("dashboard/fleet.js")),
     ("/format.js", SCRIPT, include_str!("dashboard/format.js")),
     ("/forms.js", SCRIPT, include_str!("dashboard/forms.js")),
     ("/link.js", SCRIPT, include_str!("dashboard/link.js")),

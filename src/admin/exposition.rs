@@ -37,6 +37,12 @@ impl Page {
     fn instance(&mut self, stats: &Stats) {
         let Stats { memory, redis, purge_log: log, .. } = stats;
         self.add(GAUGE, "build_info", "Always 1.", [sample(&[("version", stats.version)], 1.0)]);
+        self.add(
+            GAUGE,
+            "config_info",
+            "Always 1. Every instance should have the same hash.",
+            [sample(&[("hash", &stats.config)], 1.0)],
+        );
         for (kind, name, help, value) in [
             (GAUGE, "uptime_seconds", "Time since the instance started.", stats.uptime_seconds),
             (GAUGE, "reload_failed", "1 if the last reload was refused.", stats.reload_failed.into()),
@@ -55,6 +61,12 @@ impl Page {
                 "purge_log_cut_short_total",
                 "Entries lost to the log's trimming.",
                 log.cut_short as f64,
+            ),
+            (
+                COUNTER,
+                "purges_unacknowledged_total",
+                "Purges that waited out a silent instance.",
+                log.unacknowledged as f64,
             ),
         ] {
             self.add(kind, name, help, [sample(&[], value)]);

@@ -23,6 +23,8 @@ pub(crate) enum Readiness {
 
 pub(crate) struct Instance {
     pub(crate) proxy: RunningProxy,
+    /// The host name and the proxy's port.
+    pub(super) name: String,
     pub(crate) reload_failed: AtomicBool,
     /// The hash of the admin token. Hashes are compared in constant time.
     pub(super) token: Option<blake3::Hash>,
@@ -35,6 +37,7 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn new(
         proxy: RunningProxy,
+        port: u16,
         token: Option<String>,
         connections: Box<dyn Fn() -> usize + Send + Sync>,
         reload: mpsc::Sender<Reloaded>,
@@ -42,6 +45,7 @@ impl Instance {
         let token = token.map(|token| blake3::hash(token.as_bytes()));
         Self {
             proxy,
+            name: format!("{}:{port}", host_name()),
             reload_failed: false.into(),
             token,
             connections,
@@ -60,4 +64,9 @@ impl Instance {
         let mut readiness = self.readiness.lock();
         *readiness = next.max(*readiness);
     }
+}
+
+fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
+    name.map_or("localhost".into(), |name| name.trim().into())
 }

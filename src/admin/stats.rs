@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::instance::Instance;
 use crate::memory::Usage;
 use crate::metrics::{LATENCY_BUCKETS, RouteTotals};
+use crate::policy::mirror::Counts;
 use crate::postgres::PostgresHealth;
 use crate::redis::Health;
 use crate::upstream::UpstreamState;
@@ -18,6 +19,8 @@ use crate::upstream::UpstreamState;
 #[derive(Serialize)]
 pub(super) struct Stats {
     pub(super) version: &'static str,
+    /// The hash of the settings that a fleet should agree on.
+    pub(super) config: String,
     pub(super) uptime_seconds: f64,
     pub(super) connections: usize,
     pub(super) waiters: usize,
@@ -41,6 +44,8 @@ pub(super) struct PurgeLog {
     pub(super) markers: usize,
     pub(super) queued: usize,
     pub(super) cut_short: u64,
+    /// Purges that stopped waiting for an instance which had not acknowledged them.
+    pub(super) unacknowledged: u64,
 }
 
 pub(super) async fn stats(State(instance): State<Arc<Instance>>) -> Json<Stats> {
@@ -51,9 +56,10 @@ impl Stats {
     pub(super) fn of(instance: &Instance) -> Self {
         let site = instance.site();
         let (engine, metrics) = (&site.engine, &site.engine.metrics);
-        let (markers, queued, cut_short) = engine.fleet.purges.mirror().counts();
+        let Counts { markers, queued, cut_short } = engine.fleet.purges.mirror().counts();
         Self {
             version: env!("CARGO_PKG_VERSION"),
+            config: instance.proxy.config_hash(),
             uptime_seconds: instance.started.elapsed().as_secs_f64(),
             connections: (instance.connections)(),
             waiters: metrics.waiters.get(),
@@ -64,7 +70,12 @@ impl Stats {
             memory: engine.memory.usage(),
             redis: engine.fleet.link.health(),
             postgres: PostgresHealth::of(instance.proxy.postgres.load().as_deref()),
-            purge_log: PurgeLog { markers, queued, cut_short },
+            purge_log: PurgeLog {
+                markers,
+                queued,
+                cut_short,
+                unacknowledged: engine.fleet.purges.unanswered_appends(),
+            },
             upstreams: site.upstreams.iter().map(|upstream| upstream.state()).collect(),
             latency_buckets: LATENCY_BUCKETS.map(|micros| f64::from(micros) / 1e6),
             routes: metrics.totals(site.route_names().into_iter()),

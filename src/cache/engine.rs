@@ -12,6 +12,7 @@ use super::compress::Compressor;
 use super::cors::CorsMemory;
 use super::event::FlightEvent;
 use super::request::{CacheRequest, Variant};
+use super::trim;
 use crate::budget::Budget;
 use crate::fleet::{Address, Fleet, Reach};
 use crate::flight::Flights;
@@ -35,7 +36,7 @@ const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Engine {
     pub(crate) fleet: Arc<Fleet>,
-    pub(crate) memory: Memory,
+    pub(crate) memory: Arc<Memory>,
     pub(crate) metrics: Metrics,
     pub(crate) tasks: Tasks,
     pub(crate) cors: CorsMemory,
@@ -50,9 +51,9 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn start(memory: u64, redis: Option<RedisSettings>) -> Arc<Self> {
         let (tasks, buffers) = (Tasks::default(), Budget::default());
-        Arc::new(Self {
+        let engine = Arc::new(Self {
             fleet: Fleet::start(redis, &tasks),
-            memory: Memory::new(memory, &buffers),
+            memory: Arc::new(Memory::new(memory, &buffers)),
             metrics: Metrics::default(),
             flights: Flights::new(),
             backoffs: Backoffs::new(),
@@ -62,7 +63,9 @@ impl Engine {
             compressor: Compressor::new(&buffers),
             buffers,
             tasks,
-        })
+        });
+        engine.tasks.spawn_service(trim::run(engine.fleet.purges.clone(), engine.memory.clone()));
+        engine
     }
 
     pub(crate) async fn purge(&self, markers: &[Marker]) -> Reach {
@@ -73,7 +76,7 @@ impl Engine {
     /// Waits up to `limit` for running tasks to end and for queued purges to reach Redis, and then
     /// stops everything. Returns how far this instance's purges have got.
     pub(crate) async fn shut_down(&self, limit: Duration) -> Reach {
-        let is_flushed = || !self.purges().owes(u64::MAX);
+        let is_flushed = || !self.purges().has_queued();
         let finishing = async {
             self.tasks.finished().await;
             while !is_flushed() {
@@ -84,6 +87,7 @@ impl Engine {
             self.tasks.abandon();
             let _ = timeout(CLEAN_UP_TIMEOUT, self.tasks.finished()).await;
         }
+        let _ = timeout(CLEAN_UP_TIMEOUT, self.fleet.leave()).await;
         self.tasks.stop();
         if is_flushed() { Reach::Fleet } else { Reach::Queued }
     }

@@ -36,11 +36,27 @@ use crate::policy::comparison::{Change, Content};
 use crate::policy::entry::Entry;
 use crate::policy::key::Key;
 
+/// What came of the leader's read of Redis.
+pub(super) enum InRedis {
+    /// There was no record, and the read took the lock.
+    Locked(Lock),
+    /// The id of the copy that was read. It is empty if there was none, and the lock was not free.
+    Read(Bytes),
+    /// Redis is off or away.
+    Unknown,
+}
+
 /// The states of a fill, in the order that it goes through them.
 enum State {
     /// Asking Redis for the lock, and waiting if another instance has it. `id_in_redis` identifies
     /// the copy that was found stale or missing, so that Redis can hand over a newer one instead.
     Locking {
+        id_in_redis: Bytes,
+        permit: Option<Permit>,
+    },
+    /// Holding the lock, and looking for a free place at the origin.
+    Locked {
+        lock: Lock,
         id_in_redis: Bytes,
         permit: Option<Permit>,
     },
@@ -74,13 +90,14 @@ impl FillTask {
         (Box::new(Self { engine, fill, audience }), report)
     }
 
-    /// Fills the key for its flight. `id_in_redis` is `None` if Redis could not be read.
-    pub(super) async fn lead(self: Box<Self>, id_in_redis: Option<Bytes>) {
-        self.run(
-            id_in_redis
-                .map_or(State::WithoutRedis, |id_in_redis| State::Locking { id_in_redis, permit: None }),
-        )
-        .await;
+    /// Fills the key for its flight.
+    pub(super) async fn lead(self: Box<Self>, in_redis: InRedis) {
+        let first = match in_redis {
+            InRedis::Locked(lock) => State::Locked { lock, id_in_redis: Bytes::new(), permit: None },
+            InRedis::Read(id_in_redis) => State::Locking { id_in_redis, permit: None },
+            InRedis::Unknown => State::WithoutRedis,
+        };
+        self.run(first).await;
     }
 
     /// Fetches for one request, with no flight and no lock.
@@ -94,6 +111,9 @@ impl FillTask {
         let (event, resolution) = loop {
             state = match state {
                 State::Locking { id_in_redis, permit } => self.lock(id_in_redis, permit).await,
+                State::Locked { lock, id_in_redis, permit } => {
+                    self.take_place(lock, id_in_redis, permit).await
+                }
                 State::Queueing { id_in_redis } => match self.fill.request.backend.origin.reserve().await {
                     Ok(permit) => State::Locking { id_in_redis, permit: Some(permit) },
                     Err(failure) => State::Done(self.fill.failed(failure, Scope::Everyone), None),
@@ -116,14 +136,14 @@ impl FillTask {
     }
 
     async fn lock(&mut self, mut id_in_redis: Bytes, mut permit: Option<Permit>) -> State {
-        let lock =
-            match acquire(&self.engine, &mut self.fill, &mut self.audience, &mut id_in_redis, &mut permit)
-                .await
-            {
-                Acquired::Lock(lock) => lock,
-                Acquired::Needless(event) => return State::Done(event, None),
-                Acquired::RedisAway => return State::WithoutRedis,
-            };
+        match acquire(&self.engine, &mut self.fill, &mut self.audience, &mut id_in_redis, &mut permit).await {
+            Acquired::Lock(lock) => State::Locked { lock, id_in_redis, permit },
+            Acquired::Needless(event) => State::Done(event, None),
+            Acquired::RedisAway => State::WithoutRedis,
+        }
+    }
+
+    async fn take_place(&mut self, lock: Lock, id_in_redis: Bytes, permit: Option<Permit>) -> State {
         if let Turn::FailFast = self.turn() {
             return State::Fetching(Some(lock), Turn::FailFast);
         }

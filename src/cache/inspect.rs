@@ -123,6 +123,7 @@ impl Engine {
     }
 
     async fn find_variant(&self, request: &CacheRequest) -> (Variant, Option<(Record, Tier)>) {
+        self.fleet.purges.until_current().await;
         let mut variant = request.variant(Vary::default());
         let mut found = self.find(request, &variant).await;
         if let Some((Record::Note(note), _)) = &found

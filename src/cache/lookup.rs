@@ -5,14 +5,13 @@ pub(super) mod decide;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tokio::sync::oneshot;
 
 use self::decide::{Lookup, Step, newest};
 use super::engine::Engine;
 use super::event::{FlightEvent, Previous, Report, Resolution};
-use super::fill::FillTask;
 use super::fill::decide::{Fill, Role};
+use super::fill::{FillTask, InRedis};
 use super::request::CacheRequest;
 use crate::clock::Moment;
 use crate::flight::{Follower, Joined, Leader};
@@ -22,6 +21,7 @@ use crate::policy::outcome::{Reason, Tier};
 impl Engine {
     /// Runs a lookup to its end.
     pub(crate) async fn resolve(self: &Arc<Self>, request: &Arc<CacheRequest>) -> Resolution {
+        self.fleet.purges.until_current().await;
         let mut driver = Driver { engine: self, request, lookup: Lookup::new(request, self.purges()) };
         let mut step = Step::ReadMemory;
         loop {
@@ -58,20 +58,24 @@ impl Driver<'_> {
     /// The leader is the one request for its key, in this process, that talks to Redis.
     async fn lead(&mut self, leader: Leader<Key, FlightEvent>) -> Step {
         let (engine, variant) = (self.engine, self.lookup.variant());
-        let stored = engine.fleet.store.get(&engine.address(self.request, variant)).await.ok();
-        let (id_in_redis, in_redis) = stored.map_or((None, None), |stored| {
-            (Some(stored.id), stored.record.map(|record| engine.track(record)))
-        });
+        let (from_redis, in_redis) =
+            match engine.fleet.locks.read_or_lock(&engine.address(self.request, variant)).await {
+                Ok((_, Some(lock))) => (None, InRedis::Locked(lock)),
+                Ok((stored, None)) => {
+                    (stored.record.map(|record| engine.track(record)), InRedis::Read(stored.id))
+                }
+                Err(_) => (None, InRedis::Unknown),
+            };
         // Memory is read again, because another flight may have ended between our miss and our turn to lead.
         let (in_memory, now) = (engine.memory.get(&variant.key), Moment::now());
-        let found = newest(in_memory, in_redis, |record| {
+        let found = newest(in_memory, from_redis, |record| {
             record.is_usable(self.request.rules(), engine.purges(), now)
         });
         if let Some((record, Tier::Redis)) = &found {
             engine.memory.insert(&variant.key, record);
         }
         match self.lookup.on_leading(found, now) {
-            (Step::Fill(previous), _) => Box::pin(self.fill(leader, previous, id_in_redis)).await,
+            (Step::Fill(previous), _) => Box::pin(self.fill(leader, previous, in_redis)).await,
             (step, event) => {
                 leader.finish(event);
                 step
@@ -84,7 +88,7 @@ impl Driver<'_> {
         &mut self,
         leader: Leader<Key, FlightEvent>,
         previous: Previous,
-        id_in_redis: Option<Bytes>,
+        in_redis: InRedis,
     ) -> Step {
         let stale = previous.stale().cloned();
         if let Some(stale) = &stale {
@@ -93,13 +97,13 @@ impl Driver<'_> {
         let (task, report) = self.task(Role::Leader, previous, Some(leader));
         let Some(stale) = stale.filter(|stale| self.lookup.refreshes_in_background(stale, Moment::now()))
         else {
-            self.engine.tasks.spawn(task.lead(id_in_redis));
+            self.engine.tasks.spawn(task.lead(in_redis));
             return self.on_report(report).await;
         };
         // If too many refreshes are running, this one is left to a later request.
         if let Ok(permit) = self.engine.background.clone().try_acquire_owned() {
             self.engine.tasks.spawn(async move {
-                task.lead(id_in_redis).await;
+                task.lead(in_redis).await;
                 drop(permit);
             });
         }

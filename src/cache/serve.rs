@@ -75,6 +75,9 @@ impl Engine {
         rules: &Rules,
         now: Moment,
     ) -> Option<Arc<Entry>> {
+        if !self.fleet.purges.is_current(now) {
+            return None;
+        }
         let fresh = |record, selected_by: Option<&Vary>| match record {
             Record::Entry(entry)
                 if entry.is_fresh(rules, self.purges(), now)

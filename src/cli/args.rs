@@ -115,6 +115,11 @@ pub(super) enum Command {
         #[command(flatten)]
         instance: InstanceFlags,
     },
+    /// List the instances that share a Redis, with their versions, configs and totals
+    Fleet {
+        #[command(flatten)]
+        instance: InstanceFlags,
+    },
     /// Have a running instance read its config file again
     Reload {
         #[command(flatten)]

@@ -48,11 +48,12 @@ fn overview(
     let (listen, most) = (server.listen, server.max_connections);
     let redis = redis.as_ref().map_or(
         "none: memory only".into(),
-        |RedisSettings { url, prefix, timeout, purge_log, .. }| {
+        |RedisSettings { url, prefix, timeout, purge_log, purge_wait, tls }| {
             format!(
-                "{url}/{}, prefix {prefix}, timeout {}, purge_log {purge_log}",
+                "{url}/{}, prefix {prefix}, timeout {}, purge_log {purge_log}, purge_wait {purge_wait}{}",
                 url.database(),
-                format_duration(*timeout)
+                format_duration(*timeout),
+                with(tls.identity.is_some(), ", a client certificate")
             )
         },
     );

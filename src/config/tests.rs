@@ -58,6 +58,7 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
         ("upstream.", upstream::UPSTREAM),
         ("upstream.tls.", listeners::TLS),
         ("redis.", REDIS),
+        ("redis.tls.", listeners::TLS),
         ("memory.", MEMORY),
         ("session.", session::SESSION),
         ("session.jwt.", session::JWT),

@@ -14,7 +14,7 @@ use crate::policy::marker::KeyHash;
 use crate::policy::rules::{LONGEST, Rules};
 use crate::redis::RedisSettings;
 use crate::route::{Route, Routes, prefix_marker};
-use crate::tls;
+use crate::tls::{self, ClientTls, Identity};
 
 /// The name of the route that values count as, in their keys and in the metrics.
 pub(super) const VALUES_ROUTE: &str = "(values)";
@@ -46,6 +46,8 @@ pub struct Builder {
     redis: Option<String>,
     prefix: String,
     ca: Option<PathBuf>,
+    identity: Option<(PathBuf, PathBuf)>,
+    purge_wait: bool,
     timeout: Duration,
     purge_log: usize,
     memory: u64,
@@ -58,6 +60,8 @@ impl Cache {
             redis: None,
             prefix: RedisSettings::PREFIX.into(),
             ca: None,
+            identity: None,
+            purge_wait: true,
             timeout: RedisSettings::TIMEOUT,
             purge_log: RedisSettings::PURGE_LOG,
             memory: Memory::DEFAULT_SIZE,
@@ -153,13 +157,24 @@ impl Builder {
         Self { ca: Some(file.into()), ..self }
     }
 
-    /// A command slower than this makes Redis count as away: 250 ms unless set.
+    /// PEM files of a certificate and its key, for a `rediss` server that asks its clients for one.
+    pub fn redis_client_certificate(self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self { identity: Some((cert.into(), key.into())), ..self }
+    }
+
+    /// Whether a purge returns only once the other instances have applied it: true unless set.
+    pub fn purge_wait(self, wait: bool) -> Self {
+        Self { purge_wait: wait, ..self }
+    }
+
+    /// How long a purge waits for a silent instance: 250 ms unless set. Redis counts as away if a
+    /// command takes longer than this, and it then stays silent for as long again, or half a second if that is more.
     pub fn redis_timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(LONGEST), ..self }
     }
 
-    /// How many purged keys and tags Redis remembers: 100,000 unless set. Once more than that have
-    /// been purged since an entry was stored, it is dropped too.
+    /// How many purged keys and tags Redis remembers: 100,000 unless set. An entry is dropped if that
+    /// many more are purged before it could be checked against them.
     pub fn purge_log(self, markers: usize) -> Self {
         Self { purge_log: markers.clamp(1, usize::MAX / 2), ..self }
     }
@@ -184,12 +199,18 @@ impl Builder {
             .transpose()
             .map_err(Error::Settings)?
             .unwrap_or_default();
+        let identity = self
+            .identity
+            .map(|(cert, key)| Identity::load(&cert, &key))
+            .transpose()
+            .map_err(Error::Settings)?;
         let redis = url.map(|url| RedisSettings {
             url,
             prefix: self.prefix,
             timeout: self.timeout,
             purge_log: self.purge_log,
-            ca,
+            purge_wait: self.purge_wait,
+            tls: ClientTls { ca, identity },
         });
         let routes = Routes::new(Route::plain(Route::DEFAULT_NAME, Rules::default(), [""]));
         let cache = Cache::new(Engine::start(self.memory, redis), Arc::new(routes));

@@ -45,7 +45,7 @@ impl Stats {
             memory_entries: memory.entries,
             memory_bytes: memory.bytes,
             redis_is_away: engine.fleet.link.health().state == "away",
-            queued_purges: engine.fleet.purges.mirror().counts().1,
+            queued_purges: engine.fleet.purges.mirror().counts().queued,
         }
     }
 }

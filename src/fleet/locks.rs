@@ -1,35 +1,34 @@
 //! The lock that lets one instance in the fleet fetch a key, and that its result is stored under.
 
-use std::convert::Infallible;
+mod held;
+mod wakeups;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::namespace::Namespace;
-use super::store::{Address, Store, Stored};
-use super::wakeups::{ReleaseListener, Wakeups};
+use self::held::{Claim, Shared};
+pub(crate) use self::held::{LEASE, Lock, Release};
+use self::wakeups::{ReleaseListener, Wakeups};
+use super::namespace::{Address, Namespace};
+use super::store::{LONGEST_QUEUE, Store, Stored};
 use crate::clock::Moment;
 use crate::policy::backoff::Backoff;
-use crate::policy::entry::Record;
 use crate::policy::format::ID_END;
-use crate::policy::rules::NEVER;
-use crate::redis::{Link, RedisError, Script, args};
+use crate::redis::{Connection, Link, RedisError, Script, args};
 use crate::tasks::Tasks;
 
-/// How long a lock outlives an instance that dies while holding it.
-pub(crate) const LEASE: Duration = Duration::from_secs(3);
+static LOCK: Script = Script::new(include_str!("locks/lock.lua"));
 
-static LOCK: Script = Script::new(include_str!("lock.lua"));
-static RENEW: Script = Script::new(include_str!("renew.lua"));
-static RELEASE: Script = Script::new(include_str!("release.lua"));
+/// The replies of `lock.lua`, besides the one for a busy lock.
+const LOCKED: u64 = 1;
+const CHANGED: u64 = 2;
+const BACKING_OFF: u64 = 3;
 
 pub(crate) struct Locks {
-    link: Arc<Link>,
-    store: Arc<Store>,
-    channel: String,
-    tasks: Tasks,
-    pub(super) wakeups: Wakeups,
+    shared: Arc<Shared>,
+    wakeups: Wakeups,
 }
 
 /// The terms on which a caller wants a lock.
@@ -51,33 +50,15 @@ pub(crate) enum LockOutcome {
     Backoff(Option<Backoff>),
 }
 
-/// A held lock. Dropping it releases it.
-pub(crate) struct Lock(Option<Lease>);
-
-struct Lease {
-    locks: Arc<Locks>,
-    /// The key of the record that the lock guards.
-    record: String,
-    token: String,
-}
-
-/// What a lock's holder leaves in Redis as it lets go.
-pub(crate) enum Release<'a> {
-    Nothing,
-    /// These records, in place of the one that the lock guards.
-    Records(&'a [(Address, &'a Record)]),
-    Backoff(&'a Backoff),
-}
-
 impl Locks {
     pub(super) fn new(link: &Arc<Link>, names: &Namespace, store: &Arc<Store>, tasks: &Tasks) -> Self {
-        Self {
+        let shared = Shared {
             link: link.clone(),
             store: store.clone(),
             channel: names.events(),
             tasks: tasks.clone(),
-            wakeups: Wakeups::default(),
-        }
+        };
+        Self { shared: Arc::new(shared), wakeups: Wakeups::default() }
     }
 
     /// Call this before [`Self::acquire`], or a release between the two would go unheard.
@@ -85,98 +66,78 @@ impl Locks {
         self.wakeups.listen(&address.name)
     }
 
+    /// Another instance has released the lock on this record.
+    pub(super) fn on_released(&self, record: &[u8]) {
+        self.wakeups.wake(record);
+    }
+
+    pub(super) fn on_messages_lost(&self) {
+        self.wakeups.wake_all();
+    }
+
+    /// Reads a record. If there is none, the same round trip takes its lock if that is free.
+    pub(crate) async fn read_or_lock(&self, address: &Address) -> Result<(Stored, Option<Lock>), RedisError> {
+        Ok(
+            match self
+                .acquire(address, LockRequest { seen: Some(Bytes::new()), despite_backoff: false })
+                .await?
+            {
+                LockOutcome::Changed(stored) => (stored, None),
+                LockOutcome::Acquired(lock) => (Stored::default(), Some(lock)),
+                LockOutcome::Busy | LockOutcome::Backoff(_) => (Stored::default(), None),
+            },
+        )
+    }
+
     pub(crate) async fn acquire(
-        self: &Arc<Self>,
+        &self,
         address: &Address,
         request: LockRequest,
     ) -> Result<LockOutcome, RedisError> {
-        let connection = self.link.connection()?;
-        let token = format!("owner {:032x}", rand::random::<u128>());
-        let id_length = if request.seen.is_some() { ID_END } else { 0 };
+        let Shared { link, store, .. } = &*self.shared;
+        let connection = link.first_connection().await?;
+        let most = if request.seen.is_some() { Connection::SMALL } else { 0 };
+        let commands = connection.reserve(most, LONGEST_QUEUE).await?;
+
+        let token = format!("owner {:032x} quiet", rand::random::<u128>());
         let args = args![
             &token,
             LEASE.as_millis(),
             request.despite_backoff,
-            id_length,
-            request.seen.unwrap_or_default()
+            ID_END,
+            request.seen.unwrap_or_default(),
+            most
         ];
-        let reply = connection.eval(&LOCK, &[&address.name, &lock_key(&address.name)], args).await;
-        let [outcome, value, left] = self.link.wrote(reply)?.into_tuple();
+        let keys = [address.name.clone(), [&address.name, ":lock"].concat()];
+        // The lock exists before the call, so that it is released even if the caller goes away
+        // or the reply is lost.
+        let mut lock = Lock(None);
+        let claim =
+            lock.0.insert(Box::new(Claim { shared: self.shared.clone(), keys, token, id: Bytes::new() }));
+        let reply = commands.eval(&LOCK, &[&claim.keys[0], &claim.keys[1]], args).await;
+        drop(commands);
+        let [outcome, value, number] = match reply {
+            Ok(reply) => reply.into_tuple(),
+            Err(error @ RedisError::Away(_)) => return Err(error),
+            Err(error) => {
+                lock.0 = None;
+                return link.wrote(Err(error));
+            }
+        };
+        if outcome.number() == LOCKED {
+            claim.id = Bytes::copy_from_slice(value.bytes());
+            return Ok(LockOutcome::Acquired(lock));
+        }
+        lock.0 = None;
         Ok(match outcome.number() {
-            1 => LockOutcome::Acquired(Lock(Some(Lease {
-                locks: self.clone(),
-                record: address.name.clone(),
-                token,
-            }))),
-            2 => LockOutcome::Changed(self.store.decode(value.bytes(), address)),
-            3 => LockOutcome::Backoff(Backoff::decode(
-                value.bytes(),
-                Moment::now() + Duration::from_millis(left.number()),
-            )),
+            CHANGED => LockOutcome::Changed(
+                store.finish_reading(&connection, address, value, number.number()).await?,
+            ),
+            BACKING_OFF => {
+                let until = Moment::now() + Duration::from_millis(number.number());
+                LockOutcome::Backoff(Backoff::decode(value.bytes(), until))
+            }
             _ => LockOutcome::Busy,
         })
     }
-}
-
-impl Lock {
-    /// Renews the lease for as long as it is polled.
-    pub(crate) async fn keep_alive(&self) -> Infallible {
-        loop {
-            tokio::time::sleep(LEASE / 3).await;
-            if let Some(Lease { locks, record, token }) = &self.0
-                && let Ok(connection) = locks.link.connection()
-            {
-                // If renewing fails the lease may lapse, and `release` then refuses to store.
-                let _ = connection.eval(&RENEW, &[&lock_key(record)], args![token, LEASE.as_millis()]).await;
-            }
-        }
-    }
-
-    /// Returns false, having stored nothing, if Redis says that the lock is no longer ours.
-    pub(crate) async fn release(mut self, release: Release<'_>) -> bool {
-        match self.0.take() {
-            Some(lease) => lease.end(release).await,
-            None => true,
-        }
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        if let Some(lease) = self.0.take() {
-            lease.locks.tasks.clone().spawn_cleanup(async move {
-                lease.end(Release::Nothing).await;
-            });
-        }
-    }
-}
-
-impl Lease {
-    async fn end(self, release: Release<'_>) -> bool {
-        let Locks { link, store, channel, .. } = &*self.locks;
-        let Ok(connection) = link.connection() else { return true };
-        let lock = lock_key(&self.record);
-        let mut keys = vec![self.record.as_str(), &lock];
-        let mut args = args![self.token, channel];
-        match release {
-            Release::Nothing => {}
-            Release::Backoff(backoff) => {
-                args.extend(args![backoff.encode(), backoff.until.since(Moment::now()).as_millis().max(1)]);
-            }
-            Release::Records(records) => {
-                for (address, record) in records {
-                    let ttl = if record.ttl() == NEVER { 0 } else { record.ttl().as_millis().max(1) };
-                    keys.push(&address.name);
-                    args.extend(args![store.encode(record, address), ttl]);
-                }
-            }
-        }
-        // If the call fails, waiters find the lock gone or lapsed, and one of them fetches.
-        let reply = link.wrote(connection.eval(&RELEASE, &keys, args).await);
-        !reply.is_ok_and(|was_ours| was_ours.number() == 0)
-    }
-}
-
-fn lock_key(record: &str) -> String {
-    format!("{record}:lock")
 }

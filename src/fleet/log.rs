@@ -1,31 +1,48 @@
-//! Keeps a [`Mirror`] and its log in Redis in step, in both directions.
+//! A log of markers that every instance mirrors, and that an append has reached before it returns.
+//!
+//! An append publishes its markers. Each instance applies them and acknowledges that to the writer,
+//! which waits for all the instances that hold a lease. [`lease`] says why it need not wait long.
+
+mod lease;
+mod notice;
+mod peers;
+mod remote;
+mod sync;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify};
+use foldhash::HashSet;
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio_util::sync::CancellationToken;
 
+use self::lease::Lease;
+use self::notice::Notice;
+use self::remote::Remote;
+use self::sync::{Renewal, Synchronizer};
 use super::clock::Clock;
 use super::namespace::Namespace;
 use crate::clock::Moment;
 use crate::policy::marker::Marker;
-use crate::policy::mirror::{Mirror, Page};
-use crate::redis::{Connection, Link, RedisError, Script, Value, args};
+use crate::policy::mirror::Mirror;
+use crate::redis::{Connection, Link, RedisError};
 
-/// Markers in one call, either way: few enough not to hold Redis up.
-const PAGE: usize = 1000;
-/// How often the log is read unprompted, since pub/sub may lose a notification.
-const POLL: Duration = Duration::from_secs(1);
+/// The longest that a request waits for a log that keeps growing faster than it can be read.
+const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);
 
-static LOG: Script = Script::new(include_str!("log.lua"));
-
-/// How far an append had got when it returned.
+/// How far a purge had got when it returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reach {
-    /// Every instance that is in touch with Redis has it, or will within about 100 ms.
+    /// It is in Redis's log, and no instance that is in touch with Redis serves what it purged.
+    /// With `purge_wait` off, they may for about another 100 ms.
     Fleet,
     /// Redis is away. It holds on this instance, and the others get it when Redis returns.
     Queued,
@@ -33,73 +50,102 @@ pub enum Reach {
 
 pub(crate) struct Log {
     link: Arc<Link>,
-    clock: Arc<Clock>,
-    mirror: Mirror,
-    key: String,
-    channel: String,
-    capacity: usize,
-    /// One exchange runs at a time, and carries the markers of everyone who is waiting for a turn.
-    turn: Mutex<()>,
-    /// Redis may have lost markers, so the next exchange compares the whole log with the mirror.
-    suspect: AtomicBool,
-    /// Whether this instance keeps its mirror up to date.
-    followed: AtomicBool,
-    /// Wakes [`Self::keep_in_step`] before its next poll.
-    changed: Notify,
-}
-
-struct Reply {
-    page: Page,
-    is_last: bool,
-    /// The log ended before our position, so it has been rolled back.
-    was_behind: bool,
+    synchronizer: Synchronizer,
+    /// Cancelled once this instance keeps its mirror up to date.
+    followed: CancellationToken,
+    /// Cancelled once this instance has stopped serving.
+    left: CancellationToken,
+    needs_sync: Notify,
+    /// The channels that are due an acknowledgement.
+    unacknowledged: Mutex<HashSet<String>>,
+    needs_acknowledging: Notify,
+    unanswered_appends: AtomicU64,
 }
 
 impl Log {
+    /// `lease` is the length of this instance's lease. If that is zero, its appends wait for nobody.
     pub(super) fn new(
         link: &Arc<Link>,
         clock: &Arc<Clock>,
         names: &Namespace,
         name: &str,
         capacity: usize,
-        followed: bool,
+        lease: Duration,
     ) -> Self {
         Self {
             link: link.clone(),
-            clock: clock.clone(),
-            mirror: Mirror::new(capacity),
-            key: names.key(name),
-            channel: names.events(),
-            capacity,
-            turn: Mutex::new(()),
-            suspect: true.into(),
-            followed: followed.into(),
-            changed: Notify::new(),
+            synchronizer: Synchronizer::new(
+                Mirror::new(capacity),
+                Remote::new(clock, names, name, capacity),
+                Lease::new(lease),
+            ),
+            followed: CancellationToken::new(),
+            left: CancellationToken::new(),
+            needs_sync: Notify::new(),
+            unacknowledged: Mutex::default(),
+            needs_acknowledging: Notify::new(),
+            unanswered_appends: AtomicU64::new(0),
         }
     }
 
     pub(crate) fn mirror(&self) -> &Mirror {
-        &self.mirror
+        &self.synchronizer.mirror
     }
 
-    /// Applies markers on this instance at once, and sends them to Redis now or when it returns.
+    /// Applies markers on this instance at once, and waits until the rest of the fleet has.
+    /// If Redis is away, they are sent when it returns.
     pub(crate) async fn append(&self, markers: &[Marker]) -> Reach {
         if markers.is_empty() {
             return Reach::Fleet;
         }
         if self.link.is_off() {
-            self.mirror.append(markers);
+            self.mirror().append(markers);
+            self.synchronizer.on_growth();
             return Reach::Fleet;
         }
-        let ticket = self.mirror.enqueue(markers);
-        if let Ok(connection) = self.link.connection()
-            && self.deliver(&connection, ticket).await.is_ok()
+        let local_sequence = self.mirror().enqueue(markers);
+        // The second try is for a connection that is replaced during the first.
+        if Box::pin(self.spread(local_sequence)).await.is_ok()
+            || Box::pin(self.spread(local_sequence)).await.is_ok()
         {
             return Reach::Fleet;
         }
-        self.mirror.promise(ticket);
+        self.mirror().defer(local_sequence);
         self.notify();
         Reach::Queued
+    }
+
+    async fn spread(&self, local_sequence: u64) -> Result<(), RedisError> {
+        let synchronizer = &self.synchronizer;
+        let connection = self.link.connection_within(synchronizer.lease.duration).await?;
+        let position = synchronizer.deliver(&connection, local_sequence).await?;
+        if synchronizer.lease.duration.is_zero() || synchronizer.peers.until_applied(position).await {
+            return Ok(());
+        }
+        self.unanswered_appends.fetch_add(1, Ordering::Relaxed);
+        // If Redis failed over meanwhile, the markers may have gone to the old primary while the
+        // others were following the new one. A sync appends them there too.
+        let present = self.link.connection_within(synchronizer.lease.duration).await?;
+        if !Arc::ptr_eq(&connection, &present) {
+            let position = synchronizer.sync(&present).await?;
+            synchronizer.peers.until_applied(position).await;
+        }
+        Ok(())
+    }
+
+    /// Whether the mirror has every append that had returned by `moment`. It is also taken to
+    /// while Redis is silent, since there is then nothing better to go by.
+    pub(crate) fn is_current(&self, moment: Moment) -> bool {
+        self.synchronizer.lease.covers(moment)
+    }
+
+    /// Returns at once, unless this instance has been paused or starved and has to catch up.
+    pub(crate) async fn until_current(&self) {
+        let now = Moment::now();
+        if !self.is_current(now) {
+            self.notify();
+            let _ = Box::pin(timeout(LONGEST_CATCH_UP, self.synchronizer.lease.until_covers(now))).await;
+        }
     }
 
     /// Reads the markers that this instance has not heard of yet, unless Redis is away.
@@ -111,139 +157,148 @@ impl Log {
 
     /// Starts to keep the mirror up to date, and returns once it is, unless Redis is away.
     pub(crate) async fn follow(&self) {
-        self.followed.store(true, Ordering::Relaxed);
+        self.start_following();
         self.link.tried().await;
         self.catch_up().await;
     }
 
+    /// Returns when the mirror has grown to where it should be trimmed.
+    pub(crate) async fn until_trimming_is_due(&self) {
+        while !self.mirror().needs_trimming() {
+            self.synchronizer.trimming_due.notified().await;
+        }
+    }
+
     /// How far this instance's own markers have got.
     pub(crate) fn reach(&self) -> Reach {
-        if self.link.connection().is_err() && self.mirror.owes(u64::MAX) {
+        if self.link.connection().is_err() && self.mirror().has_queued() {
             Reach::Queued
         } else {
             Reach::Fleet
         }
     }
 
-    /// Says that the log may have changed.
+    /// How many appends have stopped waiting for an instance that did not acknowledge them.
+    pub(crate) fn unanswered_appends(&self) -> u64 {
+        self.unanswered_appends.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn start_following(&self) {
+        self.followed.cancel();
+    }
+
+    /// The channels whose messages are for [`Self::on_message`].
+    pub(super) fn channels(&self) -> [String; 2] {
+        let Synchronizer { remote, holder, .. } = &self.synchronizer;
+        [remote.channel.clone(), remote.inbox(holder.id)]
+    }
+
+    /// Says that the log may hold something that the mirror lacks.
     pub(super) fn notify(&self) {
-        self.changed.notify_one();
+        self.needs_sync.notify_one();
     }
 
-    /// Syncs whenever the log may have changed, until the connection fails.
-    pub(super) async fn keep_in_step(&self, connection: &Connection) -> Result<Infallible, RedisError> {
-        loop {
-            if self.followed.load(Ordering::Relaxed) {
-                self.sync(connection).await.or_else(RedisError::unless_transient)?;
-            }
-            let _ = tokio::time::timeout(POLL, self.changed.notified()).await;
-        }
-    }
-
-    /// Makes the next exchange check the whole log against the mirror.
-    pub(super) fn suspect(&self) {
-        self.suspect.store(true, Ordering::Relaxed);
-    }
-
-    /// Sends what is queued and reads what is new.
-    pub(super) async fn sync(&self, connection: &Connection) -> Result<(), RedisError> {
-        let _turn = self.turn.lock().await;
-        self.exchange_until(connection, self.mirror.stamp().ticket).await
-    }
-
-    /// Returns once the markers with this ticket have their numbers.
-    async fn deliver(&self, connection: &Connection, ticket: u64) -> Result<(), RedisError> {
-        let _turn = self.turn.lock().await;
-        if self.mirror.owes(ticket) { self.exchange_until(connection, ticket).await } else { Ok(()) }
-    }
-
-    /// Sends and reads pages until the mirror is at the end of the log and owes nothing up to `ticket`.
-    async fn exchange_until(&self, connection: &Connection, ticket: u64) -> Result<(), RedisError> {
-        // Sent, but numbered beyond what we have read so far.
-        let mut sent = Vec::new();
-        loop {
-            if self.suspect.load(Ordering::Relaxed) {
-                self.repair(connection).await?;
-                sent.clear();
-            }
-            let mut members = Vec::new();
-            if sent.is_empty() {
-                sent = self.mirror.queued(PAGE);
-                members.extend(sent.iter().map(|(marker, _)| marker.to_string()));
-            }
-            let reply = self.exchange(connection, self.mirror.stamp().position, members).await?;
-            if reply.was_behind || reply.page.birth != self.mirror.birth() {
-                self.suspect();
-            } else if reply.is_last {
-                self.mirror.absorb(&reply.page, &std::mem::take(&mut sent));
-                if !self.mirror.owes(ticket) {
-                    return Ok(());
+    pub(super) fn on_message(&self, message: &str) {
+        let Synchronizer { remote, peers, holder: ourselves, .. } = &self.synchronizer;
+        match Notice::parse(message) {
+            Some(Notice::Appended { writer, after, page }) => {
+                if !self.synchronizer.on_appended(after, &page) {
+                    self.notify();
+                } else if writer != *ourselves && !writer.lease.is_zero() {
+                    self.acknowledge_on(remote.inbox(writer.id));
                 }
-            } else {
-                self.mirror.absorb(&reply.page, &[]);
             }
+            Some(Notice::Applied { holder, position }) if holder != *ourselves => {
+                peers.on_applied(holder, position);
+            }
+            Some(Notice::Left(holder)) => peers.on_left(holder),
+            _ => {}
         }
     }
 
-    /// Reads the whole log, and appends again whatever it has lost.
-    async fn repair(&self, connection: &Connection) -> Result<(), RedisError> {
-        let mut lost = self.mirror.known();
-        let mut whole = Page::default();
-        loop {
-            let Reply { mut page, is_last, .. } = self.exchange(connection, whole.end, Vec::new()).await?;
-            whole.markers.append(&mut page.markers);
-            whole = Page { markers: whole.markers, ..page };
-            if is_last {
-                break;
-            }
+    fn acknowledge_on(&self, channel: String) {
+        if !self.synchronizer.lease.duration.is_zero() {
+            self.unacknowledged.lock().insert(channel);
+            self.needs_acknowledging.notify_one();
         }
-        for (marker, number) in &whole.markers {
-            if lost.get(marker).is_some_and(|known| known <= number) {
-                lost.remove(marker);
-            }
-        }
-        let mut lost: Vec<_> = lost.into_iter().filter(|(_, number)| *number > whole.floor).collect();
-        lost.sort_unstable_by_key(|(_, number)| *number);
-        for batch in lost.chunks(PAGE) {
-            let members = batch.iter().map(|(marker, number)| format!("{marker}@{number}")).collect();
-            self.exchange(connection, i64::MAX.unsigned_abs(), members).await?;
-        }
-        self.mirror.absorb(&whole, &[]);
-        if !lost.is_empty() {
-            self.mirror.doubt();
-        }
-        self.suspect.store(false, Ordering::Relaxed);
+    }
+
+    /// Checks the log against the mirror, since a new connection may be to a Redis that has lost some of it.
+    pub(super) async fn on_connected(&self, connection: &Connection) -> Result<(), RedisError> {
+        self.synchronizer.request_repair();
+        if self.followed.is_cancelled() { self.sync(connection).await } else { Ok(()) }
+    }
+
+    /// A read does not say who wrote the markers, so the acknowledgement goes to everyone.
+    async fn sync(&self, connection: &Connection) -> Result<(), RedisError> {
+        self.synchronizer.sync(connection).await?;
+        self.acknowledge_on(self.synchronizer.remote.channel.clone());
         Ok(())
     }
 
-    async fn exchange(
-        &self,
-        connection: &Connection,
-        from: u64,
-        members: Vec<String>,
-    ) -> Result<Reply, RedisError> {
-        let mut args = args![self.mirror.stamp().position, from, PAGE, self.capacity, &self.channel];
-        args.extend(members.into_iter().map(Value::from));
-        let sent = Moment::now();
-        let [time, head, floor, birth, ahead, lines] =
-            connection.eval(&LOG, &[&self.key], args).await?.into_tuple();
-        self.clock.observe(time.number(), sent);
-
-        let lines = lines.into_list();
-        let is_last = lines.len() < PAGE * 2;
-        let end = lines.last().filter(|_| !is_last).unwrap_or(&head).number();
-        let markers = lines.chunks_exact(2).filter_map(|line| marker(line[0].text(), line[1].number()));
-        Ok(Reply {
-            page: Page { markers: markers.collect(), end, floor: floor.number(), birth: birth.number() },
-            is_last,
-            was_behind: ahead.number() == 1,
-        })
+    /// Syncs and acknowledges on demand, until Redis denies that.
+    pub(super) async fn attend(&self, connection: &Connection) -> Result<Infallible, RedisError> {
+        self.followed.cancelled().await;
+        tokio::select! {
+            error = self.keep_syncing(connection) => error,
+            error = self.keep_acknowledging(connection) => error,
+        }
     }
-}
 
-fn marker(member: &str, score: u64) -> Option<(Marker, u64)> {
-    match member.split_once('@') {
-        Some((marker, first)) => Some((Marker::parse(marker)?, first.parse().ok()?)),
-        None => Some((Marker::parse(member)?, score)),
+    async fn keep_syncing(&self, connection: &Connection) -> Result<Infallible, RedisError> {
+        loop {
+            self.needs_sync.notified().await;
+            self.sync(connection).await.or_else(RedisError::unless_transient)?;
+        }
+    }
+
+    /// One acknowledgement covers all the appends that a writer has made since the last.
+    async fn keep_acknowledging(&self, connection: &Connection) -> Result<Infallible, RedisError> {
+        loop {
+            self.needs_acknowledging.notified().await;
+            let channels = std::mem::take(&mut *self.unacknowledged.lock());
+            let (commands, notice) = (
+                connection.control(),
+                Notice::applied(self.synchronizer.holder, self.mirror().stamp().position),
+            );
+            for result in join_all(channels.iter().map(|channel| commands.publish(channel, &notice))).await {
+                result.or_else(RedisError::unless_transient)?;
+            }
+        }
+    }
+
+    /// Renews the lease until this instance leaves. It runs with or without a connection, because
+    /// the lease has to learn of renewals that could not be sent too.
+    pub(super) async fn keep_lease(&self) {
+        let _ending = self.synchronizer.lease.end_on_drop();
+        self.followed.cancelled().await;
+        let (mut due, mut renewals) = (interval(self.synchronizer.lease.period()), FuturesUnordered::new());
+        due.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        while !self.left.is_cancelled() {
+            tokio::select! {
+                _ = due.tick() => {
+                    self.synchronizer.lease.on_renewal_due();
+                    renewals.extend(self.link.connection().map(|connection| self.renew(connection)));
+                }
+                Some(()) = renewals.next() => {}
+            }
+        }
+    }
+
+    async fn renew(&self, connection: Arc<Connection>) {
+        match self.synchronizer.renew(&connection).await {
+            Ok(Renewal::Current) | Err(_) => {}
+            Ok(Renewal::CaughtUp) => self.acknowledge_on(self.synchronizer.remote.channel.clone()),
+            Ok(Renewal::NeedsSync) => self.notify(),
+        }
+    }
+
+    /// Sends what is still queued and gives up the lease. Call it only once nothing more will be served.
+    pub(super) async fn leave(&self) {
+        self.left.cancel();
+        if let (true, Ok(connection)) = (self.followed.is_cancelled(), self.link.connection()) {
+            let _ = self.synchronizer.deliver(&connection, u64::MAX).await;
+            let _ = self.synchronizer.remote.leave(&connection, self.synchronizer.holder).await;
+        }
     }
 }

@@ -4,6 +4,13 @@ use std::sync::Arc;
 
 use crate::redis::RedisSettings;
 
+/// Where a key's record lives. A variant shares its base key's hash tag, so one script can write both.
+#[derive(Clone)]
+pub(crate) struct Address {
+    pub(crate) name: String,
+    pub(crate) digest: blake3::Hash,
+}
+
 #[derive(Clone)]
 pub(super) struct Namespace {
     pub(super) prefix: Arc<str>,
@@ -22,8 +29,13 @@ impl Namespace {
         format!("{}:{name}", self.prefix)
     }
 
-    /// The channel's name includes the database number, because pub/sub ignores the selected one.
+    /// A channel's name includes the database number, because pub/sub ignores the selected one.
+    pub(super) fn channel(&self, name: &str) -> String {
+        format!("{}:{}:{name}", self.prefix, self.database)
+    }
+
+    /// Where the releases of locks are announced. It is the only channel that version 0.1 knows.
     pub(super) fn events(&self) -> String {
-        format!("{}:{}:events", self.prefix, self.database)
+        self.channel("events")
     }
 }

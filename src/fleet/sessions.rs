@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::redis::{Link, RedisError, RedisSettings, Script, Value, args};
+use crate::redis::{Link, Purpose, RedisError, RedisSettings, Script, Value, args};
 
 static SESSION: Script = Script::new(include_str!("session.lua"));
 
@@ -23,13 +23,13 @@ impl SessionStore {
 
     /// Sessions that are kept in another Redis than the cache's.
     pub(crate) fn connect(settings: RedisSettings) -> Self {
-        let link = Arc::new(Link::new(Some(settings)));
+        let link = Arc::new(Link::new(Some(settings), Purpose::Sessions));
         let supervised = link.clone();
         let supervisor = tokio::spawn(async move {
             let link = &supervised;
             link.supervise(|connection| async move {
                 link.open(&connection);
-                connection.heartbeat().await
+                std::future::pending().await
             })
             .await;
         });

@@ -1,29 +1,32 @@
 //! Records in Redis: where each lives, and how it is read. They are written under a lock, in `locks`.
 
+mod upload;
+
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
+pub(super) use self::upload::Upload;
 use super::clock::Clock;
 use super::log::Log;
-use super::namespace::Namespace;
+use super::namespace::{Address, Namespace};
 use crate::clock::Moment;
 use crate::policy::entry::Record;
 use crate::policy::format::{self, ID_END};
-use crate::redis::{Link, RedisError};
+use crate::policy::mirror::PurgeStatus;
+use crate::redis::{Connection, Link, RedisError, Script, Value, args};
+
+/// How long a record waits for others to make room for it, before its fill goes on without Redis.
+pub(super) const LONGEST_QUEUE: Duration = Duration::from_secs(5);
+
+static READ: Script = Script::new(include_str!("store/read.lua"));
 
 pub(crate) struct Store {
     link: Arc<Link>,
     clock: Arc<Clock>,
     names: Namespace,
     purges: Arc<Log>,
-}
-
-/// Where a key's record lives. A variant shares its base key's hash tag, so one script can write both.
-#[derive(Clone)]
-pub(crate) struct Address {
-    pub(crate) name: String,
-    pub(crate) digest: blake3::Hash,
 }
 
 /// What Redis holds at an address.
@@ -51,22 +54,49 @@ impl Store {
     }
 
     pub(crate) async fn get(&self, address: &Address) -> Result<Stored, RedisError> {
-        match self.link.first_connection().await?.get(&address.name).await {
-            Ok(value) => Ok(self.decode(value.bytes(), address)),
-            Err(RedisError::WrongType) => Ok(Stored::default()),
-            Err(error) => Err(error),
-        }
+        let connection = self.link.first_connection().await?;
+        let commands = connection.reserve(Connection::SMALL, LONGEST_QUEUE).await?;
+        let [start, length] =
+            commands.eval(&READ, &[&address.name], args![Connection::SMALL]).await?.into_tuple();
+        drop(commands);
+        self.finish_reading(&connection, address, start, length.number()).await
     }
 
-    pub(super) fn decode(&self, value: &[u8], address: &Address) -> Stored {
+    /// Decodes a value of which `start` has been read. A large one is read again whole, once there is room for it.
+    pub(super) async fn finish_reading(
+        &self,
+        connection: &Connection,
+        address: &Address,
+        start: Value,
+        length: u64,
+    ) -> Result<Stored, RedisError> {
+        let length = usize::try_from(length).unwrap_or(usize::MAX);
+        if length <= start.bytes().len() {
+            return Ok(self.decode(start.bytes(), address));
+        }
+        let id = Bytes::copy_from_slice(start.bytes().get(..ID_END).unwrap_or_default());
+        let is_purged = format::decode_metadata(start.bytes(), self.clock.offset(), Moment::now())
+            .is_some_and(|(metadata, _)| metadata.purge_status(self.purges.mirror()) == PurgeStatus::Purged);
+        drop(start);
+        if is_purged {
+            return Ok(Stored { id, record: None });
+        }
+        let commands = connection.reserve(length, LONGEST_QUEUE).await?;
+        let stored = self.decode(Box::pin(commands.get_start(&address.name, length)).await?.bytes(), address);
+        // If a longer copy has taken its place meanwhile, the old id makes the caller's lock read that.
+        Ok(if stored.record.is_some() { stored } else { Stored { id, record: None } })
+    }
+
+    fn decode(&self, value: &[u8], address: &Address) -> Stored {
         let value = Bytes::copy_from_slice(value);
         let record = format::decode(&value, &address.digest, self.clock.offset(), Moment::now());
         // A record from before the log began may have been purged by a marker that nobody remembers.
-        let record = record.filter(|record| record.metadata().stamp.position >= self.purges.mirror().birth());
+        let record =
+            record.filter(|record| record.metadata().stamp.position >= self.purges.mirror().log_start());
         Stored { id: value.slice(..value.len().min(ID_END)), record }
     }
 
-    pub(super) fn encode(&self, record: &Record, address: &Address) -> Bytes {
-        format::encode(record, &address.digest, rand::random(), self.clock.offset()).into()
+    pub(super) fn encode(&self, upload: &Upload) -> Bytes {
+        upload.encode(self.clock.offset())
     }
 }

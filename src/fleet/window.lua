@@ -1,19 +1,28 @@
--- A sliding window, kept as the times of the last `count` calls, the newest first.
--- Returns the microseconds until the next call may go, and books it unless that is over `patience`.
+-- A sliding window, kept as a list of the last `count` calls, the newest first.
+-- Returns the microseconds until the next call may go, and books it unless that is over `longest_wait`.
+--
+-- A call is written `DUE.WAIT`: when it may go, and how long before that it was booked.
+-- Read as a number, that is its due time, which is all that version 0.1 writes and reads.
 local calls = KEYS[1]
-local count, period, patience = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+local count, period, longest_wait = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
 local oldest = redis.pcall('LINDEX', calls, count - 1)
-if type(oldest) == 'table' then
-  redis.call('DEL', calls)
-end
-local wait = math.max((tonumber(oldest or 0) or 0) + period - now, 0)
+local due, waited = string.match(type(oldest) == 'string' and oldest or '', '^(%d+)%.?(%d*)$')
+due = tonumber(due) or 0
 
-if wait <= patience then
-  redis.call('LPUSH', calls, now + wait)
+-- A call that was booked in the future shows that the clock has been set back. The window starts
+-- afresh, or it would refuse every call until the clock had made up the step.
+if type(oldest) == 'table' or due - (tonumber(waited) or longest_wait) > now then
+  redis.call('DEL', calls)
+  due = 0
+end
+
+local wait = math.max(due + period - now, 0)
+if wait <= longest_wait then
+  redis.call('LPUSH', calls, string.format('%d.%d', now + wait, wait))
   redis.call('LTRIM', calls, 0, count - 1)
   redis.call('PEXPIRE', calls, math.ceil((wait + period) / 1000))
 end

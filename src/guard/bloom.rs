@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::body::Body;
 use crate::cache::{Backend, Context};
+use crate::clock::Moment;
 use crate::fleet::Log;
 use crate::list;
 use crate::origin::Turn;
@@ -47,9 +48,11 @@ impl Bloom {
     }
 
     /// Ids learned since the list was made are in the fleet's log, which no reload empties.
+    /// An instance that may be behind on that log, after a pause, refuses no id.
     pub(crate) fn may_have(&self, id: KeyHash) -> bool {
         self.filter.load().as_ref().is_none_or(|filter| filter.contains(&id))
             || self.learned.mirror().contains(id.into())
+            || !self.learned.is_current(Moment::now())
     }
 }
 

@@ -10,7 +10,7 @@ use http::{HeaderMap, StatusCode};
 use super::fields::is_request_id;
 use super::key::KeyParts;
 use super::marker::{KeyHash, PurgeKeys};
-use super::mirror::{Memo, Mirror, PurgeStatus, Stamp};
+use super::mirror::{LastCheck, Mirror, PurgeStatus, Stamp};
 use super::outcome::{Failure, Reason};
 use crate::clock::Moment;
 
@@ -97,7 +97,7 @@ impl Backoff {
     /// Whether it has neither run out nor been ended by a purge. `keys` are those of the request.
     pub(crate) fn holds(&self, keys: &PurgeKeys, purges: &Mirror, now: Moment) -> bool {
         let keys = keys.with(self.stale_hashes.iter().copied());
-        now < self.until && purges.purge_status(&keys, self.stamp, &Memo::default()) == PurgeStatus::Live
+        now < self.until && purges.purge_status(&keys, self.stamp, &LastCheck::default()) == PurgeStatus::Live
     }
 
     /// What a request gets in place of a fetch.
@@ -127,7 +127,7 @@ impl Backoff {
                 .next()
                 .filter(|&hash| hash != 0)
                 .map_or(Scope::Everyone, |hash| Scope::Like(Likeness(hash))),
-            stamp: Stamp { position: numbers.next().unwrap_or(u64::MAX), ticket: 0 },
+            stamp: Stamp { position: numbers.next().unwrap_or(u64::MAX), local_sequence: 0 },
             stale_hashes: numbers.map(KeyHash).collect(),
         })
     }
@@ -159,7 +159,7 @@ mod tests {
             status: StatusCode::TOO_MANY_REQUESTS,
             until: Moment(9),
             scope: Scope::Like(likeness(1, &[])),
-            stamp: Stamp { position: 7, ticket: 0 },
+            stamp: Stamp { position: 7, local_sequence: 0 },
             stale_hashes: [KeyHash::tag(b"menu")].into(),
         };
         assert_eq!(Backoff::decode(backoff.encode().as_bytes(), Moment(9)), Some(backoff));

@@ -11,7 +11,7 @@ use super::coding::Coding;
 use super::etag;
 use super::lifetimes::Lifetimes;
 use super::marker::PurgeKeys;
-use super::mirror::{Memo, Mirror, PurgeStatus, Stamp};
+use super::mirror::{LastCheck, Mirror, PurgeStatus, Stamp};
 use super::outcome::Reason;
 use super::rules::{Mode, NEVER, Rules};
 use super::stored_headers::StoredHeaders;
@@ -28,12 +28,12 @@ pub(crate) enum Record {
 }
 
 /// What every record carries: when it was stored, and what is needed to tell whether it has been purged.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Metadata {
     pub(crate) stored: Moment,
     pub(crate) stamp: Stamp,
     pub(crate) purge_keys: PurgeKeys,
-    memo: Memo,
+    last_check: LastCheck,
 }
 
 /// What is known about a key that has no entry of its own.
@@ -84,11 +84,11 @@ struct Form {
 
 impl Metadata {
     pub(crate) fn new(stored: Moment, stamp: Stamp, purge_keys: PurgeKeys) -> Self {
-        Self { stored, stamp, purge_keys, memo: Memo::default() }
+        Self { stored, stamp, purge_keys, last_check: LastCheck::default() }
     }
 
     pub(crate) fn purge_status(&self, mirror: &Mirror) -> PurgeStatus {
-        mirror.purge_status(&self.purge_keys, self.stamp, &self.memo)
+        mirror.purge_status(&self.purge_keys, self.stamp, &self.last_check)
     }
 
     /// The record's status for a request that arrived when the purge log stood at `arrival`. A record

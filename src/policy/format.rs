@@ -21,7 +21,10 @@ use super::vary::Vary;
 use crate::clock::Moment;
 
 const VERSION: u8 = 1;
+/// How far two instances may differ in their readings of Redis's clock.
+const CLOCK_ERROR: Duration = Duration::from_secs(1);
 
+pub(crate) const ID_START: usize = 1;
 /// How many leading bytes tell one stored copy from another.
 pub(crate) const ID_END: usize = 17;
 const DIGEST_END: usize = ID_END + blake3::OUT_LEN;
@@ -54,6 +57,20 @@ enum Content<'a> {
 
 /// `offset` is Redis's clock less ours, in microseconds.
 pub(crate) fn encode(record: &Record, digest: &blake3::Hash, id: [u8; 16], offset: i64) -> Vec<u8> {
+    write(record, digest, id, offset, true)
+}
+
+/// What [`encode`] writes before an entry's body. The rest depends only on the body and its compressed forms.
+pub(crate) fn encode_head(record: &Record, digest: &blake3::Hash, id: [u8; 16], offset: i64) -> Vec<u8> {
+    let mut value = write(record, digest, id, offset, false);
+    if let Record::Entry(_) = record {
+        // An empty body and absent forms take a byte each.
+        value.truncate(value.len().saturating_sub(2));
+    }
+    value
+}
+
+fn write(record: &Record, digest: &blake3::Hash, id: [u8; 16], offset: i64, with_body: bool) -> Vec<u8> {
     let Metadata { stored, stamp, purge_keys, .. } = record.metadata();
     let metadata = StoredMetadata {
         stored: stored.0.saturating_add(offset),
@@ -69,10 +86,8 @@ pub(crate) fn encode(record: &Record, digest: &blake3::Hash, id: [u8; 16], offse
                 times: [ttl, refresh, initial_age, while_refreshing, if_error, if_unreachable, entry.cost],
                 status: entry.status.as_u16(),
                 headers: entry.headers.iter().map(|(name, value)| (name.as_str(), Raw::new(value))).collect(),
-                body: Raw::new(&entry.body),
-                forms: entry
-                    .compressed
-                    .is_some()
+                body: Raw::new(if with_body { &entry.body } else { &[] }),
+                forms: (with_body && entry.compressed.is_some())
                     .then(|| entry.forms().map(|form| form.map(|body| Raw::new(body)))),
             }
         }
@@ -84,7 +99,7 @@ pub(crate) fn encode(record: &Record, digest: &blake3::Hash, id: [u8; 16], offse
             NoteKind::ProvisionalHitForPass => Content::Strike(note.ttl),
         },
     };
-    let mut value = Vec::with_capacity(record.weight());
+    let mut value = Vec::with_capacity(if with_body { record.weight() } else { 0 });
     value.push(VERSION);
     value.extend(id);
     value.extend(digest.as_bytes());
@@ -96,10 +111,25 @@ pub(crate) fn encode(record: &Record, digest: &blake3::Hash, id: [u8; 16], offse
 pub(crate) fn decode_metadata(value: &[u8], offset: i64, now: Moment) -> Option<(Metadata, &[u8])> {
     let rest = value.get(DIGEST_END..).filter(|_| value[0] == VERSION)?;
     let (metadata, rest): (StoredMetadata, _) = postcard::take_from_bytes(rest).ok()?;
-    let stored = Moment(metadata.stored.saturating_sub(offset)).min(now);
+    let stored = Moment(metadata.stored.saturating_sub(offset));
+    // Redis's clock has been set back, so the record's age is unknown. Taken as new, it would stay
+    // fresh until the clock had made up the step.
+    if stored.since(now) > CLOCK_ERROR {
+        return None;
+    }
+    let stored = stored.min(now);
     let purge_keys =
         PurgeKeys { path: metadata.path.into(), hashes: metadata.hashes.into_iter().map(KeyHash).collect() };
-    Some((Metadata::new(stored, Stamp { position: metadata.position, ticket: 0 }, purge_keys), rest))
+    Some((Metadata::new(stored, Stamp { position: metadata.position, local_sequence: 0 }, purge_keys), rest))
+}
+
+/// The offset and the bytes to overwrite so that a stored value has this position in the purge log.
+/// `None` if the new position takes more bytes than the old, which no two clock readings do.
+pub(crate) fn position_patch(value: &[u8], position: u64) -> Option<(usize, Vec<u8>)> {
+    let (_stored, from_position) = postcard::take_from_bytes::<i64>(value.get(DIGEST_END..)?).ok()?;
+    let (_, rest) = postcard::take_from_bytes::<u64>(from_position).ok()?;
+    let patch = postcard::to_stdvec(&position).ok()?;
+    (patch.len() == from_position.len() - rest.len()).then(|| (value.len() - from_position.len(), patch))
 }
 
 /// `None` for anything but a whole record that was stored under this `digest`. The record shares `value`.

@@ -65,13 +65,13 @@ impl PurgeKeys {
         Self { path: self.path.clone(), hashes: self.hashes.iter().copied().chain(more).collect() }
     }
 
-    /// The hard markers that match. `spans` are the lengths of the prefixes worth trying, ascending.
-    pub(crate) fn markers(&self, spans: impl Iterator<Item = u16>) -> impl Iterator<Item = Marker> {
+    /// The hard markers that match. `prefix_lengths` are those of the prefixes worth trying, ascending.
+    pub(crate) fn markers(&self, prefix_lengths: impl Iterator<Item = u16>) -> impl Iterator<Item = Marker> {
         let (mut hasher, mut hashed) = (FnvHasher::default(), 0);
-        let prefixes = spans.map_while(move |span| {
-            hasher.write(self.path.as_bytes().get(hashed..span.into())?);
-            hashed = span.into();
-            Some(Marker { soft: false, span, hash: hasher.finish() })
+        let prefixes = prefix_lengths.map_while(move |length| {
+            hasher.write(self.path.as_bytes().get(hashed..length.into())?);
+            hashed = length.into();
+            Some(Marker { soft: false, length, hash: hasher.finish() })
         });
         self.hashes.iter().copied().chain([KeyHash::path(&self.path)]).map(Marker::from).chain(prefixes)
     }
@@ -82,7 +82,7 @@ impl PurgeKeys {
 pub(crate) struct Marker {
     soft: bool,
     /// The length of a path prefix, or [`Marker::WHOLE`] for a [`KeyHash`].
-    span: u16,
+    length: u16,
     hash: u64,
 }
 
@@ -91,10 +91,10 @@ impl Marker {
 
     pub(crate) fn prefix(prefix: &str) -> Self {
         // No URL that we accept is as long as the cut.
-        let span = u16::try_from(prefix.len()).unwrap_or(u16::MAX).min(Self::WHOLE - 1);
+        let length = u16::try_from(prefix.len()).unwrap_or(u16::MAX).min(Self::WHOLE - 1);
         let mut hasher = FnvHasher::default();
-        hasher.write(&prefix.as_bytes()[..span.into()]);
-        Self { soft: false, span, hash: hasher.finish() }
+        hasher.write(&prefix.as_bytes()[..length.into()]);
+        Self { soft: false, length, hash: hasher.finish() }
     }
 
     pub(crate) fn all() -> Self {
@@ -105,17 +105,17 @@ impl Marker {
         Self { soft, ..self }
     }
 
-    pub(crate) fn prefix_span(self) -> Option<u16> {
-        (self.span != Self::WHOLE).then_some(self.span)
+    pub(crate) fn prefix_length(self) -> Option<u16> {
+        (self.length != Self::WHOLE).then_some(self.length)
     }
 
     /// The inverse of `Display`.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (strength, digits) = text.split_at_checked(1).filter(|_| text.len() == 21)?;
-        let (span, hash) = digits.split_at_checked(4)?;
+        let (length, hash) = digits.split_at_checked(4)?;
         Some(Self {
             soft: ["h", "s"].iter().position(|known| *known == strength)? == 1,
-            span: u16::from_str_radix(span, 16).ok()?,
+            length: u16::from_str_radix(length, 16).ok()?,
             hash: u64::from_str_radix(hash, 16).ok()?,
         })
     }
@@ -123,13 +123,13 @@ impl Marker {
 
 impl From<KeyHash> for Marker {
     fn from(key: KeyHash) -> Self {
-        Self { soft: false, span: Self::WHOLE, hash: key.0 }
+        Self { soft: false, length: Self::WHOLE, hash: key.0 }
     }
 }
 
 impl fmt::Display for Marker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:04x}{:016x}", if self.soft { 's' } else { 'h' }, self.span, self.hash)
+        write!(f, "{}{:04x}{:016x}", if self.soft { 's' } else { 'h' }, self.length, self.hash)
     }
 }
 
@@ -143,8 +143,8 @@ mod tests {
         #![proptest_config(crate::policy::seeded())]
 
         #[test]
-        fn a_marker_survives_being_text(soft: bool, span: u16, hash: u64) {
-            let marker = Marker { soft, span, hash };
+        fn a_marker_survives_being_text(soft: bool, length: u16, hash: u64) {
+            let marker = Marker { soft, length, hash };
             prop_assert_eq!(Marker::parse(&marker.to_string()), Some(marker));
         }
 

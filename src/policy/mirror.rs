@@ -1,322 +1,262 @@
 //! An instance's copy of the purge log, and the one test of whether a record has been purged.
+//!
+//! A purge appends markers to the log, each at a higher *position* than the last. A fill takes a
+//! [`Stamp`] before it calls the origin, and its record is purged if a marker that matches it is
+//! later than that stamp. So a slow fetch that a purge overtakes stores a record that is never served.
+//!
+//! A purge made on this instance passes through these calls:
+//!
+//! 1. [`Mirror::enqueue`] makes it hold here at once, under a *local sequence number*.
+//! 2. The fleet's log sends [`Mirror::queued`] to Redis, which gives each marker its position.
+//! 3. [`Mirror::apply`] takes in Redis's reply, and the markers leave the queue.
+//!
+//! If Redis is away, [`Mirror::defer`] follows the first step and the others come when it returns.
+//! Other instances' purges arrive by [`Mirror::apply`] alone.
 
-use std::collections::BTreeSet;
+mod state;
+mod status;
+
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
+use self::state::State;
+pub(crate) use self::status::{LastCheck, PurgeStatus, Stamp};
 use super::marker::{Marker, PurgeKeys};
 
-/// How much of the log was known at some instant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Stamp {
-    /// Every marker up to this number.
-    pub(crate) position: u64,
-    /// And this instance's own purges up to this ticket, which may have had no number yet.
-    pub(crate) ticket: u64,
-}
+/// Room above twice the capacity, so that even a small mirror holds a large purge until memory is checked.
+const BURST: usize = 20_000;
 
-impl Stamp {
-    /// Whether a fill with this stamp began after every purge that `other` knew of.
-    pub(crate) fn covers(self, other: Self) -> bool {
-        self.position >= other.position && self.ticket >= other.ticket
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum PurgeStatus {
-    Live,
-    /// Softly purged, or older than a loss in the log.
-    Stale,
-    Purged,
-}
-
-/// A record's last [`PurgeStatus`] and the mirror's generation then, so that a hit costs two loads.
-#[derive(Debug, Default)]
-pub(crate) struct Memo(AtomicU64);
-
-/// A run of the log as Redis told it.
+/// Consecutive markers of the log in Redis.
 #[derive(Debug, Default)]
 pub(crate) struct Page {
+    /// Each with its position.
     pub(crate) markers: Vec<(Marker, u64)>,
-    /// The position of someone who has read up to here.
+    /// The position of a reader who has read this page.
     pub(crate) end: u64,
-    /// Markers up to this number have been trimmed.
-    pub(crate) floor: u64,
-    /// The number that the log began at.
-    pub(crate) birth: u64,
+    /// Redis has trimmed the markers up to this position.
+    pub(crate) trimmed_up_to: u64,
+    /// The position at which the log was created.
+    pub(crate) log_start: u64,
 }
 
-#[derive(Default)]
-struct State {
-    numbers: HashMap<Marker, u64>,
-    /// Our own markers that Redis has not numbered yet, with their tickets.
-    queue: HashMap<Marker, u64>,
-    /// The lengths of the prefixes in either.
-    spans: BTreeSet<u16>,
-    now: Stamp,
-    /// The last ticket whose purge returned while still queued, until it has been numbered.
-    promised: u64,
-    floor: u64,
-    birth: u64,
-    /// Markers below this number may have been lost.
-    doubted: u64,
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Counts {
+    pub(crate) markers: usize,
+    pub(crate) queued: usize,
+    /// Records that were dropped only because markers were trimmed before they had been checked.
+    pub(crate) cut_short: u64,
 }
 
 pub(crate) struct Mirror {
     capacity: usize,
-    generation: AtomicU64,
+    /// Goes up with every change, and so outdates every [`LastCheck`].
+    version: AtomicU64,
     cut_short: AtomicU64,
     state: RwLock<State>,
 }
 
+/// Checking records.
 impl Mirror {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self {
-            capacity,
-            generation: AtomicU64::new(1),
-            cut_short: AtomicU64::new(0),
-            state: RwLock::default(),
-        }
+        Self { capacity, version: AtomicU64::new(1), cut_short: AtomicU64::new(0), state: RwLock::default() }
     }
 
     /// For a fill that is about to call the origin.
     pub(crate) fn stamp(&self) -> Stamp {
-        self.state.read().now
+        self.state.read().latest
     }
 
-    /// The purges that a request arriving now must not see undone.
-    pub(crate) fn horizon(&self) -> Stamp {
+    /// The purges that may have returned to their callers by now. A request that arrives now must
+    /// not be served what they purged. It need not see a queued purge whose caller is still waiting.
+    pub(crate) fn completed_purges(&self) -> Stamp {
         let state = self.state.read();
-        Stamp { position: state.now.position, ticket: state.promised }
+        Stamp { position: state.latest.position, local_sequence: state.last_deferred }
     }
 
-    pub(crate) fn birth(&self) -> u64 {
-        self.state.read().birth
-    }
-
-    pub(crate) fn purge_status(&self, purge_keys: &PurgeKeys, stamp: Stamp, memo: &Memo) -> PurgeStatus {
-        const STATUSES: [PurgeStatus; 4] =
-            [PurgeStatus::Live, PurgeStatus::Stale, PurgeStatus::Purged, PurgeStatus::Purged];
-        let generation = self.generation.load(Ordering::Acquire);
-        let remembered = memo.0.load(Ordering::Relaxed);
-        let status = STATUSES[(remembered & 3) as usize];
-        if remembered >> 2 == generation || status == PurgeStatus::Purged {
-            return status;
+    pub(crate) fn purge_status(&self, purge_keys: &PurgeKeys, stamp: Stamp, last: &LastCheck) -> PurgeStatus {
+        match last.version_and_status() {
+            (version, status) if version == self.version.load(Ordering::Acquire) => status,
+            (_, PurgeStatus::Purged) => PurgeStatus::Purged,
+            _ => self.check(purge_keys, stamp, last),
         }
+    }
+
+    /// The lock is held throughout, so two checks of one record at once come to the same result.
+    fn check(&self, purge_keys: &PurgeKeys, stamp: Stamp, last: &LastCheck) -> PurgeStatus {
         let state = self.state.read();
-        let mut status = state.purge_status(purge_keys, stamp);
-        if status != PurgeStatus::Purged && stamp.position < state.floor {
+        // The last check's status stands, because the marker behind it may have been trimmed since.
+        let mut status = state.purge_status(purge_keys, stamp).max(last.version_and_status().1);
+        // A marker that was trimmed before the record was checked against it may have matched.
+        if status != PurgeStatus::Purged && last.position().max(stamp.position) < state.trimmed_up_to {
             self.cut_short.fetch_add(1, Ordering::Relaxed);
             status = PurgeStatus::Purged;
         }
-        memo.0.store(generation << 2 | status as u64, Ordering::Relaxed);
+        last.record(self.version.load(Ordering::Acquire), state.latest.position, status);
         status
     }
 
     pub(crate) fn contains(&self, marker: Marker) -> bool {
         let state = self.state.read();
-        state.numbers.contains_key(&marker) || state.queue.contains_key(&marker)
+        state.logged.contains_key(&marker) || state.queued.contains_key(&marker)
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        let (state, cut_short) = (self.state.read(), self.cut_short.load(Ordering::Relaxed));
+        Counts { markers: state.logged.len(), queued: state.queued.len(), cut_short }
+    }
+}
+
+/// Adding markers.
+impl Mirror {
+    /// Gives markers their positions at once, for an instance that has no Redis.
+    pub(crate) fn append(&self, markers: &[Marker]) {
+        self.change(|state| {
+            for &marker in markers {
+                state.latest.position += 1;
+                state.insert_logged(marker, state.latest.position);
+            }
+        });
+    }
+
+    /// Applies markers here and queues them for Redis. Returns their local sequence number.
+    pub(crate) fn enqueue(&self, markers: &[Marker]) -> u64 {
+        self.change(|state| {
+            state.latest.local_sequence += 1;
+            for &marker in markers {
+                state.insert_queued(marker);
+            }
+            state.latest.local_sequence
+        })
+    }
+
+    /// Notes that a purge is returning to its caller although it is still queued.
+    pub(crate) fn defer(&self, local_sequence: u64) {
+        self.change(|state| {
+            if !state.queued.is_empty() {
+                state.last_deferred = state.last_deferred.max(local_sequence);
+            }
+            // A queue that outgrows the log becomes one purge of everything, so that it stays bounded.
+            if state.queued.len() > self.capacity {
+                state.queued = HashMap::default();
+                state.insert_queued(Marker::all());
+                state.last_overflow = state.latest.local_sequence;
+            }
+        });
+    }
+
+    /// Whether a purge has returned to its caller and is still queued.
+    pub(crate) fn has_deferred(&self) -> bool {
+        self.state.read().last_deferred > 0
+    }
+
+    pub(crate) fn has_queued(&self) -> bool {
+        !self.state.read().queued.is_empty()
+    }
+
+    /// Whether any marker of this purge or of an earlier one is still queued.
+    pub(crate) fn has_queued_up_to(&self, local_sequence: u64) -> bool {
+        let state = self.state.read();
+        state.queued.values().any(|&queued| queued <= local_sequence.max(state.last_overflow))
+    }
+
+    /// Up to `most` queued markers, each with its local sequence number.
+    pub(crate) fn queued(&self, most: usize) -> Vec<(Marker, u64)> {
+        self.state.read().queued.iter().take(most).map(|(&marker, &sequence)| (marker, sequence)).collect()
+    }
+
+    /// Takes in a page. `delivered` are markers from [`Self::queued`] that the log, read this far, now holds.
+    pub(crate) fn apply(&self, page: &Page, delivered: &[(Marker, u64)]) {
+        let is_news = |state: &State| page.end > state.latest.position || page.log_start != state.log_start;
+        if page.markers.is_empty() && delivered.is_empty() && !is_news(&self.state.read()) {
+            return;
+        }
+        self.change(|state| {
+            for &(marker, position) in &page.markers {
+                state.insert_logged(marker, position);
+            }
+            // What Redis has trimmed is lost to the mirror only if it had not been read.
+            if page.trimmed_up_to > state.latest.position {
+                state.trimmed_up_to = state.trimmed_up_to.max(page.trimmed_up_to);
+            }
+            state.latest.position = state.latest.position.max(page.end);
+            state.log_start = page.log_start;
+            for (marker, local_sequence) in delivered {
+                // A marker that a later purge has queued again has to be sent again.
+                if state.queued.get(marker) == Some(local_sequence) {
+                    state.queued.remove(marker);
+                }
+            }
+            if state.queued.is_empty() {
+                state.queued.shrink_to(64);
+                state.last_deferred = 0;
+            }
+        });
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.write();
         let result = change(&mut state);
-        // Pruning in batches keeps its cost per marker constant.
-        if state.numbers.len() > self.capacity + self.capacity / 4 {
-            state.prune(self.capacity);
+        // Past this bound, the oldest markers go whether or not records have been checked against them.
+        if state.logged.len() > self.capacity.saturating_mul(2).saturating_add(BURST) {
+            state.trim(self.capacity, u64::MAX);
         }
-        self.generation.fetch_add(1, Ordering::Release);
+        self.version.fetch_add(1, Ordering::Release);
         result
-    }
-
-    /// Numbers markers on the spot, for an instance that has no Redis.
-    pub(crate) fn append(&self, markers: &[Marker]) {
-        self.change(|state| {
-            for &marker in markers {
-                state.now.position += 1;
-                state.learn(marker, state.now.position);
-            }
-        });
-    }
-
-    /// Applies markers here and holds them for Redis. Returns their ticket.
-    pub(crate) fn enqueue(&self, markers: &[Marker]) -> u64 {
-        self.change(|state| {
-            state.now.ticket += 1;
-            for &marker in markers {
-                state.queue.insert(marker, state.now.ticket);
-                state.spans.extend(marker.prefix_span());
-            }
-            if state.queue.len() > self.capacity {
-                state.queue = [(Marker::all(), state.now.ticket)].into_iter().collect();
-                state.spans.insert(0);
-            }
-            state.now.ticket
-        })
-    }
-
-    /// The purge with this ticket is returning although Redis has not heard of it.
-    pub(crate) fn promise(&self, ticket: u64) {
-        let mut state = self.state.write();
-        if !state.queue.is_empty() {
-            state.promised = state.promised.max(ticket);
-        }
-    }
-
-    /// Whether anything up to `ticket` is still queued.
-    pub(crate) fn owes(&self, ticket: u64) -> bool {
-        self.state.read().queue.values().any(|&queued| queued <= ticket)
-    }
-
-    pub(crate) fn queued(&self, most: usize) -> Vec<(Marker, u64)> {
-        self.state.read().queue.iter().take(most).map(|(&marker, &ticket)| (marker, ticket)).collect()
-    }
-
-    /// Takes in a page. `delivered` are queued markers that the log, read this far, now holds.
-    pub(crate) fn absorb(&self, page: &Page, delivered: &[(Marker, u64)]) {
-        let news = |state: &State| {
-            page.end > state.now.position || page.floor > state.floor || page.birth != state.birth
-        };
-        if page.markers.is_empty() && delivered.is_empty() && !news(&self.state.read()) {
-            return;
-        }
-        self.change(|state| {
-            for &(marker, number) in &page.markers {
-                state.learn(marker, number);
-            }
-            state.now.position = state.now.position.max(page.end);
-            state.floor = state.floor.max(page.floor);
-            state.birth = page.birth;
-            for (marker, ticket) in delivered {
-                if state.queue.get(marker) == Some(ticket) {
-                    state.queue.remove(marker);
-                }
-            }
-            if state.queue.is_empty() {
-                state.queue.shrink_to(64);
-                state.promised = 0;
-            }
-        });
-    }
-
-    /// The numbered markers that Redis ought to hold.
-    pub(crate) fn known(&self) -> HashMap<Marker, u64> {
-        let state = self.state.read();
-        state.numbers.iter().filter(|(_, number)| **number > state.floor).map(|(&m, &n)| (m, n)).collect()
-    }
-
-    /// Redis has lost markers, perhaps some that we never saw: everything stamped so far turns stale.
-    pub(crate) fn doubt(&self) {
-        self.change(|state| state.doubted = state.now.position);
-    }
-
-    /// Markers held, markers queued, and records that died only because the log was trimmed.
-    pub(crate) fn counts(&self) -> (usize, usize, u64) {
-        let state = self.state.read();
-        (state.numbers.len(), state.queue.len(), self.cut_short.load(Ordering::Relaxed))
     }
 }
 
-impl State {
-    fn learn(&mut self, marker: Marker, number: u64) {
-        let known = self.numbers.entry(marker).or_default();
-        *known = number.max(*known);
-        self.spans.extend(marker.prefix_span());
+/// Trimming.
+impl Mirror {
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity
     }
 
-    fn prune(&mut self, capacity: usize) {
-        let mut numbers: Vec<_> = self.numbers.values().copied().collect();
-        let last_dropped = numbers.len() - capacity - 1;
-        self.floor = self.floor.max(*numbers.select_nth_unstable(last_dropped).1);
-        self.numbers.retain(|_, number| *number > self.floor);
-        self.spans = self.numbers.keys().chain(self.queue.keys()).filter_map(|m| m.prefix_span()).collect();
+    /// Whether it is time to check records and [`Self::trim`]. Doing that in batches keeps its cost per marker low.
+    pub(crate) fn needs_trimming(&self) -> bool {
+        self.state.read().logged.len() > self.capacity + self.capacity / 4
     }
 
-    fn purge_status(&self, purge_keys: &PurgeKeys, stamp: Stamp) -> PurgeStatus {
-        let is_later = |marker: Marker| {
-            self.numbers.get(&marker).is_some_and(|&number| number > stamp.position)
-                || self.queue.get(&marker).is_some_and(|&ticket| ticket > stamp.ticket)
-        };
-        let mut stale = stamp.position < self.doubted.max(self.birth);
-        for marker in purge_keys.markers(self.spans.iter().copied()) {
-            if is_later(marker) {
-                return PurgeStatus::Purged;
-            }
-            stale |= is_later(marker.soft(true));
-        }
-        if stale { PurgeStatus::Stale } else { PurgeStatus::Live }
+    /// Drops the markers that are over capacity, but none that is later than `checked_up_to`.
+    pub(crate) fn trim(&self, checked_up_to: u64) {
+        self.change(|state| state.trim(self.capacity, checked_up_to));
+    }
+
+    /// A record in Redis that is stamped before this position is due for a new stamp: a quarter of
+    /// the log's capacity has been appended since, and it is dropped once all of it has.
+    pub(crate) fn restamp_before(&self) -> u64 {
+        self.state.read().position_before_newest(self.capacity / 4)
+    }
+}
+
+/// Recovering after Redis has lost markers.
+impl Mirror {
+    pub(crate) fn log_start(&self) -> u64 {
+        self.state.read().log_start
+    }
+
+    /// The markers that are later than `position`, which Redis ought to hold, each with its own.
+    pub(crate) fn markers_after(&self, position: u64) -> HashMap<Marker, u64> {
+        let state = self.state.read();
+        let after = position.max(state.trimmed_up_to);
+        state.logged.iter().map(|(&marker, &at)| (marker, at)).filter(|&(_, at)| at > after).collect()
+    }
+
+    /// The newest marker, the second newest, the fourth, the eighth and so on. Looking these few up
+    /// in Redis shows about how far its log and the mirror still agree.
+    pub(crate) fn sample_markers(&self) -> Vec<(Marker, u64)> {
+        let mut markers: Vec<_> = self.markers_after(0).into_iter().collect();
+        markers.sort_unstable_by_key(|&(_, position)| std::cmp::Reverse(position));
+        (0..usize::BITS).map_while(|power| markers.get((1 << power) - 1).copied()).collect()
+    }
+
+    /// Turns everything that is stamped so far stale. Among the markers that Redis lost may be some
+    /// that this instance never read.
+    pub(crate) fn mark_all_stale(&self) {
+        self.change(|state| state.stale_before = state.latest.position);
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::policy::marker::KeyHash;
-
-    fn purge_status(mirror: &Mirror, stamp: Stamp) -> PurgeStatus {
-        let purge_keys = PurgeKeys { path: "/shop/1".into(), hashes: [KeyHash::tag(b"menu")].into() };
-        mirror.purge_status(&purge_keys, stamp, &Memo::default())
-    }
-
-    fn others(count: u8) -> Vec<Marker> {
-        (0..count).map(|n| KeyHash::tag(&[n]).into()).collect()
-    }
-
-    #[test]
-    fn a_marker_kills_only_what_was_stamped_before_it() {
-        for marker in [
-            KeyHash::path("/shop/1").into(),
-            KeyHash::tag(b"menu").into(),
-            Marker::prefix("/sh"),
-            Marker::all(),
-        ] {
-            let mirror = Mirror::new(10);
-            let before = mirror.stamp();
-            mirror.append(&others(3));
-            assert_eq!(purge_status(&mirror, before), PurgeStatus::Live);
-            mirror.append(&[marker.soft(true)]);
-            assert_eq!(purge_status(&mirror, before), PurgeStatus::Stale);
-            mirror.append(&[marker]);
-            assert_eq!(
-                [before, mirror.stamp()].map(|s| purge_status(&mirror, s)),
-                [PurgeStatus::Purged, PurgeStatus::Live]
-            );
-        }
-    }
-
-    #[test]
-    fn a_queued_marker_holds_before_and_after_it_is_numbered() {
-        let (mirror, marker) = (Mirror::new(10), Marker::prefix("/shop"));
-        let before = mirror.stamp();
-        let ticket = mirror.enqueue(&[marker]);
-        assert_eq!(
-            [before, mirror.stamp()].map(|s| purge_status(&mirror, s)),
-            [PurgeStatus::Purged, PurgeStatus::Live]
-        );
-        mirror.absorb(&Page { markers: vec![(marker, 7)], end: 7, ..Page::default() }, &mirror.queued(10));
-        assert!(!mirror.owes(ticket));
-        assert_eq!(purge_status(&mirror, before), PurgeStatus::Purged);
-    }
-
-    #[test]
-    fn forgetting_markers_kills_what_they_might_have_matched() {
-        let (trimmed, overflowed) = (Mirror::new(4), Mirror::new(4));
-        trimmed.append(&others(9));
-        overflowed.enqueue(&others(9));
-        assert_eq!(
-            [&trimmed, &overflowed].map(|m| purge_status(m, Stamp::default())),
-            [PurgeStatus::Purged; 2]
-        );
-        assert_eq!((trimmed.counts(), overflowed.counts()), ((4, 0, 1), (0, 1, 0)));
-    }
-
-    #[test]
-    fn a_new_log_turns_older_records_stale() {
-        let mirror = Mirror::new(10);
-        mirror.absorb(&Page { end: 50, birth: 50, ..Page::default() }, &[]);
-        assert_eq!(purge_status(&mirror, Stamp::default()), PurgeStatus::Stale);
-        assert_eq!(purge_status(&mirror, mirror.stamp()), PurgeStatus::Live);
-    }
-}
+mod tests;

@@ -1,222 +1,148 @@
-//! One fred client, used until its first fault and then thrown away.
+//! A set of clients to one Redis, which keeps bodies from holding up everything else.
 //!
-//! fred never reconnects or retries here. Left to itself it queues commands without bound, runs
-//! them long after their callers have gone, and does not notice a frozen server.
+//! Redis answers each socket in order, so a reply waits for all the bytes before it. Sessions,
+//! limits and purges therefore have one client, small records another and large ones a third.
 
-use std::convert::Infallible;
-use std::pin::pin;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
 use std::time::Duration;
 
-use fred::prelude::*;
-use fred::types::config::{Options, PerformanceConfig, Server};
-use fred::types::{ClusterHash, CustomCommand, Value as Raw};
-use futures_util::FutureExt;
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
+use futures_util::future::select_all;
+use tokio::time::sleep;
 
-use super::detour::Detour;
-use super::error::{REDIRECTED, RedisError};
+use super::bounded::{BoundedClient, IN_FLIGHT};
+use super::client::Client;
+use super::commands::Commands;
+use super::error::RedisError;
+use super::liveness::Liveness;
 use super::script::Script;
+use super::subscription::Subscription;
 use super::value::Value;
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
-/// How many more timeouts a command gets while the replies to others keep coming.
-const MOST_REPRIEVES: u8 = 3;
+/// The slowest network that a transfer is waited for on, which is about 4 Mbit/s.
+const TIME_PER_BYTE: Duration = Duration::from_micros(2);
+/// How often every client pings, so that no firewall or server drops it as idle.
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
-static GET: Script = Script::new(include_str!("get.lua"));
-
-/// A primary of a cluster, or the only server.
-pub(crate) struct Node(Option<Server>);
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Cache,
+    /// Only sessions are looked up, and one client is enough for that.
+    Sessions,
+}
 
 pub(crate) struct Connection {
-    pub(super) client: Client,
-    timeout: Duration,
-    replies: AtomicU64,
-    fault: OnceLock<RedisError>,
-    ended: CancellationToken,
-    router: AbortOnDropHandle<()>,
-    detour: OnceLock<Detour>,
+    pub(super) liveness: Liveness,
+    pub(super) control: Arc<Client>,
+    small: BoundedClient,
+    large: BoundedClient,
+    subscriber: Arc<Client>,
 }
 
 impl Connection {
-    pub(super) async fn open(config: Config, limit: Duration) -> Result<Self, RedisError> {
-        let step = (limit * 2).max(Duration::from_millis(500));
-        let tuning = ConnectionConfig {
-            connection_timeout: step,
-            internal_command_timeout: step,
-            max_redirections: 0,
-            tcp: TcpConfig { nodelay: Some(true), ..TcpConfig::default() },
-            ..ConnectionConfig::default()
-        };
-        let performance =
-            PerformanceConfig { broadcast_channel_capacity: 1024, ..PerformanceConfig::default() };
-        let client = Client::new(config, Some(performance), Some(tuning), None);
+    /// The most bytes that count as a small record.
+    pub(crate) const SMALL: usize = 32 << 10;
 
-        let ended = CancellationToken::new();
-        // Polled once before connecting, because it hears only of what happens after that.
-        let watcher = client.clone();
-        let mut connected = pin!(watcher.wait_for_connect());
-        let _ = connected.as_mut().now_or_never();
-        let (router, ends) = (AbortOnDropHandle::new(client.connect()), ended.clone().drop_guard());
-        let router = AbortOnDropHandle::new(tokio::spawn(async move {
-            let _ = router.await;
-            drop(ends);
-        }));
-        timeout(step * 6, connected)
-            .await
-            .map_err(|_| RedisError::Away("connecting timed out".into()))?
-            .map_err(|error| RedisError::of(&error))?;
+    /// Opens the other clients that `purpose` needs, to the Redis that `control` has reached.
+    pub(super) async fn around(
+        control: Client,
+        purpose: Purpose,
+        timeout: Duration,
+    ) -> Result<Self, RedisError> {
+        let control = Arc::new(control);
+        let another = async || match purpose {
+            Purpose::Cache => Client::open(control.config(), timeout).await.map(Arc::new),
+            Purpose::Sessions => Ok(control.clone()),
+        };
+        let (small, large, subscriber) = tokio::try_join!(another(), another(), another())?;
         Ok(Self {
-            client,
-            timeout: limit,
-            replies: AtomicU64::new(0),
-            fault: OnceLock::new(),
-            ended,
-            router,
-            detour: OnceLock::new(),
+            liveness: Liveness::new(timeout),
+            control,
+            small: BoundedClient::new(small),
+            large: BoundedClient::new(large),
+            subscriber,
         })
     }
 
-    pub(super) fn is_sound(&self) -> bool {
-        self.fault.get().is_none()
-    }
-
-    /// Fails every command that is waiting, and any that comes later.
-    pub(super) fn close(&self, why: RedisError) {
-        self.fault.get_or_init(|| why);
-        self.router.abort();
-    }
-
-    pub(super) async fn closed(&self) -> RedisError {
-        self.ended.cancelled().await;
-        self.fault.get_or_init(|| RedisError::Away("the connection closed".into())).clone()
-    }
-
-    /// Boxes `command`, since fred's futures take kilobytes and every caller's would grow by three of them.
-    pub(super) fn run<T>(
-        &self,
-        command: impl Future<Output = FredResult<T>>,
-    ) -> impl Future<Output = Result<T, RedisError>> {
-        self.watch(Box::pin(command))
-    }
-
-    async fn watch<T>(
-        &self,
-        mut command: impl Future<Output = FredResult<T>> + Unpin,
-    ) -> Result<T, RedisError> {
-        if let Some(fault) = self.fault.get() {
-            return Err(fault.clone());
-        }
-        // A reply may be queued behind large ones. On a cluster, those would say nothing of its own node.
-        let mut reprieves = if self.client.is_clustered() { 0 } else { MOST_REPRIEVES };
-        let error = loop {
-            let replies = self.replies.load(Ordering::Relaxed);
-            match timeout(self.timeout, &mut command).await {
-                Ok(Ok(value)) => {
-                    self.replies.fetch_add(1, Ordering::Relaxed);
-                    return Ok(value);
-                }
-                Ok(Err(error)) => break RedisError::of(&error),
-                Err(_) if reprieves > 0 && self.replies.load(Ordering::Relaxed) > replies + 1 => {
-                    reprieves -= 1;
-                }
-                Err(_) => break RedisError::Away("no answer within redis.timeout".into()),
-            }
-        };
-        if let RedisError::Away(_) = error {
-            self.close(error.clone());
-        }
-        Err(error)
-    }
-
+    /// Runs a small script for a guard, which decides without Redis once `redis.timeout` has passed.
     pub(crate) async fn eval(
         &self,
         script: &Script,
         keys: &[&str],
         args: Vec<Value>,
     ) -> Result<Value, RedisError> {
-        let args: Vec<Raw> = args.into_iter().map(|arg| arg.0).collect();
-        let keys: Vec<Key> = keys.iter().map(|&key| key.into()).collect();
-        let reply = self.run(async {
-            match self.client.evalsha(script.sha(), keys.clone(), args.clone()).await {
-                Err(error) if error.details().starts_with("NOSCRIPT") || error.details() == REDIRECTED => {
-                    Box::pin(self.eval_in_full(script.source, keys, args)).await
-                }
-                result => result,
-            }
-        });
-        reply.await.map(Value)
+        Commands { extension: None, ..self.control() }.eval(script, keys, args).await
     }
 
-    /// Sends a script's source, since loading it on every node would wait for a dead one.
-    async fn eval_in_full(&self, source: &'static str, keys: Vec<Key>, args: Vec<Raw>) -> FredResult<Raw> {
-        match self.client.eval(source, keys.clone(), args.clone()).await {
-            Err(error) if error.details() == REDIRECTED => {
-                let detoured =
-                    self.detour.get_or_init(|| Detour::beside(&self.client)).eval(source, keys, args).await;
-                // Trouble on the detour says nothing about this connection.
-                detoured.map_err(
-                    |fault| if let RedisError::Away(_) = RedisError::of(&fault) { error } else { fault },
-                )
-            }
-            result => result,
-        }
+    /// For small calls that wait out a slow moment, and fail only if Redis goes away.
+    pub(crate) fn control(&self) -> Commands<'_> {
+        self.commands(self.control.clone(), 0)
     }
 
-    pub(super) async fn ping(&self) -> Result<(), RedisError> {
-        self.run(self.client.ping::<Raw>(None)).await.map(drop)
-    }
-
-    /// Notices a silent server on a connection that has nothing else to say.
-    pub(crate) async fn heartbeat(&self) -> Result<Infallible, RedisError> {
-        loop {
-            if let Ok(error) = timeout(HEARTBEAT, self.closed()).await {
-                return Err(error);
-            }
-            self.ping().await.or_else(RedisError::unless_transient)?;
-        }
-    }
-
-    /// Empty unless this is a cluster.
-    pub(super) fn primaries(&self) -> Vec<Server> {
-        self.client.cached_cluster_state().map(|state| state.unique_primary_nodes()).unwrap_or_default()
-    }
-
-    pub(crate) async fn get(&self, key: &str) -> Result<Value, RedisError> {
-        match self.run(self.client.get(key)).await {
-            Err(RedisError::Resharding) => Box::pin(self.eval(&GET, &[key], Vec::new())).await,
-            reply => reply.map(Value),
-        }
-    }
-
-    /// The first `length` bytes of a value.
-    pub(crate) async fn get_start(&self, key: &str, length: usize) -> Result<Value, RedisError> {
-        self.run(self.client.getrange(key, 0, length - 1)).await.map(Value)
-    }
-
-    pub(crate) fn nodes(&self) -> Vec<Node> {
-        let mut nodes: Vec<_> = self.primaries().into_iter().map(|server| Node(Some(server))).collect();
-        nodes.resize_with(nodes.len().max(1), || Node(None));
-        nodes
-    }
-
-    /// One step of a `SCAN`. Returns the next cursor, which is 0 at the end, and the keys.
-    pub(crate) async fn scan(
+    /// Waits up to `longest_wait` for room to send or receive `bytes`. The result holds that room.
+    pub(crate) async fn reserve(
         &self,
-        node: &Node,
-        cursor: u64,
-        pattern: &str,
-        count: usize,
-    ) -> Result<(u64, Vec<Value>), RedisError> {
-        let client =
-            self.client.with_options(&Options { cluster_node: node.0.clone(), ..Options::default() });
-        let command = CustomCommand::new_static("SCAN", ClusterHash::Random, false);
-        let args =
-            vec![cursor.to_string(), "MATCH".into(), pattern.into(), "COUNT".into(), count.to_string()];
-        let [cursor, keys] = Value(self.run(client.custom(command, args)).await?).into_tuple();
-        Ok((cursor.number(), keys.into_list()))
+        bytes: usize,
+        longest_wait: Duration,
+    ) -> Result<Commands<'_>, RedisError> {
+        let bounded = if bytes <= Self::SMALL { &self.small } else { &self.large };
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
+        let reservation = bounded.reserve(bytes, longest_wait).await.ok_or(RedisError::Congested)?;
+        Ok(Commands {
+            _reservation: Some(reservation),
+            ..self.commands(bounded.client(), bytes.max(bounded.in_flight()))
+        })
+    }
+
+    /// The deadline grows with the `bytes` that a reply may have to wait for. It is well past the
+    /// grace period, so that a silence of all of Redis is never blamed on one socket.
+    fn commands(&self, client: Arc<Client>, bytes: u32) -> Commands<'_> {
+        let extension = self.liveness.grace() * 3 + TIME_PER_BYTE * bytes;
+        Commands { client, liveness: &self.liveness, extension: Some(extension), _reservation: None }
+    }
+
+    pub(crate) async fn subscribe(&self, channels: &[&str]) -> Result<Subscription, RedisError> {
+        Subscription::open(&self.commands(self.subscriber.clone(), 0), channels).await
+    }
+
+    fn clients(&self) -> [Arc<Client>; 4] {
+        [self.control.clone(), self.small.client(), self.large.client(), self.subscriber.clone()]
+    }
+
+    /// Returns when any of the clients fails.
+    pub(super) async fn until_failed(&self) -> RedisError {
+        loop {
+            let clients = self.clients();
+            tokio::select! {
+                error = self.liveness.until_failed() => return error,
+                _ = select_all(clients.iter().map(|client| Box::pin(client.closed()))) => {
+                    return RedisError::Away("the connection closed".into());
+                }
+                () = self.keep_alive() => {}
+            }
+        }
+    }
+
+    /// Waits a while, and then pings or replaces the clients that are idle.
+    async fn keep_alive(&self) {
+        sleep(KEEP_ALIVE).await;
+        let mut idle = vec![self.subscriber.clone()];
+        for bounded in [&self.small, &self.large] {
+            // A ping would have to wait for the bytes in flight.
+            if bounded.in_flight() == 0 {
+                bounded.free_buffers(self.liveness.timeout).await;
+                idle.push(bounded.client());
+            }
+        }
+        for client in idle {
+            let _ = self.commands(client.clone(), IN_FLIGHT).run(client.ping()).await;
+        }
+    }
+
+    /// Fails every call that is waiting, and any that comes later.
+    pub(super) fn close(&self, why: RedisError) {
+        self.liveness.fail(why);
+        for client in self.clients() {
+            client.close();
+        }
     }
 }

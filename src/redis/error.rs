@@ -22,12 +22,16 @@ pub(crate) enum RedisError {
     /// The key's slot is moving to another node.
     #[error("the cluster is resharding")]
     Resharding,
+    /// Other records took up all the room for bytes in flight, for as long as the caller would wait.
+    #[error("too many bytes are in flight")]
+    Congested,
 }
 
 impl RedisError {
-    /// For a background loop: `Ok` if its next round may succeed on the same connection.
+    /// For a background loop: `Ok` unless its next round is sure to fail too. The link itself
+    /// ends the loops of a connection that is lost.
     pub(crate) fn unless_transient(self) -> Result<(), Self> {
-        if matches!(self, Self::Away(_) | Self::Denied(_)) { Err(self) } else { Ok(()) }
+        if matches!(self, Self::Denied(_)) { Err(self) } else { Ok(()) }
     }
 
     pub(super) fn of(error: &Error) -> Self {
@@ -40,6 +44,9 @@ impl RedisError {
             _ if details == REDIRECTED => Self::Resharding,
             Some(code @ ("NOAUTH" | "WRONGPASS")) => Self::Away(
                 format!("{code}: Redis refused the password; give it as redis://USER:PASSWORD@HOST").into(),
+            ),
+            _ if details.contains("CertificateRequired") => Self::Away(
+                "Redis wants a client certificate; give one as redis.tls = { cert = \"FILE\", key = \"FILE\" }".into(),
             ),
             _ => Self::Away(details.to_owned().into()),
         }

@@ -1,26 +1,32 @@
-//! Keeps a connection to Redis up, and says once when it goes and once when it returns.
+//! Keeps a connection to Redis up, and logs once when Redis goes away and once when it returns.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use fred::prelude::*;
-use fred::types::config::Server;
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::sync::Notify;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Connection;
+use super::connection::{Connection, Purpose};
+use super::dial::Dialer;
 use super::error::RedisError;
 use super::sentinel;
 use super::settings::RedisSettings;
 use crate::clock::Moment;
 
+/// The least time between the starts of two attempts to connect.
 const RETRY: Duration = Duration::from_millis(200);
-/// A Redis at its limit takes some writes as keys expire, which is not yet room.
+/// How often a brief attempt to connect is made, and how long it lasts.
+const BRIEF_ATTEMPT: Duration = Duration::from_secs(1);
+/// A Redis at its memory limit takes some writes as keys expire. It has room only once it has
+/// refused none for this long.
 const ROOM_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Serialize)]
@@ -30,51 +36,69 @@ pub(crate) struct Health {
 }
 
 pub(crate) struct Link {
-    settings: Option<RedisSettings>,
-    /// Made at the first attempt, and kept up to date with a cluster's nodes.
-    config: Mutex<Option<Config>>,
+    /// `None` if no Redis is configured.
+    dialer: Option<Dialer>,
     current: ArcSwapOption<Connection>,
-    away: AtomicBool,
+    is_away: AtomicBool,
     outages: AtomicU64,
+    /// When the last connection was given up.
+    lost: Mutex<Moment>,
+    opened: Notify,
     last_full: Mutex<Option<Moment>>,
     tried: CancellationToken,
 }
 
 impl Link {
-    pub(crate) fn new(settings: Option<RedisSettings>) -> Self {
+    pub(crate) fn new(settings: Option<RedisSettings>, purpose: Purpose) -> Self {
         Self {
-            settings,
-            config: Mutex::default(),
+            dialer: settings.map(|settings| Dialer::new(settings, purpose)),
             current: ArcSwapOption::empty(),
-            away: AtomicBool::new(false),
+            is_away: AtomicBool::new(false),
             outages: AtomicU64::new(0),
+            lost: Mutex::new(Moment::now()),
+            opened: Notify::new(),
             last_full: Mutex::default(),
             tried: CancellationToken::new(),
         }
     }
 
+    /// Whether no Redis is configured, so that this instance is the whole fleet.
     pub(crate) fn is_off(&self) -> bool {
-        self.settings.is_none()
+        self.dialer.is_none()
     }
 
     pub(crate) fn connection(&self) -> Result<Arc<Connection>, RedisError> {
-        self.current
-            .load_full()
-            .filter(|connection| connection.is_sound())
-            .ok_or(RedisError::Away("away".into()))
+        let current = self.current.load_full();
+        current.filter(|connection| !connection.liveness.is_away()).ok_or(RedisError::Away("away".into()))
     }
 
-    /// Just after start, this waits a little for the first attempt, which is likely to succeed.
+    /// Just after the start, this waits a little for the first attempt, which is likely to succeed.
     pub(crate) async fn first_connection(&self) -> Result<Arc<Connection>, RedisError> {
-        match (self.connection(), &self.settings) {
-            (Err(_), Some(settings)) if !self.tried.is_cancelled() => {
-                let _ = Box::pin(tokio::time::timeout(settings.timeout, self.tried())).await;
+        match (self.connection(), &self.dialer) {
+            (Err(_), Some(dialer)) if !self.tried.is_cancelled() => {
+                let _ = Box::pin(timeout(dialer.settings.timeout, self.tried())).await;
                 self.connection()
             }
             (connection, _) => connection,
         }
     }
 
+    /// If a connection was lost less than `limit` ago, this waits out the rest of that time for the
+    /// next. A planned failover takes no longer. A Redis that has fallen silent is not waited for.
+    pub(crate) async fn connection_within(&self, limit: Duration) -> Result<Arc<Connection>, RedisError> {
+        let opened = pin!(self.opened.notified());
+        let lost = match &*self.current.load() {
+            Some(connection) if connection.liveness.has_failed() => Moment::now(),
+            Some(_) => return self.connection(),
+            None => *self.lost.lock(),
+        };
+        if lost.elapsed() < limit {
+            let _ = timeout(limit.saturating_sub(lost.elapsed()), opened).await;
+        }
+        self.connection()
+    }
+
+    /// Waits for the first attempt to reach Redis to end, either way.
     pub(crate) async fn tried(&self) {
         if !self.is_off() {
             self.tried.cancelled().await;
@@ -96,65 +120,93 @@ impl Link {
     where
         F: Future<Output = Result<Infallible, RedisError>>,
     {
-        let Some(settings) = &self.settings else { return };
+        let Some(dialer) = &self.dialer else { return };
+        let mut connection = self.connect(dialer).await;
         loop {
-            let error = match self.connect().await.map(Arc::new) {
-                Ok(connection) => {
-                    let error = tokio::select! {
-                        Err(error) = attend(connection.clone()) => error,
-                        error = connection.closed() => error,
-                        error = sentinel::deposed(&connection, settings.timeout) => error,
-                    };
-                    connection.close(error.clone());
-                    error
-                }
-                Err(error) => error,
+            let opened = Moment::now();
+            let ended = tokio::select! {
+                Err(error) = attend(connection.clone()) => Err(error),
+                error = connection.until_failed() => Err(error),
+                error = sentinel::deposed(&connection, &dialer.settings) => Err(error),
+                replacement = self.outlast_silences(&connection, dialer) => Ok(replacement),
             };
-            self.current.store(None);
-            if !self.away.swap(true, Relaxed) {
-                self.outages.fetch_add(1, Relaxed);
-                tracing::warn!(redis = %settings.url, "Redis is away, so this instance goes on alone: {error}");
+            connection.close(RedisError::Away("the connection closed".into()));
+            if self.current.load().is_some() {
+                *self.lost.lock() = Moment::now();
             }
-            self.tried.cancel();
-            tokio::time::sleep(RETRY).await;
-        }
-    }
-
-    pub(crate) async fn connect(&self) -> Result<Connection, RedisError> {
-        let settings = self.settings.as_ref().ok_or(RedisError::Away("not configured".into()))?;
-        let known = self.config.lock().clone();
-        let mut config =
-            known.map_or_else(|| settings.config(), Ok).map_err(|e| RedisError::Away(e.into()))?;
-        // Another node goes first next time, in case this one hangs.
-        if let ServerConfig::Clustered { hosts, .. } | ServerConfig::Sentinel { hosts, .. } =
-            &mut config.server
-        {
-            hosts.rotate_left(1);
-        }
-        *self.config.lock() = Some(config.clone());
-        let connection = Connection::open(config, settings.timeout).await?;
-        self.remember(connection.primaries());
-        Ok(connection)
-    }
-
-    /// The nodes in the URL may be the ones that die.
-    fn remember(&self, primaries: Vec<Server>) {
-        if let Some(Config { server: ServerConfig::Clustered { hosts, .. }, .. }) = &mut *self.config.lock() {
-            for primary in primaries {
-                if !hosts.contains(&primary) {
-                    hosts.push(primary);
+            self.current.store(None);
+            connection = match ended {
+                Ok(replacement) => replacement,
+                Err(error) => {
+                    self.note_away(dialer, &error);
+                    sleep(RETRY.saturating_sub(opened.elapsed())).await;
+                    self.connect(dialer).await
                 }
+            };
+        }
+    }
+
+    /// An attempt can be stuck for long on an address that has gone silent, so brief ones run beside it.
+    async fn connect(&self, dialer: &Dialer) -> Arc<Connection> {
+        let full_attempts = async {
+            loop {
+                match Box::pin(dialer.dial()).await {
+                    Ok(connection) => return connection,
+                    Err(error) => self.note_away(dialer, &error),
+                }
+                sleep(RETRY).await;
+            }
+        };
+        let brief_attempts = async {
+            let mut due = interval_at(Instant::now() + BRIEF_ATTEMPT, BRIEF_ATTEMPT);
+            due.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                due.tick().await;
+                if let Ok(Ok(connection)) = Box::pin(timeout(BRIEF_ATTEMPT, dialer.dial())).await {
+                    return connection;
+                }
+            }
+        };
+        Arc::new(tokio::select! {
+            connection = full_attempts => connection,
+            connection = brief_attempts => connection,
+        })
+    }
+
+    /// A silent Redis may be paused, or it may have been replaced. So this waits for both: for the
+    /// old connection to answer again, and for a new one, which it returns if that comes first.
+    async fn outlast_silences(&self, connection: &Connection, dialer: &Dialer) -> Arc<Connection> {
+        let Connection { liveness, control, .. } = connection;
+        loop {
+            liveness.until_silent(control).await;
+            self.note_away(dialer, &liveness.error());
+            tokio::select! {
+                () = liveness.until_answering(control) => self.note_back(),
+                replacement = self.connect(dialer) => return replacement,
             }
         }
     }
 
     pub(crate) fn open(&self, connection: &Arc<Connection>) {
         self.current.store(Some(connection.clone()));
-        if let Some(settings) = &self.settings {
-            let news = if self.away.swap(false, Relaxed) { "Redis is back" } else { "Redis is connected" };
-            tracing::info!(redis = %settings.url, "{news}");
+        self.note_back();
+        self.opened.notify_waiters();
+        self.tried.cancel();
+    }
+
+    fn note_away(&self, dialer: &Dialer, error: &RedisError) {
+        if !self.is_away.swap(true, Relaxed) {
+            self.outages.fetch_add(1, Relaxed);
+            tracing::warn!(redis = %dialer.settings.url, "Redis is away, so this instance goes on alone: {error}");
         }
         self.tried.cancel();
+    }
+
+    fn note_back(&self) {
+        if let (Some(dialer), Ok(_)) = (&self.dialer, self.connection()) {
+            let news = if self.is_away.swap(false, Relaxed) { "Redis is back" } else { "Redis is connected" };
+            tracing::info!(redis = %dialer.settings.url, "{news}");
+        }
     }
 
     /// Learns from a write whether Redis has room.

@@ -1,49 +1,50 @@
 //! Notices that Sentinel has named a new primary.
 //!
-//! After a planned failover the old one goes on taking writes for some seconds, and fred stays with it.
+//! After a planned failover the old primary goes on taking writes for some seconds, and fred stays with it.
 
 use std::time::Duration;
 
 use fred::prelude::*;
 use fred::types::config::Server;
-use fred::types::{ClusterHash, CustomCommand};
+use tokio::time::{sleep, timeout};
 
+use super::client::{Client, Node};
 use super::connection::Connection;
 use super::error::RedisError;
+use super::settings::RedisSettings;
 
-/// What a purge is promised to take to reach every instance.
+/// Until an instance notices, its purges go to a primary that the others may have left.
 const POLL: Duration = Duration::from_millis(100);
 
-/// Resolves once a sentinel names a primary other than `primary`'s. Without Sentinel, never.
-pub(super) async fn deposed(primary: &Connection, timeout: Duration) -> RedisError {
-    let config = primary.client.client_config();
-    if let ServerConfig::Sentinel { hosts, service_name, username, password } = &config.server {
-        for host in hosts.iter().cycle() {
+/// Resolves once a sentinel names a primary other than the connection's. Without Sentinel, never.
+pub(super) async fn deposed(connection: &Connection, settings: &RedisSettings) -> RedisError {
+    let config = connection.control.config();
+    if let ServerConfig::Sentinel { service_name, username, password, .. } = &config.server {
+        for host in settings.url.hosts().into_iter().cycle() {
             let (server, username, password) =
-                (ServerConfig::Centralized { server: host.clone() }, username.clone(), password.clone());
+                (ServerConfig::Centralized { server: host }, username.clone(), password.clone());
             let sentinel = Config { server, username, password, database: None, ..config.clone() };
+            let ours = connection.control.fred.active_connections();
             // A sentinel that does not answer is no reason to leave a primary that does.
-            if watch(sentinel, service_name, &primary.client.active_connections(), timeout).await.is_ok() {
+            if watch(sentinel, service_name, &ours, settings.timeout).await.is_some() {
                 return RedisError::Away("Sentinel has named a new primary".into());
             }
-            tokio::time::sleep(POLL).await;
+            sleep(POLL).await;
         }
     }
     std::future::pending().await
 }
 
-async fn watch(config: Config, service: &str, ours: &[Server], timeout: Duration) -> Result<(), RedisError> {
-    let sentinel = Connection::open(config, timeout).await?;
+/// Returns the new primary, or `None` if this sentinel stops answering.
+async fn watch(config: Config, service: &str, ours: &[Server], limit: Duration) -> Option<Server> {
+    let sentinel = Client::open(config, limit).await.ok()?;
     loop {
-        let command = CustomCommand::new_static("SENTINEL", ClusterHash::Random, false);
-        let named: Option<(String, u16)> =
-            sentinel.run(sentinel.client.custom(command, vec!["get-master-addr-by-name", service])).await?;
-        let is_other = |(host, port): (String, u16)| {
-            ours.first().is_some_and(|ours| ours.host != host || ours.port != port)
-        };
-        if named.is_some_and(is_other) {
-            return Ok(());
+        let question = vec!["get-master-addr-by-name".into(), service.into()];
+        let answer = timeout(limit, sentinel.run_on(&Node(None), "SENTINEL", question)).await.ok()?.ok()?;
+        let (host, port): (String, u16) = answer.convert().ok()?;
+        if ours.first().is_some_and(|ours| ours.host != host || ours.port != port) {
+            return Some(Server::new(host, port));
         }
-        tokio::time::sleep(POLL).await;
+        sleep(POLL).await;
     }
 }

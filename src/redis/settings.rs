@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use fred::types::config::Config;
+use fred::types::config::{Config, Server};
 use percent_encoding::percent_decode_str;
 
-use crate::tls::{self, Certificates};
+use crate::tls::ClientTls;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct RedisSettings {
@@ -13,7 +13,9 @@ pub(crate) struct RedisSettings {
     pub(crate) prefix: String,
     pub(crate) timeout: Duration,
     pub(crate) purge_log: usize,
-    pub(crate) ca: Certificates,
+    /// Whether a purge waits until the other instances have applied it.
+    pub(crate) purge_wait: bool,
+    pub(crate) tls: ClientTls,
 }
 
 impl RedisSettings {
@@ -27,11 +29,12 @@ impl RedisSettings {
             prefix: Self::PREFIX.into(),
             timeout: Self::TIMEOUT,
             purge_log: Self::PURGE_LOG,
-            ca: Certificates::default(),
+            purge_wait: true,
+            tls: ClientTls::default(),
         }
     }
 
-    /// Braces would move a key's hash tag, and the others mean something to `SCAN`.
+    /// Braces in a prefix would move its keys' hash tags, and the other characters are wildcards to `SCAN`.
     pub(crate) fn check_prefix(prefix: &str) -> Result<(), String> {
         if prefix.is_empty() || prefix.contains(['{', '}', '*', '?', '[', ']', '\\']) {
             return Err("the prefix must not be empty or have any of { } * ? [ ] \\".into());
@@ -42,7 +45,7 @@ impl RedisSettings {
     pub(super) fn config(&self) -> Result<Config, String> {
         let mut config = self.url.config.clone();
         if self.url.secure {
-            config.tls = Some(tls::client(&self.ca).map_err(|error| error.to_string())?.into());
+            config.tls = Some(self.tls.config().map_err(|error| error.to_string())?.into());
         }
         Ok(config)
     }
@@ -57,6 +60,10 @@ pub(crate) struct RedisUrl {
 }
 
 impl RedisUrl {
+    pub(super) fn hosts(&self) -> Vec<Server> {
+        self.config.server.hosts()
+    }
+
     pub(crate) fn database(&self) -> u8 {
         self.config.database.unwrap_or(0)
     }

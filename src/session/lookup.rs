@@ -25,7 +25,7 @@ use crate::cache::{Backend, CacheRequest, Context, Engine, Intent, Resolution};
 use crate::clock::Moment;
 use crate::metrics::RouteMetrics;
 use crate::policy::claims::Claims;
-use crate::policy::entry::{Entry, Metadata};
+use crate::policy::entry::Entry;
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::policy::key::{Fingerprint, Key};
 use crate::policy::marker::KeyHash;
@@ -176,8 +176,7 @@ impl Lookup {
         let claims =
             Claims { values: serde_json::from_slice(&json).unwrap_or_default(), scheme: Box::default() };
         let identity = Ok(Arc::new(Session::new(claims, forward)));
-        let Metadata { stored, stamp, purge_keys, .. } = &entry.metadata;
-        let metadata = Metadata::new(*stored, *stamp, purge_keys.clone());
+        let metadata = entry.metadata.clone();
         let until = entry.fresh_until(&self.rules);
         self.verdicts.insert(key, Verdict { identity: identity.clone(), metadata, until });
         identity

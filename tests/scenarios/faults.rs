@@ -1,6 +1,8 @@
 //! Redis's bad days. Under a [`Load`], no request may fail, and no instance may call the origin twice at once for a key.
 
+mod clock;
 mod junk;
+mod link;
 mod queue;
 
 use serde_json::json;
@@ -40,8 +42,8 @@ pub(crate) async fn run_out_of_memory(rig: &Rig, load: &Load) {
 
 /// Squeezes Redis until it evicts at random: entries, locks and the purge log alike.
 pub(crate) async fn evict(rig: &Rig, load: &Load) {
-    let before = info(rig, "evicted_keys").await;
-    let limit = (info(rig, "used_memory").await + 1_000_000).to_string();
+    let before = rig.redis.info("evicted_keys").await;
+    let limit = (rig.redis.info("used_memory").await + 1_000_000).to_string();
     rig.redis.run(&["CONFIG", "SET", "maxmemory-policy", "allkeys-random", "maxmemory", &limit]).await;
     for round in 0..3 {
         for ballast in 0..30 {
@@ -49,7 +51,7 @@ pub(crate) async fn evict(rig: &Rig, load: &Load) {
         }
         load.run_on().await;
     }
-    assert!(info(rig, "evicted_keys").await > before);
+    assert!(rig.redis.info("evicted_keys").await > before);
     rig.redis.run(&["CONFIG", "SET", "maxmemory", "0"]).await;
     rig.until_redis("up").await;
 }
@@ -69,12 +71,6 @@ pub(crate) async fn drop_connections(rig: &Rig, load: &Load) {
     rig.until_redis("up").await;
 }
 
-async fn info(rig: &Rig, field: &str) -> u64 {
-    let info = rig.redis.run(&["INFO"]).await;
-    let value = info.as_str().unwrap().lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-    value.unwrap().parse().unwrap()
-}
-
 #[tokio::test]
 async fn instances_start_without_redis_and_unite_when_it_comes() {
     let mut rig = Rig::fleet(0, "").await;
@@ -83,7 +79,7 @@ async fn instances_start_without_redis_and_unite_when_it_comes() {
     rig.add(Load::SETTINGS).await;
     let load = Load::start(&rig, 1);
 
-    load.during(async {
+    load.until_recovery(async {
         rig.redis.restart().await;
         rig.until_redis("up").await;
     })
@@ -151,7 +147,7 @@ async fn clients_do_not_notice_redis_evicting() {
     let rig = Rig::fleet(2, Load::SETTINGS).await;
     let load = Load::start(&rig, 5);
 
-    load.during(evict(&rig, &load)).await;
+    evict(&rig, &load).await;
 
     load.finish().await;
     rig.assert_united().await;
@@ -162,7 +158,7 @@ async fn clients_do_not_notice_the_purge_log_being_lost() {
     let rig = Rig::fleet(2, Load::SETTINGS).await;
     let load = Load::start(&rig, 6);
 
-    load.during(lose_the_log(&rig, &load)).await;
+    lose_the_log(&rig, &load).await;
 
     load.finish().await;
     rig.assert_united().await;
@@ -173,7 +169,7 @@ async fn clients_do_not_notice_dropped_connections_and_instances_subscribe_again
     let rig = Rig::fleet(2, Load::SETTINGS).await;
     let load = Load::start(&rig, 7);
 
-    load.during(drop_connections(&rig, &load)).await;
+    drop_connections(&rig, &load).await;
 
     load.finish().await;
     rig.assert_united().await;

@@ -1,5 +1,6 @@
 //! What scenarios are built from: a rig of one origin, one Redis and a fleet of instances.
 
+mod access;
 mod certificate;
 mod client;
 mod fleet;
@@ -10,6 +11,7 @@ mod origin;
 mod postgres;
 mod process;
 mod redis;
+mod relay;
 mod reply;
 mod topology;
 
@@ -18,6 +20,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+pub(crate) use access::Access;
 pub(crate) use certificate::Certificate;
 pub(crate) use client::{Answer, Call, Crowd, Wire};
 pub(crate) use instance::{Instance, Setup, herdless};
@@ -26,8 +29,9 @@ pub(crate) use origin::{Origin, Seen};
 pub(crate) use postgres::Postgres;
 pub(crate) use process::{Process, free_port};
 pub(crate) use redis::Redis;
+pub(crate) use relay::Relay;
 pub(crate) use reply::Reply;
-pub(crate) use topology::{Access, Cluster, Node, Sentinel};
+pub(crate) use topology::{Cluster, Node, Sentinel};
 
 /// How long any one event may take. Only a failing test waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);

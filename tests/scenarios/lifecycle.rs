@@ -265,7 +265,11 @@ async fn memory_levels_off_and_nothing_in_redis_outlives_its_entry() {
     assert!(rig.stat("/memory/bytes").await <= 1 << 20);
     assert!(rig.stat("/memory/entries").await <= 128);
     until("only the fleet's own keys are left", async || {
-        rig.redis.keys("*").await.iter().all(|key| idle.contains(key) || key == "herdless:sweep")
+        rig.redis
+            .keys("*")
+            .await
+            .iter()
+            .all(|key| idle.contains(key) || ["herdless:sweeper", "herdless:instances"].contains(&&**key))
     })
     .await;
 }

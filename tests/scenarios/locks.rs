@@ -229,3 +229,36 @@ async fn a_fill_that_trickles_on_for_ever_fails_its_waiters() {
 
     assert_eq!(waiter.status, 504);
 }
+
+#[tokio::test]
+async fn a_fill_whose_lock_was_evicted_is_kept_in_both_tiers() {
+    let rig = Rig::fleet(2, "").await;
+    let mut held = rig.origin.hold("/menu");
+    let client = rig.get("/menu").spawn();
+    let fetch = held.next().await;
+
+    rig.redis.run(&["DEL", &rig.redis.keys("*:lock").await[0]]).await;
+    fetch.reply("soup");
+
+    client.await.unwrap();
+    assert_eq!(rig[0].get("/menu").await.detail(), "memory");
+    assert_eq!(rig[1].get("/menu").await.detail(), "redis");
+}
+
+#[tokio::test]
+async fn a_release_is_announced_only_if_another_instance_waits() {
+    let rig = Rig::fleet(2, "").await;
+    let releases = async || rig.redis.calls("publish").await;
+    rig.get("/warm-up").await;
+    let before = releases().await;
+
+    rig.get("/alone").await;
+    assert_eq!(releases().await, before);
+
+    let held = rig.origin.hold("/menu");
+    let crowd = rig.spawn_gets("/menu", 2);
+    rig.until_waiters(1).await;
+    held.reply("soup");
+    crowd.answers().await;
+    assert_eq!(releases().await, before + 1);
+}

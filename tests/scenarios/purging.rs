@@ -5,6 +5,7 @@ mod lists;
 mod log;
 mod races;
 mod tags;
+mod waiting;
 mod writes;
 
 use serde_json::{Value, json};

@@ -2,6 +2,7 @@
 
 import { $, notice, show } from "./dom.js";
 import { followExplanation, wireExplain } from "./explain.js";
+import { loadFleet } from "./fleet.js";
 import { clock, describe, duration } from "./format.js";
 import { call, locked, setLink, wireToken } from "./link.js";
 import { drawKey, drawPanels, troubles } from "./panels.js";
@@ -24,7 +25,7 @@ async function refresh() {
     show($("instance"), `${location.host} · v${stats.version} · up ${duration(Math.floor(stats.uptime_seconds))}`);
     drawPanels(stats);
     followPurge(stats, askedAt);
-    await Promise.all([loadPlots(), followExplanation()]);
+    await Promise.all([loadPlots(), loadFleet(), followExplanation()]);
   } catch (error) {
     if (locked()) return;
     const age = last ? ` These figures are from ${clock(last.at)}.` : "";

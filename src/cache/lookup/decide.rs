@@ -55,7 +55,7 @@ impl<'a> Lookup<'a> {
         Self {
             request,
             purges,
-            arrival: purges.horizon(),
+            arrival: purges.completed_purges(),
             variant: request.variant(Vary::default()),
             otherwise: Previous::Nothing,
             followed: None,

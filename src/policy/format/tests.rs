@@ -31,7 +31,7 @@ fn metadata() -> Metadata {
     let hashes = [KeyHash::query("/shop/1", "x=1"), KeyHash::tag(b"menu"), KeyHash::entry(b"key")];
     Metadata::new(
         Moment(5),
-        Stamp { position: 77, ticket: 0 },
+        Stamp { position: 77, local_sequence: 0 },
         PurgeKeys { path: "/shop/1".into(), hashes: hashes.into() },
     )
 }

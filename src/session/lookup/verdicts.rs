@@ -54,7 +54,9 @@ impl Verdicts {
 
     pub(super) fn get(&self, key: &Key, now: Moment) -> Option<Identity> {
         let verdict = self.live.get(key).or_else(|| self.rejected.get(key))?;
-        let holds = now < verdict.until && verdict.metadata.purge_status(self.purges()) == PurgeStatus::Live;
+        let holds = now < verdict.until
+            && self.engine.fleet.purges.is_current(now)
+            && verdict.metadata.purge_status(self.purges()) == PurgeStatus::Live;
         holds.then(|| verdict.identity.clone())
     }
 

@@ -1,5 +1,7 @@
 //! Values of any type under our keys that we did not write.
 
+use serde_json::json;
+
 use crate::harness::{Load, Rig};
 
 /// Commands without their key. None sets an expiry, so the junk stays until it is replaced.
@@ -71,6 +73,8 @@ async fn junk_in_place_of_the_purge_log_does_not_stop_purges() {
     for junk in JUNK {
         plant(&rig, "herdless:purges", junk).await;
 
+        // This returns once both instances follow the new log. What they fetched before that is stale.
+        assert_eq!(rig.purge(json!({ "tag": "unused" })).await.status, 200);
         rig.assert_united().await;
     }
     assert_no_outage(&rig).await;
@@ -84,7 +88,7 @@ async fn clients_do_not_notice_junk_under_every_key() {
     load.during(async {
         for round in 0..3 {
             let mut keys = rig.redis.keys("herdless:*").await;
-            keys.extend(["herdless:ids".to_owned(), "herdless:sweep".to_owned()]);
+            keys.extend(["herdless:ids".to_owned(), "herdless:sweeper".to_owned()]);
             for (key, junk) in keys.iter().zip(JUNK.iter().cycle().skip(round)) {
                 plant(&rig, key, junk).await;
             }

@@ -11,9 +11,15 @@ use toml::Table;
 
 use super::{Answer, Call, Crowd, Process, until};
 
+const BUILT: &str = env!("CARGO_BIN_EXE_herdless");
+
 /// The binary under test, deaf to the settings in the developer's environment.
 pub(crate) fn herdless() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_herdless"));
+    command(BUILT.as_ref())
+}
+
+fn command(program: &OsStr) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         if name == "RUST_LOG" || name.to_string_lossy().starts_with("HERDLESS_") {
             command.env_remove(name);
@@ -28,12 +34,13 @@ pub(crate) fn herdless() -> Command {
 pub(crate) struct Setup {
     settings: Table,
     env: Vec<(String, OsString)>,
+    program: OsString,
 }
 
 impl Setup {
     /// Memory only, in front of `upstream`, on ports that the kernel picks.
     pub(crate) fn new(upstream: &str) -> Self {
-        Self { settings: Table::new(), env: vec![] }.toml(&format!(
+        Self { settings: Table::new(), env: vec![], program: BUILT.into() }.toml(&format!(
             "server.listen = '127.0.0.1:0'\nadmin.listen = '127.0.0.1:0'\nupstream.url = '{upstream}'"
         ))
     }
@@ -54,6 +61,11 @@ impl Setup {
         self
     }
 
+    /// Runs another build than the one under test.
+    pub(crate) fn program(self, program: OsString) -> Self {
+        Self { program, ..self }
+    }
+
     /// Starts an instance and waits until it is ready.
     pub(crate) async fn start(&self) -> Instance {
         let instance = self.launch().await;
@@ -69,7 +81,7 @@ impl Setup {
         let config = dir.path().join("herdless.toml");
         std::fs::write(&config, self.settings.to_string()).unwrap();
         let process = Process::spawn(
-            herdless()
+            command(&self.program)
                 .args(["serve", "--log-format", "json", "--config"])
                 .arg(&config)
                 .envs(self.env.clone()),

@@ -4,11 +4,6 @@ use std::fmt;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-/// How soon other instances normally hear of a write.
-const PROMPTLY: Duration = Duration::from_millis(100);
-/// How soon they must: a second for a lost notification, and another for a machine that stalls.
-const AT_LAST: Duration = Duration::from_secs(2);
-
 pub(super) struct Operation {
     pub(super) path: String,
     pub(super) instance: usize,
@@ -27,12 +22,10 @@ pub(super) struct Ledger {
     pub(super) fills: usize,
 }
 
-#[derive(Default)]
 pub(crate) struct Figures {
-    pub(crate) writes: usize,
-    /// Writes, clear of any outage, whose old version was still read elsewhere after 100 ms.
-    pub(crate) late_writes: usize,
-    longest_lag: Duration,
+    /// Reads that began after a write had returned, and got an older version.
+    pub(crate) old_reads: Vec<String>,
+    writes: usize,
     slowest_read: Duration,
     reads: usize,
     fills: usize,
@@ -40,8 +33,8 @@ pub(crate) struct Figures {
 }
 
 impl Ledger {
-    /// Fails the test on a failed request, a doubled origin call, or a read that is too old.
-    pub(super) fn check(&self) -> Figures {
+    /// Fails the test on a failed request or a doubled origin call.
+    pub(super) fn examine(&self) -> Figures {
         let failures = &self.failures;
         assert!(
             failures.is_empty(),
@@ -50,60 +43,45 @@ impl Ledger {
             &failures[..failures.len().min(5)]
         );
 
-        let mut figures = Figures {
-            writes: self.writes.len(),
-            slowest_read: self.reads.iter().map(|read| read.ended - read.began).max().unwrap(),
-            reads: self.reads.len(),
-            fills: self.fills,
-            outages: self.outages.len(),
-            ..Figures::default()
-        };
-        let mut reads: Vec<&Operation> = self.reads.iter().collect();
+        let (mut reads, mut old_reads): (Vec<&Operation>, _) = (self.reads.iter().collect(), vec![]);
         reads.sort_by_key(|read| (&read.path, read.version));
         for write in &self.writes {
             let row = &reads[reads.partition_point(|read| read.path < write.path)..];
             let older =
                 &row[..row.partition_point(|read| read.path == write.path && read.version < write.version)];
-            let in_touch = self.in_touch_from(write.ended);
-            let mut longest_lag = Duration::ZERO;
-            for read in older.iter().filter(|read| read.began > write.ended) {
-                let lag = read.began - write.ended;
-                assert!(
-                    read.instance != write.instance && read.began < in_touch + AT_LAST,
-                    "instance {} served v{} of {}, {lag:?} after instance {} acknowledged v{}",
-                    read.instance,
-                    read.version,
-                    read.path,
-                    write.instance,
-                    write.version
-                );
-                longest_lag = longest_lag.max(lag);
-            }
-            if in_touch == write.ended {
-                figures.late_writes += usize::from(longest_lag > PROMPTLY);
-                figures.longest_lag = figures.longest_lag.max(longest_lag);
+            for read in older.iter().filter(|read| read.began > write.ended && !self.were_apart(write, read))
+            {
+                let (Operation { instance, version, path, .. }, lag) = (read, read.began - write.ended);
+                old_reads.push(format!(
+                    "instance {instance} served v{version} of {path}, {lag:?} after instance {} acknowledged v{}",
+                    write.instance, write.version
+                ));
             }
         }
-        figures
+        Figures {
+            old_reads,
+            writes: self.writes.len(),
+            slowest_read: self.reads.iter().map(|read| read.ended - read.began).max().unwrap(),
+            reads: self.reads.len(),
+            fills: self.fills,
+            outages: self.outages.len(),
+        }
     }
 
-    /// The first moment from `start` on that leaves the fleet enough time in touch to spread a write.
-    fn in_touch_from(&self, start: Instant) -> Instant {
-        let interrupted = |from: Instant, outage: &Range<Instant>| outage.start < from + AT_LAST;
-        self.outages
-            .iter()
-            .fold(start, |from, outage| if interrupted(from, outage) { from.max(outage.end) } else { from })
+    /// Whether the two were on different instances, and both within one outage of Redis.
+    fn were_apart(&self, write: &Operation, read: &Operation) -> bool {
+        let spans_both =
+            |outage: &Range<Instant>| outage.contains(&write.ended) && outage.contains(&read.began);
+        read.instance != write.instance && self.outages.iter().any(spans_both)
     }
 }
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { writes, late_writes, longest_lag, slowest_read, reads, fills, outages } = self;
+        let Self { writes, slowest_read, reads, fills, outages, .. } = self;
         write!(
             f,
-            "{reads} reads, {writes} writes, {fills} fills, {outages} faults; slowest read {slowest_read:.0?}; \
-             clear of faults, an old version was read at most {longest_lag:.0?} after a write elsewhere, \
-             and after more than {PROMPTLY:?} for {late_writes} writes"
+            "{reads} reads, {writes} writes, {fills} fills, {outages} outages; slowest read {slowest_read:.0?}"
         )
     }
 }

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::ledger::{Figures, Ledger, Operation};
-use super::{Call, PATIENCE, Reply, Rig, Seen, until};
+use super::{Call, Instance, PATIENCE, Reply, Rig, Seen, until};
 
 const ROWS: usize = 6;
 const READERS_PER_INSTANCE: usize = 3;
@@ -23,7 +24,9 @@ pub(crate) struct Load {
 }
 
 struct Shared {
-    instances: Vec<SocketAddr>,
+    size: usize,
+    /// The addresses of each instance's two listeners.
+    instances: Mutex<Vec<[SocketAddr; 2]>>,
     began: Instant,
     stop: CancellationToken,
     ledger: Mutex<Ledger>,
@@ -46,7 +49,8 @@ impl Load {
     pub(crate) fn start(rig: &Rig, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let shared = Arc::new(Shared {
-            instances: rig.instances.iter().map(|instance| instance.address).collect(),
+            size: rig.instances.len(),
+            instances: Mutex::new(rig.instances.iter().map(listeners).collect()),
             began: Instant::now(),
             stop: CancellationToken::new(),
             ledger: Mutex::default(),
@@ -60,7 +64,7 @@ impl Load {
         rig.origin.on_async("*", move |seen| Arc::clone(&origin).answer(seen));
 
         let mut clients = JoinSet::new();
-        for instance in (0..shared.instances.len()).flat_map(|instance| [instance; READERS_PER_INSTANCE]) {
+        for instance in (0..shared.size).flat_map(|instance| [instance; READERS_PER_INSTANCE]) {
             clients.spawn(Arc::clone(&shared).keep_reading(instance, rng.fork()));
         }
         for row in 0..ROWS {
@@ -79,7 +83,7 @@ impl Load {
         let since = Instant::now();
         until("every instance has answered more reads", async || {
             let ledger = self.shared.ledger.lock();
-            (0..self.shared.instances.len()).all(|instance| {
+            (0..self.shared.size).all(|instance| {
                 let recent = ledger.reads.iter().rev().take_while(|read| read.ended > since);
                 recent
                     .filter(|read| {
@@ -100,21 +104,49 @@ impl Load {
         }
     }
 
-    /// Runs `fault`, during which instances may be out of touch and so need not hear of each other's writes.
+    /// Runs an outage, during which instances are out of touch and so need not hear of each other's writes.
     pub(crate) async fn during<T>(&self, fault: impl Future<Output = T>) -> T {
         self.run_on().await;
-        let began = Instant::now();
+        self.outage_since(Instant::now(), fault).await
+    }
+
+    /// Runs the end of an outage that began before the load did.
+    pub(crate) async fn until_recovery(&self, recovery: impl Future<Output = ()>) {
+        self.run_on().await;
+        self.outage_since(self.shared.began, recovery).await;
+    }
+
+    async fn outage_since<T>(&self, began: Instant, fault: impl Future<Output = T>) -> T {
         let result = fault.await;
+        // The outage is over once every instance has sent the purges that it queued.
+        let instances = self.shared.instances.lock().clone();
+        for [_, admin] in instances {
+            let purge = async || Call::new(admin, "POST", "/purge").json(&json!({ "tag": "unused" })).await;
+            until("a purge reaches the fleet", async || purge().await.status == 200).await;
+        }
         self.shared.ledger.lock().outages.push(began..Instant::now());
         result
     }
 
-    /// Stops once every write has reached every instance, and checks all that happened.
+    /// Sends an instance's share of the load to another. Requests that are on their way to the old one may fail.
+    pub(crate) fn redirect(&self, index: usize, to: &Instance) {
+        self.shared.instances.lock()[index] = listeners(to);
+    }
+
+    /// Stops, and checks that no read which began after a write had returned got an older version.
     pub(crate) async fn finish(self) -> Figures {
+        let figures = self.stop().await;
+        let old = &figures.old_reads;
+        assert!(old.is_empty(), "{} old reads: {:#?}", old.len(), &old[..old.len().min(5)]);
+        figures
+    }
+
+    /// Stops once every write has reached every instance.
+    pub(crate) async fn stop(self) -> Figures {
         self.run_on().await;
         self.shared.stop.cancel();
         self.clients.join_all().await;
-        self.shared.ledger.lock().check()
+        self.shared.ledger.lock().examine()
     }
 }
 
@@ -135,14 +167,14 @@ impl Shared {
             let mut latest = 0;
             for _ in 0..rng.usize(1..=3) {
                 sleep(Duration::from_millis(rng.u64(..20))).await;
-                let instance = rng.usize(..self.instances.len());
+                let instance = rng.usize(..self.size);
                 latest = self.send("PUT", instance, row_path(row)).await;
-                let reader = Arc::clone(&self);
+                let (reader, instance) = (Arc::clone(&self), rng.usize(..self.size));
                 tokio::spawn(async move { reader.send("GET", instance, row_path(row)).await });
             }
             // Another write would purge an old copy that had crept back, and hide it.
             let deadline = Instant::now() + PATIENCE;
-            for instance in 0..self.instances.len() {
+            for instance in 0..self.size {
                 while self.send("GET", instance, row_path(row)).await < latest && Instant::now() < deadline {
                     sleep(Duration::from_millis(20)).await;
                 }
@@ -156,9 +188,8 @@ impl Shared {
 
     /// Makes one request, records it, and returns the version it got.
     async fn send(&self, method: &str, instance: usize, path: String) -> u64 {
-        let began = Instant::now();
-        let call =
-            Call::new(self.instances[instance], method, &path).header("x-instance", &instance.to_string());
+        let (began, [address, _]) = (Instant::now(), self.instances.lock()[instance]);
+        let call = Call::new(address, method, &path).header("x-instance", &instance.to_string());
         let answer = call.attempt().await;
         let ended = Instant::now();
         let version = answer
@@ -169,7 +200,9 @@ impl Shared {
 
         let mut ledger = self.ledger.lock();
         let Some(version) = version else {
-            ledger.failures.push(format!("{method} {path} on instance {instance}: {answer:?}"));
+            if self.instances.lock()[instance][0] == address {
+                ledger.failures.push(format!("{method} {path} on instance {instance}: {answer:?}"));
+            }
             return 0;
         };
         let operations = if method == "GET" { &mut ledger.reads } else { &mut ledger.writes };
@@ -207,6 +240,10 @@ impl Shared {
         self.table.lock().reading.entry(reader).and_modify(|n| *n -= 1);
         reply
     }
+}
+
+fn listeners(instance: &Instance) -> [SocketAddr; 2] {
+    [instance.address, instance.admin_address]
 }
 
 fn row_path(row: usize) -> String {

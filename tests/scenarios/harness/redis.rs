@@ -60,6 +60,21 @@ impl Redis {
         patiently("a reply from Redis", read_reply(&mut stream)).await
     }
 
+    /// One number of `INFO`, such as `evicted_keys`.
+    pub(crate) async fn info(&self, field: &str) -> u64 {
+        let info = self.run(&["INFO"]).await;
+        let value =
+            info.as_str().unwrap().lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        value.unwrap().parse().unwrap()
+    }
+
+    /// How often a command has run, in scripts too.
+    pub(crate) async fn calls(&self, command: &str) -> u64 {
+        let info = self.run(&["INFO", "commandstats"]).await;
+        let line = info.as_str().unwrap().split_once(&format!("cmdstat_{command}:calls="));
+        line.map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
+    }
+
     /// The keys that match a glob pattern.
     pub(crate) async fn keys(&self, pattern: &str) -> Vec<String> {
         serde_json::from_value(self.run(&["KEYS", pattern]).await).unwrap()

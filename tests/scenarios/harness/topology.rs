@@ -6,46 +6,8 @@ use futures_util::future::join_all;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Certificate, Process, Redis, free_port, until, until_some};
-
-/// It needs escaping in a URL, as real passwords do.
-const PASSWORD: &str = "p@ss/word";
-const PASSWORD_IN_URL: &str = "p%40ss%2Fword";
-
-/// How instances get in.
-pub(crate) enum Access {
-    Open,
-    /// Over TLS, as a user who may touch only the keys and channels under `herdless:`.
-    Secured(Certificate),
-}
-
-impl Access {
-    pub(crate) fn secured() -> Self {
-        Self::Secured(Certificate::new())
-    }
-
-    fn tls_args(&self, port: u16) -> Vec<String> {
-        let Self::Secured(certificate) = self else { return vec![] };
-        let mut args = words(&format!("--tls-port {port} --tls-auth-clients no --tls-replication yes"));
-        for (flag, path) in
-            [("ca-cert", &certificate.ca), ("cert", &certificate.cert), ("key", &certificate.key)]
-        {
-            args.extend([format!("--tls-{flag}-file"), path.to_str().unwrap().to_owned()]);
-        }
-        args
-    }
-
-    /// The `[redis]` settings for a scheme's ending, such as `-cluster`, and what follows the credentials.
-    fn settings(&self, kind: &str, rest: &str) -> String {
-        match self {
-            Self::Open => format!("redis.url = 'redis{kind}://{rest}'\n"),
-            Self::Secured(certificate) => format!(
-                "redis.url = 'rediss{kind}://herdless:{PASSWORD_IN_URL}@{rest}'\nredis.ca = '{}'\n",
-                certificate.ca.display()
-            ),
-        }
-    }
-}
+use super::access::{Access, words};
+use super::{Process, Redis, free_port, until, until_some};
 
 /// One server. Tests look inside through `redis`, which needs neither TLS nor a password.
 pub(crate) struct Node {
@@ -65,16 +27,14 @@ impl Node {
         let port = if let Access::Open = access { plain } else { free_port() };
         if port != plain {
             args.extend(access.tls_args(port));
-            args.extend(words(&format!("--user herdless on >{PASSWORD} ~herdless:* &herdless:* +@all")));
-            // The default user serves tests, replicas and Sentinel, and is of no use to an instance.
-            args.extend(words("--user default on nopass ~* &* +@all -@scripting"));
         }
+        args.extend(Access::user_args());
         let args: Vec<&str> = args.iter().map(String::as_str).collect();
         Self { redis: Redis::start_on(plain, &args).await, port }
     }
 
     pub(crate) fn settings(&self, access: &Access) -> String {
-        access.settings("", &format!("127.0.0.1:{}", self.port))
+        access.settings("", self.port, "")
     }
 
     /// Runs a command whose words are separated by spaces.
@@ -93,6 +53,14 @@ impl Node {
     pub(crate) async fn follow(&self, primary: &Node) {
         self.run(&format!("REPLICAOF 127.0.0.1 {}", primary.port)).await;
         self.until_says("INFO replication", "master_link_status:up").await;
+    }
+
+    /// Moves to another port and drops its clients, as a restarted pod does. Open access only.
+    pub(crate) async fn change_port(&mut self) {
+        let port = free_port();
+        self.run(&format!("CONFIG SET port {port}")).await;
+        (self.port, self.redis.port) = (port, port);
+        self.run("CLIENT KILL USER herdless").await;
     }
 
     pub(crate) async fn until_primary(&self) {
@@ -128,7 +96,7 @@ impl Sentinel {
         let (port, dir) = (free_port(), TempDir::new().unwrap());
         let listener = match self.access {
             Access::Open => format!("port {port}"),
-            Access::Secured(_) => "port 0\nrequirepass watchword".to_owned(),
+            _ => "port 0\nrequirepass watchword".to_owned(),
         };
         let config = format!(
             "bind 127.0.0.1\n{listener}\nsentinel monitor cache 127.0.0.1 {} 1\n\
@@ -145,12 +113,12 @@ impl Sentinel {
     }
 
     pub(crate) fn settings(&self) -> String {
-        let mut rest = vec![format!("127.0.0.1:{}?sentinelServiceName=cache", self.watchers[0].port)];
+        let mut rest = vec!["?sentinelServiceName=cache".to_owned()];
         rest.extend(self.watchers[1..].iter().map(|watcher| format!("node=127.0.0.1:{}", watcher.port)));
-        if let Access::Secured(_) = self.access {
+        if !matches!(self.access, Access::Open) {
             rest.push("sentinelPassword=watchword".to_owned());
         }
-        self.access.settings("-sentinel", &rest.join("&"))
+        self.access.settings("-sentinel", self.watchers[0].port, &rest.join("&"))
     }
 
     /// Promotes the replica while the primary is healthy. Open access only.
@@ -177,20 +145,27 @@ impl Cluster {
     const SLOTS: [RangeInclusive<u64>; 3] = [0..=5460, 5461..=10_922, 10_923..=16_383];
 
     pub(crate) async fn start(access: Access) -> Self {
-        Self::form(access, 3).await
+        Self::form(access, 3, "").await
+    }
+
+    /// `PUBLISH` and `SUBSCRIBE` act as their sharded forms, as they do on `ElastiCache` Serverless.
+    pub(crate) async fn with_sharded_channels() -> Self {
+        let renames = ["PUBLISH", "SUBSCRIBE"]
+            .map(|name| format!("--rename-command {name} PLAIN{name} --rename-command S{name} {name}"));
+        Self::form(Access::Open, 3, &renames.join(" ")).await
     }
 
     pub(crate) async fn with_replicas(access: Access) -> Self {
-        Self::form(access, 6).await
+        Self::form(access, 6, "").await
     }
 
-    async fn form(access: Access, size: usize) -> Self {
+    async fn form(access: Access, size: usize, more: &str) -> Self {
         let tls = if let Access::Open = access { "no" } else { "yes" };
         let buses: Vec<u16> = (0..size).map(|_| free_port()).collect();
         let mut primaries = join_all(buses.iter().map(async |bus| {
             let args = format!(
                 "--cluster-enabled yes --cluster-port {bus} --tls-cluster {tls} --cluster-node-timeout 1500 \
-                 --cluster-replica-validity-factor 0 --cluster-allow-replica-migration no"
+                 --cluster-replica-validity-factor 0 --cluster-allow-replica-migration no {more}"
             );
             Node::start_with(&access, &args).await
         }))
@@ -226,7 +201,7 @@ impl Cluster {
 
     /// Settings whose URL names only `primaries[seed]`.
     pub(crate) fn settings(&self, seed: usize) -> String {
-        self.access.settings("-cluster", &format!("127.0.0.1:{}", self.primaries[seed].port))
+        self.access.settings("-cluster", self.primaries[seed].port, "")
     }
 
     pub(crate) async fn slot(&self, key: &str) -> u64 {
@@ -260,8 +235,4 @@ impl Cluster {
             node.run(&command).await;
         }
     }
-}
-
-fn words(text: &str) -> Vec<String> {
-    text.split_whitespace().map(str::to_owned).collect()
 }

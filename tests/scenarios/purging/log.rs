@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Reply, Rig, until};
+use crate::harness::{Origin, Reply, Rig, Setup, until};
 
 const LOG: &str = "herdless:purges";
 
@@ -17,7 +17,7 @@ async fn the_log_stays_bounded_and_what_it_forgets_stays_purged() {
     }
 
     // The mirror is pruned in batches, so it may run a quarter over.
-    assert!(rig.stat("/purge_log/markers").await <= 125);
+    until("the mirror is trimmed", async || rig.stat("/purge_log/markers").await <= 125).await;
     // The log also holds a few members of its own, such as its head and floor.
     assert!(rig.redis.run(&["ZCARD", LOG]).await.as_u64().unwrap() <= 105);
     rig.add("redis.purge_log = 100").await;
@@ -25,18 +25,75 @@ async fn the_log_stays_bounded_and_what_it_forgets_stays_purged() {
     assert_eq!(rig[0].get("/menu").await.text(), "v2");
 }
 
+/// Purges 2,000 tags that no entry has, four times what these tests' logs hold. After every
+/// hundred, it waits until Redis's copy of `path` is no older than half the log.
+async fn turn_the_log_over(rig: &Rig, path: Option<&str>) {
+    let mut stored = serde_json::Value::Null;
+    for batch in 0..20 {
+        let tags: Vec<_> = (0..100).map(|tag| format!("{batch}-{tag}")).collect();
+        rig.purge(json!({ "tags": tags })).await;
+        if let Some(path) = path.filter(|_| batch % 2 == 1) {
+            let key = rig.redis_key(path).await;
+            let read = async || {
+                rig.redis.run(&["EVAL", "return redis.sha1hex(redis.call('GET', KEYS[1]))", "1", &key]).await
+            };
+            until("the sweep has checked the entry", async || {
+                rig.redis.calls("setrange").await > 0 && read().await != stored
+            })
+            .await;
+            stored = read().await;
+        }
+    }
+}
+
 #[tokio::test]
-async fn entries_older_than_the_trimmed_log_are_fetched_again_and_counted() {
-    let rig = Rig::with("redis.purge_log = 100").await;
+async fn unrelated_purges_cost_no_entry_in_memory_or_in_redis() {
+    let mut rig = Rig::with("redis.purge_log = 500").await;
     rig.get("/bystander").await;
 
-    for tag in 0..200 {
-        rig.purge(json!({ "tag": tag.to_string() })).await;
+    turn_the_log_over(&rig, Some("/bystander")).await;
+
+    let answer = rig.get("/bystander").await;
+    assert_eq!((answer.text(), answer.detail()), ("v1", "memory"));
+    rig.add("redis.purge_log = 500").await;
+    let answer = rig[1].get("/bystander").await;
+    assert_eq!((answer.text(), answer.detail()), ("v1", "redis"));
+}
+
+#[tokio::test]
+async fn unrelated_purges_cost_no_entry_without_redis_and_what_was_purged_stays_so() {
+    let origin = Origin::start().await;
+    let alone = Setup::new(&origin.url()).start().await;
+    for path in ["/bystander", "/menu"] {
+        alone.get(path).await;
+    }
+    alone.purge(json!({ "url": "/menu" })).await;
+
+    for batch in 0..13 {
+        let tags: Vec<_> = (0..10_000).map(|tag| format!("{batch}-{tag}")).collect();
+        alone.purge(json!({ "tags": tags })).await;
     }
 
-    assert_eq!(rig.get("/bystander").await.text(), "v2");
-    assert_eq!(rig.get("/bystander").await.text(), "v2");
+    alone.until_stat("/purge_log/markers", 100_000).await;
+    assert_eq!(alone.get("/bystander").await.text(), "v1");
+    assert_eq!(alone.get("/menu").await.text(), "v2");
+}
+
+#[tokio::test]
+async fn an_entry_that_could_not_be_checked_in_time_is_fetched_again_counted_and_logged() {
+    let rig = Rig::with("redis.purge_log = 500").await;
+    let mut held = rig.origin.hold("/slow");
+    let slow = rig.get("/slow").spawn();
+    let fetch = held.next().await;
+    held.reply("new");
+
+    turn_the_log_over(&rig, None).await;
+    fetch.reply("old");
+
+    slow.await.unwrap();
+    assert_eq!(rig.get("/slow").await.text(), "new");
     assert!(rig.stat("/purge_log/cut_short").await > 0);
+    rig.process.until_log("raise redis.purge_log").await;
 }
 
 #[tokio::test]
@@ -64,7 +121,6 @@ async fn an_instance_that_slept_through_more_purges_than_the_log_holds_misses_no
     }
     rig[1].process.signal("CONT");
 
-    rig[1].until_purged("/menu").await;
     assert_eq!(rig[1].get("/menu").await.text(), "v2");
 }
 

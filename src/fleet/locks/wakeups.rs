@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// How often a waiter tries the lock unprompted, since a message may be lost or the holder may have died.
-const RECHECK: Duration = Duration::from_millis(250);
+pub(super) const RECHECK: Duration = Duration::from_millis(250);
 
 /// One flight per key means one listener per key.
 #[derive(Default)]

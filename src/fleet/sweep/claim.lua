@@ -1,8 +1,9 @@
 -- Takes or renews the turn to sweep. Returns nothing, or else the position that its holder sweeps up to.
 local turn, sweeper, position, lease = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 
-local held = redis.pcall('GET', turn)
-if type(held) == 'string' and redis.call('PTTL', turn) > 0 then
+-- A turn that outlasts a lease is junk, or dates from before the clock was set back.
+local held, left = redis.pcall('GET', turn), redis.call('PTTL', turn)
+if type(held) == 'string' and left > 0 and left <= tonumber(lease) then
   local holder, theirs = held:match('^(%x+) (%d+)$')
   if holder and holder ~= sweeper then
     return tonumber(theirs)

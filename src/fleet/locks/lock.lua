@@ -1,0 +1,40 @@
+-- Takes the lock on a record, unless the record is no longer the copy that the caller has seen.
+-- A caller that has seen none so reads and locks in one round trip.
+-- Returns {0} busy, {1, the record's id} locked, {2, start of the value, its length} changed,
+-- or {3, backoff, milliseconds} backing off.
+local record, lock = KEYS[1], KEYS[2]
+local token, lease, despite_backoff = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
+local id_length, seen, most = tonumber(ARGV[4]), ARGV[5], tonumber(ARGV[6])
+
+-- An error here is a key of another type, which counts as no record.
+local id = redis.pcall('GETRANGE', record, 0, id_length - 1)
+id = type(id) == 'string' and id or ''
+if most > 0 and id ~= '' and id ~= seen then
+  -- An ACL from version 0.1 does not allow STRLEN.
+  local length = tonumber(redis.pcall('STRLEN', record)) or #redis.call('GET', record)
+  return { 2, redis.call('GETRANGE', record, 0, most - 1), length }
+end
+
+local holder = redis.pcall('GET', lock)
+if holder == token then
+  return { 1, id }
+elseif holder then
+  local text, left = type(holder) == 'string' and holder or '', redis.call('PTTL', lock)
+  local backoff, length = text:match('^backoff (.*) for (%d+)$')
+  -- Version 0.1 does not say how long its backoffs are.
+  backoff, length = backoff or text:match('^backoff (.*)$'), tonumber(length) or left
+  if left >= 0 and left <= lease and text:find('^owner ') then
+    -- A quiet owner announces its release only if a waiter has marked the lock.
+    if text:find(' quiet$') then
+      redis.pcall('SET', lock, text .. '!', 'KEEPTTL')
+    end
+    return { 0 }
+  elseif left >= 0 and left <= length and backoff and not despite_backoff then
+    return { 3, backoff, left }
+  end
+  -- Anything else is junk or dates from before the clock was set back, and may never expire.
+  redis.call('DEL', lock)
+end
+
+redis.call('SET', lock, token, 'NX', 'PX', lease)
+return { 1, id }
