@@ -43,7 +43,13 @@ def start_redis(rig: Rig, *arguments: str) -> Server:
 
 
 def start(
-    rig: Rig, setup: Setup, redis: Server | None, *, name: str = "herdless", more: str = ""
+    rig: Rig,
+    setup: Setup,
+    redis: Server | None,
+    *,
+    name: str = "herdless",
+    more: str = "",
+    purge_wait: bool = True,
 ) -> Herdless:
     """Runs one instance. `more` is TOML that continues the [defaults] table."""
     port, admin_port = rig.port(), rig.port()
@@ -54,6 +60,7 @@ def start(
         upstream.url = "http://{HOST}:{setup.origin_port}"
         memory.size = "{setup.cache_mib}MiB"
         {f'redis.url = "redis://{HOST}:{redis.port}"' if redis else ""}
+        {"" if purge_wait else "redis.purge_wait = false"}
 
         [defaults]
         cache = {json.dumps(setup.cache)}
