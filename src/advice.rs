@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use self::replay::Replay;
-pub(crate) use self::report::{Advice, RouteAdvice, SharedBy, Verdict};
+pub(crate) use self::report::{Advice, Point, RouteAdvice, SharedBy, Verdict};
 use self::sample::Sample;
 use crate::evidence::Trace;
 use crate::policy::outcome::Reason;
@@ -80,6 +80,7 @@ fn advise_route(mut name: String, mut samples: Vec<Sample>, wrong: f64) -> Route
         watched_seconds: watched.as_secs_f64(),
         key_headers: rules.key.headers.iter().map(ToString::to_string).collect(),
         key_cookies: rules.key.cookies.clone(),
+        only_query: rules.key.only_query.clone().map(|names| names.0),
         ..RouteAdvice::default()
     };
     if samples.len() < LEAST_REQUESTS || watched < LEAST_WATCHED {
@@ -94,8 +95,11 @@ fn advise_route(mut name: String, mut samples: Vec<Sample>, wrong: f64) -> Route
     }
     // A field such as a price may change every time and still be all that a parameter or a user decides.
     let hides_data = !volatile.iter().all(|pointer| volatile::is_bookkeeping(pointer));
-    advice.ignore_query =
-        parameters::ignore_irrelevant(&mut samples, rules.key.ignore_query.clone(), hides_data).0;
+    // A route may have only one of the two lists.
+    if advice.only_query.is_none() {
+        advice.ignore_query =
+            parameters::ignore_irrelevant(&mut samples, rules.key.ignore_query.clone(), hides_data).0;
+    }
     advice.shared_by = sharing::judge(&samples, hides_data);
     advice.volatile = rules.volatile.iter().map(ToString::to_string).chain(volatile).collect();
     advice.volatile.sort();
@@ -107,11 +111,21 @@ fn advise_route(mut name: String, mut samples: Vec<Sample>, wrong: f64) -> Route
         advice.obstacle = Some(reason.advice().into());
     } else if replay.repeats() >= LEAST_REPEATS {
         // A `refresh` that would not have run out even twice has not been tested.
-        advice.curve = replay.curve(rules.ttl.min(watched / 2));
-        let longest = advice.curve.iter().take_while(|point| point.wrong <= wrong).last();
-        advice.expect(longest.filter(|point| point.hit_ratio >= LEAST_HIT_RATIO).copied());
+        let longest = rules.ttl.min(watched / 2);
+        advice.curve = replay.curve(longest);
+        advice.expect(best(&advice.curve, wrong));
+        if advice.verdict == Verdict::NoGain {
+            samples.iter_mut().for_each(Sample::ignore_timings);
+            advice.without_timings = best(&Replay::new(&samples).curve(longest), wrong);
+        }
     }
     advice
+}
+
+/// The point with the longest `refresh` that is wrong seldom enough, if that gets enough hits.
+fn best(curve: &[Point], wrong: f64) -> Option<Point> {
+    let longest = curve.iter().take_while(|point| point.wrong <= wrong).last();
+    longest.filter(|point| point.hit_ratio >= LEAST_HIT_RATIO).copied()
 }
 
 /// The commonest reason why answers could not be stored, if most could not.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 
 /// What such bodies may weigh together.
-const LIMIT: usize = 64 << 20;
+pub(crate) const LIMIT: usize = 64 << 20;
 /// A body up to this size costs no more than its connection's buffers, and is not counted.
 pub(crate) const SMALL: usize = 64 << 10;
 

@@ -8,6 +8,7 @@ mod field;
 mod observation;
 mod recorder;
 mod tail;
+mod timings;
 mod traces;
 mod visits;
 

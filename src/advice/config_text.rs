@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use toml::Value;
 
-use super::report::{Advice, RouteAdvice, SharedBy, Verdict};
+use super::report::{Advice, Point, RouteAdvice, SharedBy, Verdict};
 use super::volatile::is_bookkeeping;
 
 const MOST_LISTED_WITHOUT_ADVICE: usize = 10;
@@ -43,18 +43,30 @@ pub(super) fn write(advice: &Advice) -> String {
     lines.join("\n") + "\n"
 }
 
-fn settings(route: &RouteAdvice) -> Vec<String> {
-    let (Some(refresh), Some(hit_ratio), Some(wrong)) = (route.refresh_seconds, route.hit_ratio, route.wrong)
-    else {
+fn refresh(seconds: f64, hit_ratio: f64, wrong: f64) -> String {
+    let refresh = format_duration(Duration::from_secs_f64(seconds));
+    format!(r#"refresh = "{refresh}" # {:.0}% hits, {:.2}% wrong"#, hit_ratio * 100.0, wrong * 100.0)
+}
+
+fn uncached(route: &RouteAdvice) -> Vec<String> {
+    let Some(Point { refresh_seconds, hit_ratio, wrong, .. }) = route.without_timings else {
         let why = route.obstacle.as_deref().unwrap_or("answers change about as often as they are asked for");
         return vec![format!("cache = false # {why}")];
     };
-    let refresh = format_duration(Duration::from_secs_f64(refresh));
-    let mut lines = vec![format!(
-        r#"refresh = "{refresh}" # {:.0}% hits, {:.2}% wrong"#,
-        hit_ratio * 100.0,
-        wrong * 100.0
-    )];
+    vec![
+        "cache = false # each answer prints another duration or time of day".into(),
+        "# If a hit may show old times, use this instead. Leave verify off, since it counts them as wrong."
+            .into(),
+        format!("# {}", refresh(refresh_seconds, hit_ratio, wrong)),
+    ]
+}
+
+fn settings(route: &RouteAdvice) -> Vec<String> {
+    let (Some(seconds), Some(hit_ratio), Some(wrong)) = (route.refresh_seconds, route.hit_ratio, route.wrong)
+    else {
+        return uncached(route);
+    };
+    let mut lines = vec![refresh(seconds, hit_ratio, wrong)];
     if !route.volatile.iter().all(|pointer| is_bookkeeping(pointer)) {
         lines.push(
             "# A volatile field here may be data, such as a price. If so, do not cache this route.".into(),
@@ -69,6 +81,7 @@ fn settings(route: &RouteAdvice) -> Vec<String> {
         lines
             .extend((!values.is_empty()).then(|| format!("{key} = {}{remark}", Value::from(values.clone()))));
     }
+    lines.extend(route.only_query.clone().map(|names| format!("key.only_query = {}", Value::from(names))));
     lines.extend(sharing(&route.shared_by));
     lines
 }

@@ -40,6 +40,8 @@ pub(crate) struct RouteAdvice {
     pub(crate) hit_ratio: Option<f64>,
     pub(crate) wrong: Option<f64>,
     pub(crate) saved_seconds: Option<f64>,
+    /// What would be advised for a page that differs every time, if the times that it prints did not count.
+    pub(crate) without_timings: Option<Point>,
     pub(crate) shared_by: SharedBy,
     pub(crate) ignore_query: Vec<String>,
     pub(crate) volatile: Vec<String>,
@@ -48,6 +50,8 @@ pub(crate) struct RouteAdvice {
     pub(super) key_headers: Vec<String>,
     #[serde(skip)]
     pub(super) key_cookies: Vec<String>,
+    #[serde(skip)]
+    pub(super) only_query: Option<Vec<String>>,
     pub(crate) curve: Vec<Point>,
 }
 

@@ -1,6 +1,7 @@
 //! An observation as the analysis sees it: less the parameters and fields that it has found not to count.
 
 use crate::evidence::{Observation, Trace, hash};
+use crate::policy::key::is_keyed;
 use crate::policy::rules::Globs;
 
 #[derive(Clone)]
@@ -30,8 +31,12 @@ impl<'a> Sample<'a> {
         self.query = self.query_without(ignored);
     }
 
+    /// A hash of the parameters that the route's key has, less those `ignored`. One without a name always counts.
     pub(super) fn query_without(&self, ignored: &Globs) -> u64 {
-        let counted = self.seen.parameters.iter().filter(|field| !ignored.matches(field.name.as_bytes()));
+        let counts =
+            |name: &str| is_keyed(&self.seen.route.rules.key, name) && !ignored.matches(name.as_bytes());
+        let counted =
+            self.seen.parameters.iter().filter(|field| field.name.is_empty() || counts(&field.name));
         counted.fold(0, |before, field| hash((before, field.value)))
     }
 
@@ -41,6 +46,12 @@ impl<'a> Sample<'a> {
             let counted =
                 reply.fields.iter().filter(|field| !volatile.iter().any(|pointer| **pointer == *field.name));
             self.answer = counted.fold(hash(reply.status), |before, field| hash((before, field)));
+        }
+    }
+
+    pub(super) fn ignore_timings(&mut self) {
+        if let Some(digest) = self.seen.reply.without_timings {
+            self.answer = hash((self.seen.reply.status, digest));
         }
     }
 

@@ -12,7 +12,7 @@ use super::*;
 use crate::clock::Moment;
 use crate::config::Inputs;
 use crate::evidence::{Field, Observation, Reply, Requester, Traces, hash};
-use crate::policy::rules::Rules;
+use crate::policy::rules::{Globs, KeyRules, Rules};
 use crate::route::Route;
 
 const ROOMY: usize = 1 << 30;
@@ -23,16 +23,21 @@ struct Read {
     url: String,
     /// The claims of its user.
     user: Option<Value>,
+    /// A string is sent as plain text.
     body: Value,
 }
 
 fn recorded(capacity: usize, reads: &[Read]) -> Vec<Trace> {
-    let (route, mut traces) =
-        (Arc::new(Route::plain("(default)", Rules::default(), [""])), Traces::new(capacity));
+    recorded_under(Rules::default(), capacity, reads)
+}
+
+fn recorded_under(rules: Rules, capacity: usize, reads: &[Read]) -> Vec<Trace> {
+    let (route, mut traces) = (Arc::new(Route::plain("(default)", rules, [""])), Traces::new(capacity));
     for Read { at, url, user, body } in reads {
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
         let requester =
             |user: &Value| Requester { credentials: hash(user.to_string()), claims: Field::of_claims(user) };
+        let text = body.as_str().map_or_else(|| body.to_string(), String::from);
         let observation = Observation {
             at: Moment(0) + Duration::from_secs_f64(*at),
             cost: Duration::from_millis(1),
@@ -41,7 +46,7 @@ fn recorded(capacity: usize, reads: &[Read]) -> Vec<Trace> {
             variant: 0,
             requester: user.as_ref().map(requester),
             writes: 0,
-            reply: Reply::new(StatusCode::OK, body.to_string().as_bytes(), &[]),
+            reply: Reply::new(StatusCode::OK, text.as_bytes(), &[]),
             unstorable: None,
         };
         traces.add(path, observation);
@@ -148,6 +153,30 @@ fn stamps_and_tracking_parameters_are_found_and_a_parameter_that_seldom_matters_
 
     assert_eq!(advice.routes[0].volatile, ["/meta/made_at", "/meta/trace"]);
     assert_eq!(advice.routes[0].ignore_query, ["utm_id", "utm_source"]);
+}
+
+#[test]
+fn a_route_with_only_query_is_judged_by_that_key_and_keeps_it() {
+    let key = KeyRules { only_query: Some(Globs(vec!["page".into()])), ..KeyRules::default() };
+    let read = |n: u32| Read {
+        at: n.into(),
+        url: format!("/list?page={}&t={n}", n % 2),
+        user: None,
+        body: json!(n % 2),
+    };
+    let reads: Vec<_> = (0..200).map(read).collect();
+    let advice = advise(&recorded_under(Rules { key, ..Rules::default() }, ROOMY, &reads), 0.01);
+    assert!(advice.routes[0].hit_ratio > Some(0.9));
+    assert!(advice.toml.contains(r#"key.only_query = ["page"]"#) && !advice.toml.contains("ignore_query"));
+}
+
+#[test]
+fn a_page_that_differs_only_in_its_timing_is_left_to_a_person_with_a_refresh_to_try() {
+    let page = |unit: &'static str| {
+        advice_on(1, move |_, rng| ("/".into(), None, json!(format!("<p>{}{unit}", rng.f64()))))
+    };
+    assert!(page("ms").toml.contains("cache = false") && page("ms").toml.contains(r#"# refresh = "45s""#));
+    assert!(!page(" EUR").toml.contains("refresh"));
 }
 
 #[test]

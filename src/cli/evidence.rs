@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::check::columns;
 use super::client::Client;
-use crate::advice::{Advice, RouteAdvice, SharedBy, Verdict};
+use crate::advice::{Advice, Point, RouteAdvice, SharedBy, Verdict};
 use crate::evidence::{TailLine, Top};
 
 #[derive(Flags)]
@@ -105,7 +105,7 @@ fn advice_row(route: &RouteAdvice) -> Vec<String> {
     let remarks = match route.verdict {
         Verdict::Cache => [list("ignore_query", &route.ignore_query), list("volatile", &route.volatile)],
         Verdict::TooLittle => [Some("too little seen, or too few repeated URLs".into()), None],
-        Verdict::NoGain => [Some("do not cache: it changes about as often as it is read".into()), None],
+        Verdict::NoGain => [Some(no_gain(route.without_timings)), None],
         Verdict::Unstorable => [route.obstacle.clone(), None],
     };
     let shared_by = match &route.shared_by {
@@ -125,6 +125,16 @@ fn advice_row(route: &RouteAdvice) -> Vec<String> {
         &shared_by,
         &remarks.into_iter().flatten().collect::<Vec<_>>().join("; "),
     ])
+}
+
+fn no_gain(without_timings: Option<Point>) -> String {
+    match without_timings {
+        Some(Point { refresh_seconds, hit_ratio, .. }) => format!(
+            "prints new times in each answer; if those may be old, {refresh_seconds} s gets {:.0}% hits",
+            hit_ratio * 100.0
+        ),
+        None => "do not cache: it changes about as often as it is read".into(),
+    }
 }
 
 pub(super) async fn top(client: &Client, limit: usize) -> Result<String, String> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::field::{ALLOCATION, Field, hash};
+use super::timings::digest_without_timings;
 use crate::clock::Moment;
 use crate::policy::comparison::digest;
 use crate::policy::outcome::Reason;
@@ -41,11 +42,15 @@ pub(crate) struct Reply {
     pub(crate) digest: u64,
     /// Empty unless the body is JSON, and was small enough to hold.
     pub(crate) fields: Box<[Field]>,
+    /// Only for a text other than JSON that prints durations or times of day.
+    pub(crate) without_timings: Option<u64>,
 }
 
 impl Reply {
     pub(crate) fn new(status: StatusCode, body: &[u8], volatile: &[FieldPointer]) -> Self {
-        Self { status, digest: hash(digest(body, volatile)), fields: Field::of_json(body) }
+        let fields = Field::of_json(body);
+        let without_timings = fields.is_empty().then(|| digest_without_timings(body)).flatten();
+        Self { status, digest: hash(digest(body, volatile)), fields, without_timings }
     }
 }
 

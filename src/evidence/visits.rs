@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::field::{ALLOCATION, Field};
 use crate::clock::Moment;
+use crate::policy::key::is_keyed;
 use crate::route::Route;
 
 /// Each thread records this many events a second for certain, and an ever smaller share of the rest.
@@ -117,10 +118,8 @@ impl Top {
             match event {
                 Event::Request { route, parameters } => {
                     cost.requests += u64::from(*weight);
-                    let is_keyed = |name: &str| {
-                        !name.is_empty() && !route.rules.key.ignore_query.matches(name.as_bytes())
-                    };
-                    for Field { name, value } in parameters.iter().filter(|field| is_keyed(&field.name)) {
+                    let keyed = parameters.iter().filter(|field| is_keyed(&route.rules.key, &field.name));
+                    for Field { name, value } in keyed {
                         values.entry((&route.name, name)).or_default().insert(*value);
                     }
                 }

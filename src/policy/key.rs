@@ -178,23 +178,28 @@ pub(crate) fn is_query_rewritten(rules: &KeyRules, query: Option<&str>) -> bool 
     keyed_query(rules, query).as_deref() != query
 }
 
+/// Whether `pair`, one `name=value` of a query or just its name, goes into the key.
+pub(crate) fn is_keyed(rules: &KeyRules, pair: &str) -> bool {
+    match &rules.only_query {
+        _ if pair.is_empty() => false,
+        Some(names) => only_query::keeps(names, pair),
+        None => !rules.ignore_query.matches(parameter_name(pair).as_bytes()),
+    }
+}
+
+fn parameter_name(pair: &str) -> &str {
+    pair.split_once('=').map_or(pair, |(name, _)| name)
+}
+
 /// The query as the key sees it. The sort is stable, since the order of a repeated name has meaning.
 pub(crate) fn keyed_query<'a>(rules: &KeyRules, query: Option<&'a str>) -> Option<Cow<'a, str>> {
-    fn name(pair: &str) -> &str {
-        pair.split_once('=').map_or(pair, |(name, _)| name)
-    }
     let query = query?;
     if rules.ignore_query.0.is_empty() && rules.only_query.is_none() && !rules.sort_query {
         return Some(query.into());
     }
-    let counts = |pair: &&str| match &rules.only_query {
-        _ if pair.is_empty() => false,
-        Some(names) => only_query::keeps(names, pair),
-        None => !rules.ignore_query.matches(name(pair).as_bytes()),
-    };
-    let mut pairs: SmallVec<[&str; 8]> = query.split('&').filter(counts).collect();
+    let mut pairs: SmallVec<[&str; 8]> = query.split('&').filter(|pair| is_keyed(rules, pair)).collect();
     if rules.sort_query {
-        pairs.sort_by_key(|pair| name(pair));
+        pairs.sort_by_key(|pair| parameter_name(pair));
     }
     (!pairs.is_empty()).then(|| pairs.join("&").into())
 }

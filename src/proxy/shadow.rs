@@ -10,7 +10,7 @@ use http::request::Parts;
 use http_body::{Body as _, SizeHint};
 
 use crate::body::{Body, BodyError, Polled};
-use crate::budget::Claim;
+use crate::budget::{self, Claim};
 use crate::cache::{Answer, Context, Engine};
 use crate::clock::Moment;
 use crate::evidence::{Field, Observation, Recorder, Reply, Requester, hash};
@@ -29,7 +29,7 @@ use crate::tasks::offload;
 /// A body up to this size is held, to be decoded and split into fields. A larger one is only hashed.
 const LARGEST_HELD: usize = 1 << 20;
 /// Held bodies leave this much of the budget to responses that are being stored.
-const LEFT_FOR_FILLS: usize = 64 << 20;
+const LEFT_FOR_FILLS: usize = budget::LIMIT / 2;
 const LONGEST_PATH: usize = 512;
 
 /// A shadowed request to a path that is in the sample, waiting for its answer.
@@ -110,7 +110,7 @@ impl Watch {
                 claims: claims.unwrap_or_default(),
             }),
             writes: self.writes,
-            reply: Reply { status, digest: 0, fields: Box::default() },
+            reply: Reply { status, digest: 0, fields: Box::default(), without_timings: None },
             unstorable: storable.err(),
         }
     }

@@ -56,7 +56,9 @@ async fn guards_and_purging_by_writes_work_in_shadow_mode() {
 async fn advice_from_a_shadow_run_is_a_config_that_caches_and_keeps_users_apart() {
     let (mut rig, began) = (Rig::with(SHADOW).await, Instant::now());
     rig.origin.on("/shop/1", move |_| {
-        Reply::json(&json!({ "id": 1, "at": began.elapsed().as_secs_f64() }).to_string())
+        Reply::json(
+            &json!({ "menu": "soup ".repeat(20_000), "at": began.elapsed().as_secs_f64() }).to_string(),
+        )
     });
     rig.origin.on("/me", |seen| Reply::ok(seen.header("authorization").unwrap_or_default()));
     rig.origin.on("/cart", |seen| seen.version().header("cache-control", "private"));
