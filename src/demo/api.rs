@@ -9,6 +9,8 @@ use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -44,6 +46,7 @@ pub(super) fn router() -> Router {
         .route("/me", get(me))
         .route("/stock/{id}", get(stock))
         .route("/cart", get(cart))
+        .route("/prices", get(prices))
         .route("/offers", get(async || quickly(json!({ "today": "two soups for one" })).await))
         .route("/lucky", get(async || quickly(json!({ "number": rand::random::<u32>() })).await))
         .layer(DefaultBodyLimit::max(1024))
@@ -86,10 +89,24 @@ async fn stock(Path(id): Path<u8>) -> Json<Value> {
     quickly(json!({ "id": id, "left": 99.0 - sold.floor() % 100.0 })).await
 }
 
+/// An `Authorization` line for a user of a tenant. It has the form of a JWT, but nothing signs or checks it.
+pub(super) fn bearer(user: &str, tenant: &str) -> String {
+    let claims = BASE64_URL_SAFE_NO_PAD.encode(json!({ "sub": user, "tenant": tenant }).to_string());
+    format!("Bearer e30.{claims}.demo")
+}
+
+fn claim(headers: &HeaderMap, name: &str) -> Option<Value> {
+    let encoded = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split('.').nth(1)?;
+    let claims: Value = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()?;
+    claims.get(name).cloned()
+}
+
 async fn cart(headers: HeaderMap) -> Json<Value> {
-    let token =
-        headers.get(header::AUTHORIZATION).and_then(|line| line.to_str().ok()?.strip_prefix("Bearer "));
-    quickly(json!({ "owner": token.unwrap_or("guest"), "items": ["soup"] })).await
+    quickly(json!({ "owner": claim(&headers, "sub"), "items": ["soup"] })).await
+}
+
+async fn prices(headers: HeaderMap) -> Json<Value> {
+    quickly(json!({ "agreed_with": claim(&headers, "tenant"), "soup": 4 })).await
 }
 
 async fn me() -> impl IntoResponse {

@@ -10,14 +10,16 @@ use rand::random_range;
 use tokio::time::sleep;
 use tower::BoxError;
 
-use super::api::{FOODS, SHOPS};
+use super::api::{FOODS, SHOPS, bearer};
 use crate::body::Body;
 use crate::clock::Moment;
 use crate::tls::ClientTls;
 use crate::upstream::Connector;
 
 const CLIENTS: usize = 40;
-const USERS: [&str; 5] = ["ann", "bob", "cy", "di", "ed"];
+/// Each with their tenant.
+const USERS: [(&str, &str); 5] =
+    [("ann", "east"), ("bob", "east"), ("cy", "east"), ("di", "west"), ("ed", "west")];
 
 /// They run until the process ends.
 pub(super) fn start(proxy: SocketAddr) -> Result<(), String> {
@@ -51,7 +53,8 @@ async fn browse(connector: &Connector) -> Result<(), BoxError> {
 fn pick() -> Result<Request<Body>, http::Error> {
     let id = (0..6).map(|_| random_range(1..=SHOPS)).min().unwrap_or(1);
     let (shop, food) = (format!("/shop/{id}"), FOODS[random_range(0..FOODS.len())]);
-    let token = format!("Bearer {}", USERS[random_range(0..USERS.len())]);
+    let (user, tenant) = USERS[random_range(0..USERS.len())];
+    let token = bearer(user, tenant);
     match random_range(0..2000) {
         0 => return Request::put(shop).body(Body::Whole(format!("{food} Palace").into())),
         1..60 => Request::get("/me"),
@@ -59,7 +62,8 @@ fn pick() -> Result<Request<Body>, http::Error> {
         120..220 => Request::get("/cart").header(header::AUTHORIZATION, token),
         220..320 => Request::get("/offers").header(header::AUTHORIZATION, token),
         320..336 => Request::get(format!("/shop/{}", SHOPS + id % 4 + 1)),
-        336..900 => Request::get(format!("/stock/{}", random_range(1..=10))),
+        336..436 => Request::get("/prices").header(header::AUTHORIZATION, token),
+        436..900 => Request::get(format!("/stock/{}", random_range(1..=10))),
         900..1250 => Request::get(format!("/search?q={food}&utm_source={id}")),
         _ => Request::get(shop),
     }
