@@ -2,14 +2,15 @@
 
 #![expect(clippy::unused_async, reason = "these have the signatures of the real connection")]
 
+use std::convert::Infallible;
 use std::fmt;
 
 use crate::tls::Certificates;
 
 #[derive(Clone, PartialEq)]
-pub(crate) enum PostgresUrl {}
+pub(crate) struct PostgresUrl(Infallible);
 
-pub(super) enum Connection {}
+pub(super) struct Connection(Infallible);
 
 impl PostgresUrl {
     pub(crate) fn parse(_: &str, _: Option<Certificates>) -> Result<Self, String> {
@@ -19,20 +20,20 @@ impl PostgresUrl {
 
 impl fmt::Display for PostgresUrl {
     fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {}
+        match self.0 {}
     }
 }
 
 impl Connection {
     pub(super) async fn open(url: &PostgresUrl) -> Result<Self, String> {
-        match *url {}
+        match url.0 {}
     }
 
     pub(super) async fn query(&self, _: &str) -> Result<Vec<String>, String> {
-        match *self {}
+        match self.0 {}
     }
 
     pub(super) async fn notified(&self) {
-        match *self {}
+        match self.0 {}
     }
 }

@@ -47,7 +47,7 @@ impl Jwks {
         engine: &Engine,
     ) -> Result<Self, String> {
         let mut provider = UpstreamSettings::new("jwks", vec![settings.server.clone()]);
-        provider.tls.ca = settings.ca.clone();
+        provider.tls.ca.clone_from(&settings.ca);
         let provider = Upstream::new(provider, engine.fleet.limits.clone())
             .map_err(|error| format!("cannot set up TLS: {error}"))?;
         let state = watch::Sender::new(State { is_reading: true, asked: None });
