@@ -1,10 +1,12 @@
 -- wrk script: sends HEAD .. number .. TAIL for a range of numbers, then prints totals as JSON.
--- Arguments: ORDER FIRST COUNT PAUSE_MS HEAD TAIL, where ORDER is "once" or "random".
+-- Arguments: ORDER FIRST COUNT PAUSE_MS HEAD TAIL [WORDS], where ORDER is "once" or "random".
+-- The lines of the file WORDS take the place of the numbers.
 
 local first, count, head, tail
+local words = {}
 
 local function numbered(index)
-  return head .. string.format("%d", first + index) .. tail
+  return head .. (words[index + 1] or string.format("%d", first + index)) .. tail
 end
 
 local function each_once()
@@ -28,6 +30,11 @@ end
 
 function init(args)
   first, count, head, tail = tonumber(args[2]), tonumber(args[3]), args[5], args[6]
+  if args[7] then
+    for line in io.lines(args[7]) do
+      words[#words + 1] = line
+    end
+  end
   local pause = tonumber(args[4])
   if pause > 0 then
     function delay()

@@ -27,6 +27,8 @@ class Load:
     connections: int = CONNECTIONS
     pause_ms: int = 0
     may_be_refused: bool = False
+    words: Path | None = None
+    """A file with a line for each key, to put in the request in place of its number."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def _run(port: int, load: Load, order: str, seconds: int) -> Totals:
     command = ["wrk", "-t1", f"-c{load.connections}", f"-d{seconds}s", "--timeout=10s", f"-s{_SCRIPT}"]
     command += [f"http://{HOST}:{port}", "--", order, number(load.keys.start), str(len(load.keys))]
     command += [str(load.pause_ms), *load.request.split(NUMBER)]
+    command += [str(load.words)] if load.words else []
     line = ""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as wrk:
         try:
