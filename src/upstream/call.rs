@@ -47,18 +47,21 @@ impl Call<'_> {
         let (mut tried, mut was_resent) = (Vec::new(), false);
         let mut checkout = self.balancer.checkout(&tried, Moment::now()).await.map_err(unreachable)?;
         loop {
-            let Checkout { mut attempt, mut connection, is_reused } = checkout;
-            let spare = copy_for_retry(&head, &body);
-            let result = self.exchange(&attempt.replica, &mut connection, head, body).await;
-            attempt.verdict = verdict(result.as_ref().map(|(response, _)| response.status()));
+            let Checkout { attempt, mut connection, is_reused } = checkout;
+            let (replica, spare) = (attempt.replica.clone(), copy_for_retry(&head, &body));
+            self.transfer.lock().attempt = Some(attempt);
+            let result = self.exchange(&replica, &mut connection, head, body).await;
+            self.transfer.lock().judge(verdict(result.as_ref().map(|(response, _)| response.status())));
             let failure = match result {
                 Ok((response, is_reusable)) => {
-                    let replica = attempt.replica.clone();
                     return Ok(Reply { response, replica, connection, is_reusable, was_resent });
                 }
                 Err(failure) => failure,
             };
-            let Some(spare) = spare.filter(|_| failure.reason == Reason::CutOff) else { return Err(failure) };
+            let attempt = self.transfer.lock().attempt.take();
+            let (Reason::CutOff, Some(attempt), Some(spare)) = (failure.reason, attempt, spare) else {
+                return Err(failure);
+            };
             ((head, body), was_resent) = (spare, is_write);
             let next = if is_reused {
                 // The origin probably closed the idle connection just as it was taken up.
@@ -108,8 +111,7 @@ fn copy_for_retry(head: &Parts, body: &Body) -> Option<(Parts, Body)> {
 
 fn verdict(result: Result<StatusCode, &Failure>) -> Verdict {
     match result {
-        Ok(status) if status.is_server_error() => Verdict::ServerError,
-        Ok(_) => Verdict::Good,
+        Ok(status) => status.into(),
         Err(failure) if matches!(failure.reason, Reason::Timeout | Reason::CutOff) => Verdict::Unanswered,
         Err(_) => Verdict::Inconclusive,
     }

@@ -8,6 +8,7 @@ use http_body::Body as _;
 use parking_lot::Mutex;
 
 use super::call::Reply;
+use super::health::Verdict;
 use super::pool::reusable_for;
 use super::settings::UpstreamSettings;
 use super::slow_clients::{Place, SlowClients, Transfer};
@@ -46,16 +47,24 @@ pub(super) fn relay(
     } else {
         transfer.lock().download_waits = true;
         slow_clients.watch(&transfer, connection.task.clone());
-        // A weak reference, so that a long download does not keep a retired replica's pool open.
+        // A weak reference, so that a slow download does not keep a retired replica's pool open.
         let (replica, mut connection) = (Arc::downgrade(&replica), is_reusable.then_some(connection));
+        let by_status = Verdict::from(head.status);
         let observer = move |progress| {
             let mut transfer = transfer.lock();
             transfer.download_waits = progress == Progress::Moved;
-            if progress == Progress::Ended {
-                if let Some((replica, connection)) = replica.upgrade().zip(connection.take()) {
-                    replica.pool.put(connection, expires);
+            // A replica that sends a good head and then stalls or hangs up has failed the call too.
+            let has_moved = matches!(progress, Progress::Moved | Progress::Ended);
+            transfer.judge(if has_moved { by_status } else { Verdict::Unanswered });
+            match (progress, replica.upgrade()) {
+                (Progress::Moved, Some(replica)) => replica.progress(Moment::now()),
+                (Progress::Ended, replica) => {
+                    if let Some((replica, connection)) = replica.zip(connection.take()) {
+                        replica.pool.put(connection, expires);
+                    }
+                    (transfer.place, transfer.attempt) = (Place::Released, None);
                 }
-                transfer.place = Place::Released;
+                _ => {}
             }
         };
         Body::stream(Observed { body: IdleTimeout::new(body, settings.timeout), observer })

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use http::StatusCode;
+
 use crate::clock::Moment;
 
 /// This many failures in a row are a streak.
@@ -28,8 +30,14 @@ pub(super) enum Verdict {
     /// The call timed out, broke off, or was given up by its client.
     Unanswered,
     Unreachable,
-    /// The call says nothing: it was never sent, or it failed by its client's fault.
+    /// The call says nothing: it was never sent, or its client was slow or at fault.
     Inconclusive,
+}
+
+impl From<StatusCode> for Verdict {
+    fn from(status: StatusCode) -> Self {
+        if status.is_server_error() { Self::ServerError } else { Self::Good }
+    }
 }
 
 /// From best to worst.
@@ -45,9 +53,9 @@ pub(super) enum Grade {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Health {
-    /// Calls that are waiting for the head of their response.
+    /// Calls that are waiting for their response, or for the rest of its body.
     pub(super) in_flight: usize,
-    /// Its last answer, or the start of its calls in flight if that is later.
+    /// Its last answer or part of one, or the start of its calls in flight if that is later.
     silent_since: Moment,
     last_success: Option<Moment>,
     /// When it was last seen to be on a streak.
@@ -74,6 +82,11 @@ impl Health {
         if let Some(failures) = &mut self.failures {
             failures.last_tried = now;
         }
+    }
+
+    /// A part of a body has arrived.
+    pub(super) fn progress(&mut self, now: Moment) {
+        self.silent_since = now;
     }
 
     pub(super) fn end(&mut self, verdict: Verdict, now: Moment) {

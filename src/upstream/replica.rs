@@ -36,6 +36,10 @@ impl Replica {
         *self.health.lock()
     }
 
+    pub(super) fn progress(&self, now: Moment) {
+        self.health.lock().progress(now);
+    }
+
     pub(super) fn begin(self: Arc<Self>, now: Moment) -> Attempt {
         self.health.lock().begin(now);
         Attempt { replica: self, verdict: Verdict::Unanswered }

@@ -11,6 +11,8 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
+use super::health::Verdict;
+use super::replica::Attempt;
 use crate::origin::Permit;
 
 /// A client is slow if its transfer is found waiting for it in two samples in a row.
@@ -33,6 +35,8 @@ struct Watched {
 /// A call's bodies on their way between the client and the origin.
 pub(super) struct Transfer {
     pub(super) place: Place,
+    /// Counts the call as in flight at its replica, until it ends or its client proves slow.
+    pub(super) attempt: Option<Attempt>,
     /// The origin could take more of the request's body, and the client has sent no more.
     pub(super) upload_waits: bool,
     /// The client has not yet asked for the next part of the response's body.
@@ -56,7 +60,14 @@ pub(super) enum Place {
 impl Transfer {
     pub(super) fn new(permit: Permit) -> Arc<Mutex<Self>> {
         let place = Place::Active { _permit: permit };
-        Arc::new(Mutex::new(Self { place, upload_waits: false, download_waits: false }))
+        Arc::new(Mutex::new(Self { place, attempt: None, upload_waits: false, download_waits: false }))
+    }
+
+    /// Sets what the replica's health will be told, should the call end now.
+    pub(super) fn judge(&mut self, verdict: Verdict) {
+        if let Some(attempt) = &mut self.attempt {
+            attempt.verdict = verdict;
+        }
     }
 }
 
@@ -99,6 +110,10 @@ impl SlowClients {
         let is_waiting = transfer.upload_waits || transfer.download_waits;
         let is_slow = std::mem::replace(&mut watched.was_waiting, is_waiting) && is_waiting;
         if is_slow && matches!(transfer.place, Place::Active { .. }) {
+            if transfer.upload_waits {
+                transfer.judge(Verdict::Inconclusive);
+            }
+            transfer.attempt = None;
             transfer.place = if let Ok(permit) = self.places.clone().try_acquire_owned() {
                 Place::Slow { _permit: permit }
             } else {

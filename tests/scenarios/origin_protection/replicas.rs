@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::harness::{Instance, Origin, Reply, Setup, free_port, until};
+use crate::harness::{Instance, Origin, Reply, Setup, Wire, free_port, until};
 
 async fn proxy_for(urls: &[String], toml: &str) -> Instance {
     Setup::new(&urls[0]).toml(&format!("upstream.url = {urls:?}")).toml(toml).start().await
@@ -92,6 +92,42 @@ async fn a_hung_replica_is_ejected_though_its_clients_give_up_before_the_timeout
         proxy.stats().await["upstreams"][0]["replicas"][0]["breaker"] == "open"
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_replica_that_hangs_up_in_the_middle_of_its_bodies_is_ejected() {
+    let (bad, good) = (Origin::start().await, Origin::start().await);
+    bad.set("*", Reply::raw("HTTP/1.1 200 OK\r\ncontent-length: 4\r\n\r\nso"));
+    let proxy = proxy_for(&[bad.url(), good.url()], "").await;
+
+    for id in 0..100 {
+        drop(proxy.get(&format!("/shop/{id}")).attempt().await);
+    }
+
+    assert!(bad.calls("*") <= 6, "{}", bad.calls("*"));
+}
+
+#[tokio::test]
+async fn a_replica_that_stalls_after_a_head_gets_no_second_call_while_another_is_idle() {
+    let (stalled, good) = (Origin::start().await, Origin::start().await);
+    let mut held = stalled.hold("*");
+    let proxy = proxy_for(&[stalled.url(), good.url()], "").await;
+    let first = tokio::spawn(proxy.get("/first").open());
+    let _feed = held.next().await.stream(Reply::status(200));
+    let _response = first.await.unwrap().unwrap();
+
+    assert_eq!((failures(&proxy).await, stalled.calls("*")), (0, 1));
+}
+
+#[tokio::test]
+async fn a_slow_upload_is_not_held_against_its_replica() {
+    let (first, second) = (Origin::start().await, Origin::start().await);
+    let proxy = proxy_for(&[first.url(), second.url()], "").await;
+    let mut upload = Wire::open(proxy.address).await;
+    upload.send("POST /orders HTTP/1.1\r\nhost: shop\r\ncontent-length: 4\r\n\r\nso").await;
+    proxy.until_stat("/upstreams/0/slow_clients", 1).await;
+
+    assert_eq!((failures(&proxy).await, first.calls("*"), second.calls("*")), (0, 50, 50));
 }
 
 #[tokio::test]
