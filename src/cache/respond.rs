@@ -63,7 +63,7 @@ impl Answer {
         for (name, value) in entry.headers.to_send() {
             headers.append(name, value);
         }
-        if outcome.spared_the_origin() {
+        if outcome.spared_the_origin() || outcome == Outcome::Revalidated {
             for name in entry.headers.request_ids() {
                 headers.remove(name);
             }

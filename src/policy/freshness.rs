@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header;
+use http::{HeaderName, header};
 
 use super::directives::Directives;
 use super::entry::Entry;
@@ -66,11 +66,7 @@ fn by_route(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
 fn by_origin(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
     let directives = Directives::for_shared_cache(exchange.response);
     check_shareable(exchange, rules, &directives)?;
-    // A page made for a cookie may be that user's own, so it is shared only on the origin's word.
-    let is_personal = rules.credentials.is_none()
-        && exchange.request.headers.contains_key(header::COOKIE)
-        && !directives.public
-        && !lists(exchange.response, header::VARY, "cookie");
+    let is_personal = may_be_personal(exchange, rules, &directives);
     // RFC 9110 §15.1
     let allows_heuristic = directives.public
         || matches!(
@@ -90,12 +86,23 @@ fn by_origin(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
         [header::ETAG, header::LAST_MODIFIED].iter().any(|name| exchange.response.contains_key(name));
     if !has_validator && [refresh, while_refreshing, if_error].iter().all(Duration::is_zero) {
         Err(if directives.no_cache { Reason::NoCache } else { Reason::NoLifetime })
-    } else if is_personal && lifetime.is_zero() && while_refreshing.is_zero() {
+    } else if is_personal && lifetime.is_zero() {
         // The next user's request would revalidate it, and a date or a version number can match for anyone.
         Err(Reason::Authorization)
     } else {
         Ok(lifetimes)
     }
+}
+
+/// A page made for a cookie or a token may be that user's own, unless it is public or varies by them.
+/// It is shared only for a lifetime that the origin states.
+fn may_be_personal(exchange: &Exchange, rules: &Rules, directives: &Directives) -> bool {
+    let is_unkeyed = |name: &HeaderName| {
+        exchange.request.headers.contains_key(name) && !lists(exchange.response, header::VARY, name.as_str())
+    };
+    rules.credentials.is_none()
+        && !directives.public
+        && (is_unkeyed(&header::COOKIE) || rules.credential_headers.iter().any(is_unkeyed))
 }
 
 fn check_shareable(exchange: &Exchange, rules: &Rules, directives: &Directives) -> Result<(), Reason> {

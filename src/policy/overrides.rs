@@ -9,7 +9,7 @@ use super::rules::Rules;
 const NAMES: [&str; 6] =
     ["forwarded", "range", "range-unit", "script-name", "front-end-https", "cloudfront-forwarded-proto"];
 /// The names that start with `X-`, without that, and apart from `X-Forwarded-*`.
-const NAMES_AFTER_X: [&str; 18] = [
+const NAMES_AFTER_X: [&str; 20] = [
     // The method.
     "http-method-override",
     "http-method",
@@ -27,6 +27,8 @@ const NAMES_AFTER_X: [&str; 18] = [
     // The host.
     "host",
     "original-host",
+    "real-host",
+    "envoy-original-host",
     "http-host-override",
     // The scheme.
     "scheme",

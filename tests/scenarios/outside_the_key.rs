@@ -8,19 +8,30 @@ const ALLOW: &str = "access-control-allow-origin";
 const DATED: (&str, &str) = ("last-modified", "Mon, 01 Jan 2024 00:00:00 GMT");
 
 #[tokio::test]
-async fn a_page_made_for_a_cookie_is_not_revalidated_for_another_user() {
+async fn a_page_made_for_one_user_is_not_revalidated_for_another() {
     let rig = Rig::with("defaults.freshness = 'origin'").await;
-    for (n, directives) in ["", "no-cache", "max-age=0", "must-revalidate"].into_iter().enumerate() {
-        let path = format!("/{n}");
-        rig.origin.on(&path, move |seen| match seen.header("if-modified-since") {
-            Some(_) => Reply::status(304),
-            None => Reply::ok(seen.header("cookie").unwrap())
-                .header(DATED.0, DATED.1)
-                .header("cache-control", directives),
-        });
+    let no_lifetime = [
+        "",
+        "no-cache",
+        "max-age=0",
+        "must-revalidate",
+        "max-age=0, must-revalidate",
+        "max-age=0, stale-while-revalidate=60",
+    ];
+    for credential in ["cookie", "authorization", "x-api-key"] {
+        for (n, directives) in no_lifetime.into_iter().enumerate() {
+            let path = format!("/{credential}/{n}");
+            rig.origin.on(&path, move |seen| match seen.header("if-modified-since") {
+                Some(_) => Reply::status(304),
+                None => Reply::ok(seen.header(credential).unwrap())
+                    .header(DATED.0, DATED.1)
+                    .header("cache-control", directives),
+            });
 
-        for user in ["user=1", "user=2"] {
-            assert_eq!(rig.get(&path).header("cookie", user).await.text(), user, "{directives}");
+            for user in ["user=1", "user=2"] {
+                let answer = rig.get(&path).header(credential, user).await;
+                assert_eq!(answer.text(), user, "{credential}: {directives}");
+            }
         }
     }
 }
@@ -189,6 +200,19 @@ async fn an_echoed_request_id_is_the_clients_own() {
         assert_eq!((answer.text(), answer.header("x-request-id")), ("v1", Some(id)));
     }
     assert_eq!(rig.get("/a").await.header("x-request-id"), None);
+}
+
+#[tokio::test]
+async fn a_304_that_echoes_no_request_id_does_not_bring_back_the_first_clients() {
+    let rig = Rig::start().await;
+    rig.origin.set("/a", Reply::ok("page").header("etag", "\"7\"").header("x-request-id", "first"));
+    rig.get("/a").header("x-request-id", "first").await;
+    rig.origin.set("/a", Reply::status(304));
+    rig.make_stale("/a").await;
+
+    let answer = rig.get("/a").header("x-request-id", "second").await;
+
+    assert_eq!((answer.ttl(), answer.header("x-request-id")), ("Void", Some("second")));
 }
 
 #[tokio::test]
