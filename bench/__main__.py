@@ -30,6 +30,7 @@ from bench.scenarios import (
     purge,
     replicas,
     soak,
+    tokens,
 )
 from bench.verify import InvalidRunError
 
@@ -39,6 +40,7 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "hit-large": ("Hit, 64 KiB", cost.large_hit),
     "hit-browser": ("Hits over 100,000 keys, browser headers", cost.browser_hit),
     "hit-redis": ("Hits from Redis, against peers' own memory", cost.redis_hit),
+    "hit-jwt": (f"Hits with RS256 tokens of {tokens.USERS:,} users", tokens.jwt_hit),
     "hit-tls": ("Hit over TLS, 1 KiB", protocols.tls),
     "hit-h2": ("Hit over HTTP/2, 1 KiB", protocols.http2),
     "hit-h2-tls": ("Hit over HTTP/2 and TLS, 1 KiB", protocols.http2_tls),
