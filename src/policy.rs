@@ -2,6 +2,7 @@
 
 pub(crate) mod backoff;
 pub(crate) mod claims;
+pub(crate) mod claims_lifetime;
 pub(crate) mod coding;
 pub(crate) mod comparison;
 pub(crate) mod conditional;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
 use http::Uri;
 use http::request::Parts;
@@ -9,6 +10,8 @@ use http::request::Parts;
 use super::cors::CorsRequest;
 use crate::access_log::LogLine;
 use crate::clock::Moment;
+use crate::policy::claims::Claims;
+use crate::policy::claims_lifetime::ClaimsLifetime;
 use crate::policy::key::KeyContext;
 use crate::policy::marker::KeyHash;
 use crate::policy::outcome::Reason;
@@ -29,6 +32,11 @@ pub(crate) struct Context {
     pub(crate) key: KeyContext,
     /// A reason not to cache the request that its head alone does not show.
     pub(crate) bypass: Option<Reason>,
+    /// When the claims in `key` stop holding.
+    pub(crate) claims_lifetime: ClaimsLifetime,
+    /// The claims of a write's JWT that is signed but not live. An origin with more leeway may accept
+    /// it, and then they say what to purge.
+    pub(crate) signed_claims: Option<Arc<Claims>>,
     /// The request has more than one token, so the origin may not go by the one that `key` has the claims of.
     pub(crate) has_ambiguous_token: bool,
     /// The tag that purges the lookup of the request's token, on a route with `invalidates.session`.
@@ -57,6 +65,8 @@ impl Context {
             other_interpretations: Vec::new(),
             key: KeyContext::default(),
             bypass: None,
+            claims_lifetime: ClaimsLifetime::Unknown,
+            signed_claims: None,
             has_ambiguous_token: false,
             session_tag: None,
             has_pending_guards: false,

@@ -138,7 +138,7 @@ impl FillTask {
     async fn lock(&mut self, mut id_in_redis: Bytes, mut permit: Option<Permit>) -> State {
         match acquire(&self.engine, &mut self.fill, &mut self.audience, &mut id_in_redis, &mut permit).await {
             Acquired::Lock(lock) => State::Locked { lock, id_in_redis, permit },
-            Acquired::Needless(event) => State::Done(event, None),
+            Acquired::NoFetch(event) => State::Done(event, None),
             Acquired::RedisAway => State::WithoutRedis,
         }
     }

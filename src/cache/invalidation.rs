@@ -56,7 +56,7 @@ impl Invalidation {
             routes,
             method: head.method.clone(),
             query: head.uri.query().map(String::from),
-            claims: context.key.claims.clone(),
+            claims: context.key.claims.as_ref().or(context.signed_claims.as_ref()).cloned(),
         })
     }
 

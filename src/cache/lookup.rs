@@ -120,7 +120,7 @@ impl Driver<'_> {
             {
                 return Step::Done(Resolution::ReadAlong(stream.head.clone(), body));
             }
-            if !self.lookup.waits_past(&event, now) {
+            if !self.lookup.keeps_waiting(&event, now) {
                 return self.lookup.on_event(event, now);
             }
         }

@@ -115,8 +115,8 @@ impl World {
                 Verdict::Storable { draft, revalidated: false }
             }
             HeadVerdict::Fail(failure) => Verdict::Failed(failure, None),
-            HeadVerdict::Relay(reason) => fill.unstorable(reason, head, None),
-            HeadVerdict::Inspect(_) | HeadVerdict::NotShared(_) => unreachable!(),
+            HeadVerdict::Unstorable(reason) => fill.unstorable(reason, head, None),
+            HeadVerdict::Inspect(_) | HeadVerdict::OneOff(_) => unreachable!(),
         };
         fill.conclude(verdict, stamp, &self.purges, now)
     }
@@ -169,7 +169,7 @@ fn the_mode_decides_who_waits_for_a_refresh() {
 
         assert_eq!(!lookup.refreshes_in_background(stale, now), leader_waits, "{mode:?}");
         assert_eq!(
-            lookup.waits_past(&FlightEvent::Refreshing(stale.clone()), now),
+            lookup.keeps_waiting(&FlightEvent::Refreshing(stale.clone()), now),
             follower_waits,
             "{mode:?}"
         );

@@ -23,6 +23,8 @@ pub(super) const JWT: Keys = &["jwks", "secret", "public_key", "issuer", "audien
 pub(super) const LOOKUP: Keys = &["path", "refresh", "upstream"];
 
 const LARGEST_PEM: u32 = 64 << 10;
+static RESERVED_HEADERS: [HeaderName; 4] =
+    [header::HOST, header::CONNECTION, header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
 
 pub(super) fn read(
     top: &Table,
@@ -47,6 +49,15 @@ pub(super) fn read(
     let carrier = place.carrier();
     let spares_token = forward.iter().all(|(_, name)| name != carrier);
     table.check("forward", spares_token, "the header that has the token cannot carry a claim too")?;
+    for (index, (_, name)) in forward.iter().enumerate() {
+        if RESERVED_HEADERS.contains(name) {
+            return Err(
+                table.error("forward", format!("{name} is part of HTTP itself, and cannot carry a claim"))
+            );
+        } else if forward[..index].iter().any(|(_, earlier)| earlier == name) {
+            return Err(table.error("forward", format!("two claims cannot share the header {name}")));
+        }
+    }
     Ok(Some(SessionSettings { place, forward, source }))
 }
 
@@ -72,6 +83,8 @@ fn place(table: &Table) -> Result<TokenPlace, ConfigError> {
     };
     table.check("cookie", !table.has("header"), "the token is in a `header` or a `cookie`, not both")?;
     table.check("cookie", !cookie.is_empty(), "the name is empty")?;
+    let is_name = !cookie.contains(['=', ';', ' ']);
+    table.check("cookie", is_name, r#"expected only the cookie's name, as in "sid""#)?;
     Ok(TokenPlace::Cookie(cookie))
 }
 

@@ -66,6 +66,13 @@ fn warnings(route: &Route, session: &SessionSettings) -> Vec<String> {
     if !rules.cache || (keyed.is_empty() && rules.credentials != Some(Credentials::Ignore)) {
         return warnings;
     }
+    if !keyed.is_empty() && rules.credentials == Some(Credentials::Ignore) {
+        warnings.push(format!(
+            "with credentials = \"ignore\", whoever logs in by anything but the {} shares the entries of anonymous \
+             clients; key.claims needs no `credentials`, and ignore_cookies names cookies that do not matter",
+            session.place
+        ));
+    }
     let is_keyed = |claim| {
         keyed.iter().any(|keyed| keyed.covers(claim))
             || session

@@ -69,12 +69,16 @@ impl Rules {
         lines.chain(cookies.map(|pair| (&b"cookie"[..], pair)))
     }
 
-    /// The payload of each JWT among the request's credentials. Signatures are not checked.
+    /// The payload of each JWT among the request's credentials and its keyed headers and cookies.
+    /// Signatures are not checked.
     pub(crate) fn unverified_claims<'a>(&'a self, headers: &'a HeaderMap) -> impl Iterator<Item = Value> {
         // A token may follow a scheme or a cookie's name, or stand in quotes.
         let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'_' | b'.');
-        self.credentials_in(headers)
-            .flat_map(move |(_, value)| value.split(is_separator))
+        let keyed_lines = self.key.headers.iter().flat_map(|name| headers.get_all(name));
+        let keyed_cookies = cookies(headers).filter(|(name, _)| self.keys_cookie(name));
+        (self.credentials_in(headers).chain(keyed_cookies).map(|(_, value)| value))
+            .chain(keyed_lines.map(HeaderValue::as_bytes))
+            .flat_map(move |value| value.split(is_separator))
             .filter_map(jwt_payload)
     }
 

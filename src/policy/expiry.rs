@@ -48,6 +48,17 @@ mod tests {
     }
 
     #[test]
+    fn a_jwt_in_a_keyed_cookie_or_header_counts_too() {
+        let mut rules = Rules { credentials: Some(Credentials::Partition), ..Rules::default() };
+        rules.key.cookies.push("jwt".into());
+        rules.key.headers.push("x-jwt".parse().unwrap());
+        let jwt = token(r#"{"exp":10}"#);
+        for line in [("cookie", &*format!("jwt={jwt}")), ("x-jwt", &jwt)] {
+            assert_eq!(of_credentials(&rules, &headers(&[line])), Some(UNIX_EPOCH + Duration::from_secs(10)));
+        }
+    }
+
+    #[test]
     fn other_credentials_do_not_expire() {
         for other in ["opaque".into(), "a.b.c".into(), token("{}"), token("7"), token(r#"{"exp":1e300}"#)] {
             assert_eq!(seconds(&[("authorization", &other)]), None, "{other}");

@@ -1,5 +1,7 @@
 //! What a request's session means for it: a refusal, the claims in its key, or that it is not cached.
 
+use std::sync::Arc;
+
 use http::request::Parts;
 
 use super::site::Site;
@@ -80,6 +82,9 @@ impl Site {
                 head.headers.insert(name, value.clone());
             }
             context.key.claims = Some(session.claims.clone());
+            context.claims_lifetime = session.lifetime.clone();
+        } else if !head.method.is_safe() {
+            context.signed_claims = sessions.signed_claims(&head.headers).map(Arc::new);
         }
         if !matches!(identity, Err(NotLive::NoToken)) {
             let forward = sessions.settings.forward.iter().map(|(_, name)| name);

@@ -6,6 +6,7 @@ use http::{HeaderName, HeaderValue};
 use serde_json::Value;
 
 use crate::policy::claims::{ClaimName, Claims};
+use crate::policy::claims_lifetime::ClaimsLifetime;
 
 /// Claims, each with the header that carries it to the origin.
 pub(super) type Forward = [(ClaimName, HeaderName)];
@@ -15,6 +16,7 @@ pub(crate) type Identity = Result<Arc<Session>, NotLive>;
 /// What is known of a live token.
 pub(crate) struct Session {
     pub(crate) claims: Arc<Claims>,
+    pub(crate) lifetime: ClaimsLifetime,
     /// The `forward` headers that the session has values for.
     pub(crate) forwarded: Vec<(HeaderName, HeaderValue)>,
 }
@@ -34,14 +36,14 @@ impl NotLive {
 }
 
 impl Session {
-    pub(super) fn new(claims: Claims, forward: &Forward) -> Self {
+    pub(super) fn new(claims: Claims, lifetime: ClaimsLifetime, forward: &Forward) -> Self {
         // A value with a line break in it is left out.
         let header = |(claim, name): &(ClaimName, HeaderName)| {
             let value = claims.get(claim)?;
             let text = value.as_str().map_or_else(|| value.to_string(), String::from);
             Some((name.clone(), HeaderValue::from_bytes(text.as_bytes()).ok()?))
         };
-        Self { forwarded: forward.iter().filter_map(header).collect(), claims: Arc::new(claims) }
+        Self { forwarded: forward.iter().filter_map(header).collect(), claims: Arc::new(claims), lifetime }
     }
 
     /// Roughly the bytes that it keeps allocated.

@@ -14,12 +14,13 @@ use serde_json::Value;
 
 use self::jwks::Jwks;
 pub(crate) use self::key::Key;
-use self::keyring::{Keyring, UNKNOWN_KEY};
+use self::keyring::{Keyring, NO_KEY_FITS, UNKNOWN_KEY};
 pub(crate) use self::settings::{JwksSettings, JwtSettings, KeySource};
 use super::identity::{Forward, Identity, NotLive};
 use super::token::Token;
 use crate::cache::Engine;
 use crate::clock::Moment;
+use crate::policy::claims::Claims;
 
 pub(super) struct Jwt {
     settings: JwtSettings,
@@ -62,7 +63,7 @@ impl Jwt {
     /// The token's identity, unless that depends on a reading of the JWKS which is now under way.
     pub(super) fn recognise(&self, token: Token, forward: &Forward, now: Moment) -> Option<Identity> {
         let identity = self.verify(token, forward);
-        let lacks_key = matches!(identity, Err(UNKNOWN_KEY | NotLive::Unknown(_)));
+        let lacks_key = matches!(identity, Err(UNKNOWN_KEY | NO_KEY_FITS | NotLive::Unknown(_)));
         let may_get_key = lacks_key && self.jwks.as_ref().is_some_and(|jwks| jwks.read_again(now));
         (!may_get_key).then_some(identity)
     }
@@ -73,6 +74,11 @@ impl Jwt {
         }
         self.tried().await;
         self.verify(token, forward)
+    }
+
+    /// The claims of a token that has a good signature, whatever its times and audience.
+    pub(super) fn signed_claims(&self, token: Token) -> Option<Claims> {
+        self.keyring.load().as_ref()?.signed_claims(token).ok()
     }
 
     /// What the token says, true or not. This is only for showing an operator.

@@ -12,6 +12,7 @@ use super::identity::{Forward, Identity, NotLive, Session};
 use super::token::Token;
 use crate::fleet::SessionStore;
 use crate::policy::claims::{ClaimName, Claims};
+use crate::policy::claims_lifetime::ClaimsLifetime;
 use crate::redis::{RedisError, RedisSettings};
 
 /// A token becomes part of a Redis key, so it is held to less than other sources allow.
@@ -85,6 +86,7 @@ impl Logins {
             Some((field.to_owned(), String::from_utf8(value?).ok()?))
         };
         let values: Value = fields.zip(values).filter_map(claim).collect();
-        Ok(Arc::new(Session { claims: Arc::new(Claims { values, scheme: scheme.into() }), forwarded }))
+        let claims = Arc::new(Claims { values, scheme: scheme.into() });
+        Ok(Arc::new(Session { claims, lifetime: ClaimsLifetime::Unknown, forwarded }))
     }
 }

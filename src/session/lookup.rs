@@ -25,6 +25,7 @@ use crate::cache::{Backend, CacheRequest, Context, Engine, Intent, Resolution};
 use crate::clock::Moment;
 use crate::metrics::RouteMetrics;
 use crate::policy::claims::Claims;
+use crate::policy::claims_lifetime::ClaimsLifetime;
 use crate::policy::entry::Entry;
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::policy::key::{Fingerprint, Key};
@@ -175,8 +176,9 @@ impl Lookup {
         // The origin has seen the scheme and accepted it, so that need not keep entries apart.
         let claims =
             Claims { values: serde_json::from_slice(&json).unwrap_or_default(), scheme: Box::default() };
-        let identity = Ok(Arc::new(Session::new(claims, forward)));
-        let metadata = entry.metadata.clone();
+        let metadata = Arc::new(entry.metadata.clone());
+        let lifetime = ClaimsLifetime::UntilPurged(metadata.clone());
+        let identity = Ok(Arc::new(Session::new(claims, lifetime, forward)));
         let until = entry.fresh_until(&self.rules);
         self.verdicts.insert(key, Verdict { identity: identity.clone(), metadata, until });
         identity

@@ -14,7 +14,7 @@ use super::settings::{SessionSettings, SourceSettings};
 use super::token::{Token, reads_as};
 use crate::cache::Engine;
 use crate::clock::Moment;
-use crate::policy::claims::ClaimName;
+use crate::policy::claims::{ClaimName, Claims};
 use crate::policy::marker::KeyHash;
 use crate::upstream::Upstream;
 
@@ -29,7 +29,7 @@ pub(crate) struct Sessions {
 
 enum Source {
     Jwt(Jwt),
-    Lookup(Lookup),
+    Lookup(Box<Lookup>),
     Logins(Logins),
 }
 
@@ -71,12 +71,8 @@ impl Sessions {
             }
             SourceSettings::Lookup(lookup) => {
                 let upstream = upstreams.iter().find(|upstream| upstream.settings.name == lookup.upstream);
-                Source::Lookup(Lookup::new(
-                    lookup,
-                    &settings.place,
-                    upstream.ok_or("the lookup has no upstream")?,
-                    engine,
-                ))
+                let upstream = upstream.ok_or("the lookup has no upstream")?;
+                Source::Lookup(Box::new(Lookup::new(lookup, &settings.place, upstream, engine)))
             }
             SourceSettings::Logins(logins) => {
                 Source::Logins(Logins::new(logins.clone(), &engine.fleet.sessions))
@@ -139,6 +135,12 @@ impl Sessions {
             Source::Jwt(jwt) => jwt.identify(token, forward).await,
             Source::Lookup(lookup) => lookup.identify(token, request, forward).await,
         }
+    }
+
+    /// What a JWT that is not live says, if its signature is good.
+    pub(crate) fn signed_claims(&self, request: &HeaderMap) -> Option<Claims> {
+        let Source::Jwt(jwt) = &self.source else { return None };
+        jwt.signed_claims(self.token(request)?)
     }
 
     pub(crate) fn report(&self, request: &HeaderMap, identity: &Identity) -> SessionReport {

@@ -138,6 +138,20 @@ async fn check_refuses_routes_that_cannot_work() {
 }
 
 #[tokio::test]
+async fn check_names_the_slips_in_a_session_that_would_share_too_much() {
+    for (setting, passes, named) in [
+        ("cookie = 'sid='", false, "only the cookie's name"),
+        ("forward = { tenant = 'host' }", false, "part of HTTP"),
+        ("forward = { tenant = 'x-who', role = 'x-who' }", false, "cannot share the header"),
+        ("[defaults]\nkey.claims = ['tenant']\ncredentials = 'ignore'", true, "entries of anonymous clients"),
+    ] {
+        let (passed, said) = check(&format!("{UPSTREAM}[session]\nlookup.path = '/me'\n{setting}\n")).await;
+
+        assert!(passed == passes && said.contains(named), "{setting}: {said}");
+    }
+}
+
+#[tokio::test]
 async fn purge_takes_urls_prefixes_tags_or_all() {
     let rig = Rig::with("route = [{ path = '/shop/{id}', tags = ['shop:{id}'] }]").await;
     rig.get("/shop/1").await;

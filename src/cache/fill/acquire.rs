@@ -15,7 +15,7 @@ use crate::policy::outcome::Reason;
 pub(super) enum Acquired {
     Lock(Lock),
     /// The flight ends with this event, and no fetch: another instance has filled the key, or it is backing off.
-    Needless(FlightEvent),
+    NoFetch(FlightEvent),
     RedisAway,
 }
 
@@ -76,7 +76,7 @@ pub(super) async fn acquire(
             }
         };
         if let Some(event) = event {
-            return Acquired::Needless(event);
+            return Acquired::NoFetch(event);
         }
     }
 }

@@ -42,7 +42,7 @@ pub(in crate::cache) enum WriteBack {
         records: Vec<(Variant, Record)>,
         /// A fill that fetched alone, and so has no lock, takes one to write them to Redis only if
         /// this is set. Otherwise every request for a hit-for-pass key would cost two calls to Redis.
-        is_news_to_fleet: bool,
+        must_reach_redis: bool,
     },
 }
 
@@ -53,7 +53,7 @@ impl Fill {
         match verdict {
             Verdict::Storable { draft, .. } => Some(self.destination_of(draft)),
             Verdict::Unstorable { .. } => Some((self.variant.clone(), self.request.note_keys())),
-            Verdict::NotShared(..) | Verdict::Failed(..) => None,
+            Verdict::OneOff(..) | Verdict::Failed(..) => None,
         }
     }
 
@@ -86,13 +86,13 @@ impl Fill {
                 FillResult {
                     write_back: WriteBack::Records {
                         records: vec![(self.variant.clone(), note)],
-                        is_news_to_fleet: self.previous.stale().is_some(),
+                        must_reach_redis: self.previous.stale().is_some(),
                     },
                     event: FlightEvent::Note(kind),
                     resolution: response.map(|response| self.relay(response, reason)),
                 }
             }
-            Verdict::NotShared(reason, response) => FillResult {
+            Verdict::OneOff(reason, response) => FillResult {
                 write_back: WriteBack::Nothing,
                 event: FlightEvent::Note(NoteKind::HitForPass(reason)),
                 resolution: response.map(|response| self.relay(response, reason)),
@@ -128,7 +128,7 @@ impl Fill {
         FillResult {
             write_back: WriteBack::Records {
                 records,
-                is_news_to_fleet: !(revalidated && entry.is_never_shared(rules)),
+                must_reach_redis: !(revalidated && entry.is_never_shared(rules)),
             },
             resolution: Some(Resolution::Entry(Found {
                 entry: entry.clone(),

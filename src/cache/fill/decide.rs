@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
 
 use crate::body::Body;
 use crate::cache::event::{FlightEvent, Previous, Stale};
@@ -44,10 +44,11 @@ pub(in crate::cache) enum HeadVerdict {
     Store(Storable),
     /// Buffer the body only to see whether it is an error, which must not remove the stale entry.
     Inspect(Reason),
-    Relay(Reason),
+    /// Relay it, and note that the key's responses cannot be stored.
+    Unstorable(Reason),
     /// Relay it and leave the key's record alone, since it answers one client's own HEAD, range,
     /// condition or token.
-    NotShared(Reason),
+    OneOff(Reason),
     Fail(Failure),
 }
 
@@ -65,7 +66,7 @@ pub(in crate::cache) enum Verdict {
         response: Option<Response<Body>>,
     },
     /// The response is not stored, but says nothing about the key, whose record stays.
-    NotShared(Reason, Option<Response<Body>>),
+    OneOff(Reason, Option<Response<Body>>),
     Failed(Failure, Option<Response<Body>>),
 }
 
@@ -180,21 +181,28 @@ impl Fill {
             && (exchange.request.method == Method::HEAD
                 || matches!(exchange.status.as_u16(), 206 | 304 | 412 | 416))
         {
-            return HeadVerdict::NotShared(reason);
+            return HeadVerdict::OneOff(reason);
         }
-        if self.refuses_one_user(exchange.status) {
+        if self.is_shared_by_users() && matches!(exchange.status.as_u16(), 401 | 403) {
+            // The origin has turned away one user, which says nothing about the others.
             // Where there is no entry to protect, the key may become hit-for-pass as after any other 4xx.
             let is_empty_key = self.role == Role::Leader && self.previous.stale().is_none();
             return if is_empty_key {
-                HeadVerdict::Relay(Reason::Status)
+                HeadVerdict::Unstorable(Reason::Status)
             } else {
-                HeadVerdict::NotShared(Reason::Status)
+                HeadVerdict::OneOff(Reason::Status)
             };
         }
         let previous = self.revalidates(purges).map(Arc::as_ref);
         match (exchange.failure(rules), Storable::of(exchange, rules, previous, &self.variant.vary)) {
             (None, Ok(storable)) if storable.vary.contains_any(&self.request.context.key.unknown_headers) => {
-                HeadVerdict::NotShared(Reason::MissingClaim)
+                HeadVerdict::OneOff(Reason::MissingClaim)
+            }
+            (None, Ok(_))
+                if self.is_shared_by_users()
+                    && self.request.context.claims_lifetime.has_ended(exchange.arrival.wall, purges) =>
+            {
+                HeadVerdict::OneOff(Reason::TokenExpired)
             }
             // RFC 9111 lets an origin give a 5xx a lifetime. `error_if` overrules that.
             (None | Some(Failure { reason: Reason::OriginError, .. }), Ok(storable)) => {
@@ -204,15 +212,14 @@ impl Fill {
             (None, Err(reason)) if rules.may_fail_by_body() && reason != Reason::EventStream => {
                 HeadVerdict::Inspect(reason)
             }
-            (None, Err(reason)) => HeadVerdict::Relay(reason),
+            (None, Err(reason)) => HeadVerdict::Unstorable(reason),
         }
     }
 
-    /// Whether the origin has turned away one logged-in user, under a key that others share.
-    fn refuses_one_user(&self, status: StatusCode) -> bool {
+    /// Whether the request has a live token, under a key that other users share.
+    fn is_shared_by_users(&self) -> bool {
         let rules = self.request.rules();
-        matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
-            && self.request.context.key.claims.is_some()
+        self.request.context.key.claims.is_some()
             && (!rules.key.claims.is_empty() || rules.credentials == Some(Credentials::Ignore))
     }
 
@@ -256,7 +263,7 @@ impl Fill {
             // Full buffers are this instance's trouble. And neither a response for one user nor one with
             // errors says that the stale entry is wrong.
             (Reason::BuffersFull, _) | (Reason::Authorization | Reason::ErrorIf, Previous::Stale(_)) => {
-                Verdict::NotShared(reason, response)
+                Verdict::OneOff(reason, response)
             }
             _ => Verdict::Unstorable { reason, is_client_error, response },
         }

@@ -73,9 +73,9 @@ impl Fetch<'_> {
         match self.fill.on_head(&exchange, self.engine.purges()) {
             HeadVerdict::Store(storable) => self.buffer(head, body, Ok(storable)).await,
             HeadVerdict::Inspect(reason) => self.buffer(head, body, Err(reason)).await,
-            HeadVerdict::Relay(reason) => self.fill.unstorable(reason, head.parts, Some(body)),
-            HeadVerdict::NotShared(reason) => {
-                Verdict::NotShared(reason, Some(Response::from_parts(head.parts, body)))
+            HeadVerdict::Unstorable(reason) => self.fill.unstorable(reason, head.parts, Some(body)),
+            HeadVerdict::OneOff(reason) => {
+                Verdict::OneOff(reason, Some(Response::from_parts(head.parts, body)))
             }
             HeadVerdict::Fail(failure) => {
                 Verdict::Failed(failure, Some(Response::from_parts(head.parts, body)))

@@ -16,8 +16,8 @@ pub(super) async fn write_back(engine: &Engine, fill: &Fill, what: WriteBack, lo
             engine.backoffs.insert(&fill.variant, backoff.clone());
             release(lock, Release::Backoff(&backoff)).await;
         }
-        WriteBack::Records { records, is_news_to_fleet } => {
-            let lock = if fill.role != Role::Leader && is_news_to_fleet {
+        WriteBack::Records { records, must_reach_redis } => {
+            let lock = if fill.role != Role::Leader && must_reach_redis {
                 try_lock(engine, fill).await
             } else {
                 lock

@@ -28,6 +28,7 @@ const HIT_FOR_PASS_TRUSTED: Duration = Duration::from_secs(1);
 pub(in crate::cache) enum Step {
     ReadMemory,
     /// The key needs fetching. Join its flight, and as the leader, read Redis and then start a fill.
+    /// The leader decides again after that reading, and its fill is given the `Previous` that it finds then.
     Fill(Previous),
     /// Fetch outside any flight, because responses for this key cannot be shared.
     FetchAlone(Reason, Previous),
@@ -42,7 +43,7 @@ pub(in crate::cache) struct Lookup<'a> {
     arrival: Stamp,
     variant: Variant,
     /// What a fill is told that the key held, when no tier has an entry for it.
-    otherwise: Previous,
+    previous_if_no_entry: Previous,
     /// The key of the last flight that this request followed.
     followed: Option<Key>,
     restarts: usize,
@@ -57,7 +58,7 @@ impl<'a> Lookup<'a> {
             purges,
             arrival: purges.completed_purges(),
             variant: request.variant(Vary::default()),
-            otherwise: Previous::Nothing,
+            previous_if_no_entry: Previous::Nothing,
             followed: None,
             restarts: 0,
             earlier_failure: None,
@@ -121,7 +122,7 @@ impl<'a> Lookup<'a> {
     }
 
     /// Whether a follower has no use for this event, and waits for the flight's next one.
-    pub(in crate::cache) fn waits_past(&self, event: &FlightEvent, now: Moment) -> bool {
+    pub(in crate::cache) fn keeps_waiting(&self, event: &FlightEvent, now: Moment) -> bool {
         match event {
             FlightEvent::Refreshing(stale) => !self.accepts_stale(stale, None, now),
             FlightEvent::Streaming(_) => true,
@@ -181,7 +182,7 @@ impl<'a> Lookup<'a> {
                 Some(self.on_mismatch(&entry).unwrap_or_else(|| self.on_entry(entry, tier, now)))
             }
         };
-        step.unwrap_or_else(|| Step::Fill(self.otherwise.clone()))
+        step.unwrap_or_else(|| Step::Fill(self.previous_if_no_entry.clone()))
     }
 
     fn on_entry(&self, entry: Arc<Entry>, tier: Tier, now: Moment) -> Step {
@@ -209,7 +210,7 @@ impl<'a> Lookup<'a> {
                 Some(Step::FetchAlone(reason, Previous::Nothing))
             }
             NoteKind::HitForPass(_) | NoteKind::ProvisionalHitForPass => {
-                self.otherwise = Previous::ProvisionalHitForPass;
+                self.previous_if_no_entry = Previous::ProvisionalHitForPass;
                 None
             }
         }

@@ -34,6 +34,12 @@ pub(super) struct Jwks {
     _reader: AbortOnDropHandle<()>,
 }
 
+struct KeySet {
+    keys: Vec<Key>,
+    /// How many more it lists that are malformed, not for signatures, or of an unsupported kind.
+    unusable: usize,
+}
+
 struct State {
     is_reading: bool,
     /// When a token last asked for a reading.
@@ -82,9 +88,9 @@ async fn keep_reading(
     loop {
         let read = timeout(TIMEOUT, read(&provider, &settings)).await;
         let pause = match read.unwrap_or_else(|_| Err("no answer came in time".into())) {
-            Ok(keys) => {
+            Ok(KeySet { keys, unusable }) => {
                 if keyring.load().as_ref().is_none_or(|old| old.keys != keys) {
-                    tracing::info!(url = %settings, keys = keys.len(), "JWKS loaded");
+                    tracing::info!(url = %settings, keys = keys.len(), unusable, "JWKS loaded");
                     keyring.store(Some(Arc::new(Keyring::new(keys))));
                 }
                 retry = FIRST_RETRY;
@@ -110,7 +116,7 @@ async fn keep_reading(
     }
 }
 
-async fn read(provider: &Upstream, settings: &JwksSettings) -> Result<Vec<Key>, String> {
+async fn read(provider: &Upstream, settings: &JwksSettings) -> Result<KeySet, String> {
     let request = Request::get(settings.path.clone())
         .header(header::ACCEPT, "application/json, application/jwk-set+json")
         .header(header::ACCEPT_ENCODING, "identity")
@@ -126,17 +132,18 @@ async fn read(provider: &Upstream, settings: &JwksSettings) -> Result<Vec<Key>, 
 }
 
 /// Keys that cannot be used are passed over, as RFC 7517 §5 asks.
-fn parse(json: &[u8]) -> Result<Vec<Key>, String> {
+fn parse(json: &[u8]) -> Result<KeySet, String> {
     #[derive(Deserialize)]
     struct Set {
         keys: Vec<Value>,
     }
     let set: Set = serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))
         .map_err(|_| r#"expected JSON with a list of "keys"; a provider's discovery document names its URL as jwks_uri"#)?;
+    let listed = set.keys.len();
     let keys: Vec<_> =
         set.keys.into_iter().filter_map(|jwk| Key::from_jwk(serde_json::from_value(jwk).ok()?)).collect();
     if keys.is_empty() {
         return Err("it has no signing key that is RSA of 2048 to 8192 bits, P-256, P-384 or Ed25519".into());
     }
-    Ok(keys)
+    Ok(KeySet { unusable: listed - keys.len(), keys })
 }

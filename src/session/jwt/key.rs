@@ -42,6 +42,11 @@ impl Key {
         if pem.contains("PRIVATE KEY") {
             return Err("this is a private key; `openssl pkey -pubout` prints its public half");
         }
+        if pem.matches("PUBLIC KEY-----").count() > 2 {
+            return Err("this file has several keys; to trust more than one, publish them as a `jwks`");
+        }
+        let lines: Vec<_> = pem.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let pem = lines.join("\n");
         let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
         let key = readers.iter().find_map(|read| Self::from_public(&read(pem.as_bytes()).ok()?));
         key.ok_or("expected a PEM public key: RSA of 2048 to 8192 bits, P-256, P-384 or Ed25519")
@@ -136,5 +141,19 @@ impl Check {
             Algorithm::EdDSA => Self::Curve(&signature::ED25519),
             _ => return None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PEM: &str = include_str!("../../../tests/fixtures/jwt/rsa.pub");
+
+    #[test]
+    fn a_pem_file_may_be_untidy_but_holds_one_key() {
+        let clean = Key::from_pem(PEM);
+        assert!(clean.is_ok() && Key::from_pem(&PEM.replace('\n', " \r\n\r\n  ")) == clean);
+        assert!(Key::from_pem(&PEM.repeat(2)).is_err_and(|error| error.contains("several keys")));
     }
 }

@@ -20,6 +20,8 @@ const REMEMBERED_BYTES: u64 = 32 << 20;
 const MOST_TRIES: usize = 8;
 
 pub(super) const UNKNOWN_KEY: NotLive = NotLive::Rejected("the JWKS has no key with the token's kid");
+pub(super) const NO_KEY_FITS: NotLive =
+    NotLive::Rejected("the token's signature is wrong, and it has no kid to name a key by");
 const MALFORMED: NotLive = NotLive::Rejected("the token is not a JWT with a supported algorithm");
 
 /// A changed JWKS makes a new keyring, so a key that is withdrawn takes its tokens with it.
@@ -66,13 +68,13 @@ impl Keyring {
         let claims = self.signed_claims(token)?;
         let validity = validate(&claims, settings)?;
         validity.check(now)?;
-        let session = Arc::new(Session::new(claims, forward));
+        let session = Arc::new(Session::new(claims, validity.lifetime(), forward));
         self.verified.insert(token.sent.into(), Verified { session: session.clone(), validity });
         Ok(session)
     }
 
     /// The token's claims, if one of the keys has signed it.
-    fn signed_claims(&self, token: Token) -> Result<Claims, NotLive> {
+    pub(super) fn signed_claims(&self, token: Token) -> Result<Claims, NotLive> {
         let (scheme, token) = split(token).ok_or(NotLive::TOO_LONG)?;
         let header = jsonwebtoken::decode_header(token).map_err(|_| MALFORMED)?;
         let (message, signature) = token.rsplit_once('.').ok_or(MALFORMED)?;
@@ -87,7 +89,8 @@ impl Keyring {
             named.filter(|key| key.algorithms().contains(&header.alg)).take(MOST_TRIES).peekable();
         fitting.peek().ok_or(NotLive::Rejected("the token's algorithm is not one that its key is for"))?;
         if !fitting.any(|key| key.verifies(header.alg, message.as_bytes(), &signature)) {
-            return Err(NotLive::Rejected("the token's signature is wrong"));
+            let wrong = NotLive::Rejected("the token's signature is wrong");
+            return Err(if header.kid.is_some() { wrong } else { NO_KEY_FITS });
         }
         let values = jsonwebtoken::dangerous::insecure_decode_claims(token).map_err(|_| MALFORMED)?;
         Ok(Claims { values, scheme: scheme.into() })

@@ -1,11 +1,12 @@
 //! Whether a signed token is for this API, and when. There is no clock here.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
 use super::settings::JwtSettings;
 use crate::policy::claims::Claims;
+use crate::policy::claims_lifetime::ClaimsLifetime;
 use crate::session::identity::NotLive;
 
 /// A token's `nbf` and `exp`, in seconds since 1970.
@@ -16,6 +17,11 @@ pub(super) struct Validity {
 }
 
 impl Validity {
+    pub(super) fn lifetime(self) -> ClaimsLifetime {
+        let end = Duration::try_from_secs_f64(self.until).ok().and_then(|span| UNIX_EPOCH.checked_add(span));
+        end.map_or(ClaimsLifetime::Unknown, ClaimsLifetime::Until)
+    }
+
     /// There is no leeway, since an entry must not be served to a token that the origin would refuse.
     pub(super) fn check(self, now: SystemTime) -> Result<(), NotLive> {
         let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
@@ -54,8 +60,6 @@ pub(super) fn validate(claims: &Claims, settings: &JwtSettings) -> Result<Validi
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]

@@ -53,11 +53,8 @@ impl Call {
                 Ok(Response::new(Body::Whole(sealed.into())).into())
             }
             (401 | 403, _) => {
-                let metadata = Metadata::new(
-                    began,
-                    stamp,
-                    PurgeKeys { path: Box::default(), hashes: [self.tag].into() },
-                );
+                let keys = PurgeKeys { path: Box::default(), hashes: [self.tag].into() };
+                let metadata = Arc::new(Metadata::new(began, stamp, keys));
                 let verdict = Verdict { identity: Err(REJECTED), metadata, until: began + self.refresh };
                 self.verdicts.insert(self.key.clone(), verdict);
                 Err(Reason::NoSession.into())

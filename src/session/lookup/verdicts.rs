@@ -18,7 +18,7 @@ const MOST_REJECTED: usize = 4096;
 pub(super) struct Verdict {
     pub(super) identity: Identity,
     /// A verdict is purged as an entry with this metadata would be.
-    pub(super) metadata: Metadata,
+    pub(super) metadata: Arc<Metadata>,
     pub(super) until: Moment,
 }
 

@@ -71,6 +71,36 @@ async fn a_remembered_token_stops_getting_hits_when_it_expires() {
 }
 
 #[tokio::test]
+async fn the_answer_to_a_token_that_expired_on_its_way_to_the_origin_does_not_become_the_tenants() {
+    let rig = rig(BY_TENANT).await;
+    let mut held = rig.origin.hold("/rows");
+    let exp = now() + 1.0;
+    let late = rig.get_as(&bearer(json!({ "tenant": "x", "exp": exp })), "/rows").spawn();
+    let call = held.next().await;
+
+    until("the token has expired", async || now() >= exp).await;
+    call.reply("guest");
+    held.reply("rows");
+
+    assert_eq!(late.await.unwrap().text(), "guest");
+    assert_eq!(rig.get_as(&user("ann", "x"), "/rows").await.text(), "rows");
+}
+
+#[tokio::test]
+async fn a_write_that_the_origin_accepts_with_an_expired_token_purges_its_tenant_but_a_forged_one_does_not() {
+    let rig = rig(&format!("{BY_TENANT}{TAGGED}")).await;
+    let forged =
+        Signer::Secret("another".into()).bearer(&json!({ "alg": "HS256" }), json!({ "tenant": "x" }));
+    let expired = bearer(json!({ "tenant": "x", "exp": now() - 1.0 }));
+    rig.get_as(&user("ann", "x"), "/rows").await;
+
+    for (token, version) in [(forged, "v1"), (expired, "v2")] {
+        rig.call("PUT", "/rows/1").header("authorization", &token).await;
+        assert_eq!(rig.get_as(&user("ann", "x"), "/rows").await.text(), version);
+    }
+}
+
+#[tokio::test]
 async fn other_credentials_still_go_by_the_credentials_setting() {
     let rig = rig(&format!("{BY_TENANT}route = [{{ path = '/own', credentials = 'partition' }}]")).await;
     let read = async |path, name, key| rig.get_as(&user(name, "x"), path).header("x-api-key", key).await;

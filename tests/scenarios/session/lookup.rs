@@ -143,6 +143,21 @@ async fn a_lookup_that_was_under_way_during_a_logout_is_not_kept() {
 }
 
 #[tokio::test]
+async fn a_fill_that_was_under_way_when_its_session_changed_is_not_shared_by_its_old_claims() {
+    let rig = fleet(1, "").await;
+    let mut held = rig.origin.hold("/rows");
+    let early = rig.get_as("Token acme-ann", "/rows").spawn();
+    let fill = held.next().await;
+
+    rig.call("POST", "/logout").header("authorization", "Token acme-ann").await;
+    fill.reply("guest");
+    held.reply("acme's rows");
+
+    assert_eq!(early.await.unwrap().detail(), "token-expired");
+    assert_eq!(rig.get_as("Token acme-bob", "/rows").await.text(), "acme's rows");
+}
+
+#[tokio::test]
 async fn a_rejection_is_remembered_until_a_write_with_invalidates_session() {
     let rig = fleet(1, "").await;
     for _ in 0..3 {
