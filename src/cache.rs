@@ -16,6 +16,7 @@ mod fill;
 mod inspect;
 mod invalidation;
 mod lookup;
+mod persisted;
 mod request;
 mod respond;
 mod serve;

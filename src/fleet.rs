@@ -8,6 +8,7 @@ mod limits;
 mod locks;
 mod log;
 mod namespace;
+mod queries;
 mod roster;
 mod sessions;
 mod store;
@@ -24,6 +25,7 @@ pub(crate) use self::log::Log;
 pub use self::log::Reach;
 pub(crate) use self::namespace::Address;
 use self::namespace::Namespace;
+use self::queries::QueryStore;
 pub(crate) use self::roster::Roster;
 pub(crate) use self::sessions::SessionStore;
 pub(crate) use self::store::Store;
@@ -45,6 +47,7 @@ pub(crate) struct Fleet {
     pub(crate) ids: Arc<Log>,
     pub(crate) limits: Limits,
     pub(crate) sessions: SessionStore,
+    pub(crate) queries: QueryStore,
     pub(crate) roster: Roster,
     sweep: Sweep,
     names: Namespace,
@@ -65,6 +68,7 @@ impl Fleet {
             ids: Arc::new(Log::new(&link, &clock, &names, "ids", LEARNED_IDS, lease)),
             limits: Limits::new(&link, &names),
             sessions: SessionStore::sharing(&link),
+            queries: QueryStore::new(&link, &names),
             roster: Roster::new(&link, &names),
             sweep: Sweep::new(&clock, &names, &purges),
             link,

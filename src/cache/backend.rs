@@ -13,6 +13,7 @@ use crate::evidence::Recorder;
 use crate::metrics::RouteMetrics;
 use crate::origin::{Origin, OriginResponse, Turn};
 use crate::policy::etag;
+use crate::policy::graphql::persisted::UrlWithText;
 use crate::policy::outcome::{Failure, Outcome, Reason};
 use crate::route::Route;
 
@@ -33,6 +34,9 @@ impl Backend {
         turn: Turn,
     ) -> Result<OriginResponse, Failure> {
         let recorded = self.recorder.as_ref().map(|recorder| (recorder, request.uri().clone()));
+        if let Some(UrlWithText(uri)) = request.extensions_mut().remove() {
+            *request.uri_mut() = uri;
+        }
         let stripped = if let Some(uri) = &context.origin_uri {
             request.uri_mut().clone_from(uri);
             None

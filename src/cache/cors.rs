@@ -76,6 +76,10 @@ impl CorsMemory {
     /// Gives an error the headers that the origin last gave this site. A request that has only ever
     /// been refused gets those of its preflight, and the other way round.
     pub(crate) fn add_to_error(&self, route: &Route, request: &CorsRequest, response: &mut HeaderMap) {
+        // A browser refuses a response that allows a site twice.
+        if response.contains_key(header::ACCESS_CONTROL_ALLOW_ORIGIN) {
+            return;
+        }
         let given = |is_preflight| self.given.get(&self.key(route, &request.site, is_preflight));
         let Some(lines) = given(request.is_preflight).or_else(|| given(!request.is_preflight)) else {
             return;

@@ -11,6 +11,7 @@ use super::backoff::Backoffs;
 use super::compress::Compressor;
 use super::cors::CorsMemory;
 use super::event::FlightEvent;
+use super::persisted::PersistedQueries;
 use super::request::{CacheRequest, Variant};
 use super::trim;
 use crate::budget::Budget;
@@ -46,13 +47,14 @@ pub(crate) struct Engine {
     pub(super) verifications: Arc<Semaphore>,
     pub(crate) buffers: Budget,
     pub(super) compressor: Compressor,
+    pub(super) persisted: PersistedQueries,
 }
 
 impl Engine {
     pub(crate) fn start(memory: u64, redis: Option<RedisSettings>) -> Arc<Self> {
         let (tasks, buffers) = (Tasks::default(), Budget::default());
+        let fleet = Fleet::start(redis, &tasks);
         let engine = Arc::new(Self {
-            fleet: Fleet::start(redis, &tasks),
             memory: Arc::new(Memory::new(memory, &buffers)),
             metrics: Metrics::default(),
             flights: Flights::new(),
@@ -60,7 +62,9 @@ impl Engine {
             background: Arc::new(Semaphore::new(BACKGROUND_REFRESHES)),
             verifications: Arc::new(Semaphore::new(VERIFICATIONS)),
             cors: CorsMemory::new(),
+            persisted: PersistedQueries::new(fleet.clone()),
             compressor: Compressor::new(&buffers),
+            fleet,
             buffers,
             tasks,
         });

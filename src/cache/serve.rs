@@ -122,9 +122,10 @@ impl Engine {
         let may_mutate = context
             .routes(&backend.route)
             .any(|route| route.rules.takes_as_graphql(&head.method) && route.purges_on_writes());
+        let needs_body = may_mutate || backend.route.rules.resolves_hashes(&head.method);
         let handler = Handler { engine: self, backend, routes, context };
         match bypass {
-            Some(reason) if !may_mutate => handler.relay(head, body, reason, Operation::Other).await,
+            Some(reason) if !needs_body => handler.relay(head, body, reason, Operation::Other).await,
             _ => Box::pin(handler.read(head, body, bypass)).await,
         }
     }
@@ -160,12 +161,13 @@ impl Handler<'_> {
         }
     }
 
-    /// Buffers the request's body, which the key and GraphQL need, and looks the request up unless
-    /// there is a `bypass`.
-    async fn read(self, mut head: Parts, body: Body, bypass: Option<Reason>) -> Answer {
-        let Self { engine, backend, context, .. } = self;
-        let is_graphql =
-            context.routes(&backend.route).any(|route| route.rules.takes_as_graphql(&head.method));
+    fn is_graphql(self, method: &Method) -> bool {
+        self.context.routes(&self.backend.route).any(|route| route.rules.takes_as_graphql(method))
+    }
+
+    /// Buffers the request's body, which the key and GraphQL need, and then answers it.
+    async fn read(self, head: Parts, body: Body, bypass: Option<Reason>) -> Answer {
+        let Self { engine, backend, .. } = self;
         let mut bytes = Bytes::new();
         if !body.is_end_stream() {
             let mut buffer = BodyBuffer::new(body, backend.route.rules.max_body, &engine.buffers);
@@ -178,13 +180,24 @@ impl Handler<'_> {
                     Stop::Broken(BodyError::CutOff(_)) => return Answer::failed(&Reason::BadRequest.into()),
                 };
                 // An operation that cannot be read may be a mutation.
-                let operation = if is_graphql { Operation::Mutation } else { Operation::Other };
+                let operation =
+                    if self.is_graphql(&head.method) { Operation::Mutation } else { Operation::Other };
                 let body = buffer.hand_over().unwrap_or(Body::empty());
                 return self.relay(head, body, bypass.unwrap_or(reason), operation).await;
             }
             bytes = buffer.finish();
         }
-        if is_graphql {
+        if backend.route.rules.resolves_hashes(&head.method) {
+            let next = |head, bytes| self.answer_buffered(head, bytes, bypass);
+            return Box::pin(engine.persisted.answer(head, bytes, next)).await;
+        }
+        self.answer_buffered(head, bytes, bypass).await
+    }
+
+    /// Looks the request up, unless there is a `bypass` or it is a GraphQL operation other than a query.
+    async fn answer_buffered(self, mut head: Parts, bytes: Bytes, bypass: Option<Reason>) -> Answer {
+        let Self { engine, backend, context, .. } = self;
+        if self.is_graphql(&head.method) {
             // Only a query has an entry, so a hit needs no parsing.
             if bypass.is_none()
                 && let Some(answer) = engine.hit_with_body(backend, &mut head, context, &bytes, Moment::now())

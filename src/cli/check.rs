@@ -69,6 +69,7 @@ fn overview(
         ("redis".into(), redis),
     ];
     lines.extend(site.trusted_proxies.iter().map(|network| ("trusted proxy".into(), network.to_string())));
+    lines.extend(site.purge_from.iter().flatten().map(|network| ("purge from".into(), network.to_string())));
     lines.extend(
         site.upstreams.iter().map(|settings| (format!("upstream {}", settings.name), upstream(settings))),
     );

@@ -12,7 +12,7 @@ use crate::policy::rules::{
 
 pub(super) const KEY: Keys =
     &["ignore_query", "only_query", "sort_query", "headers", "cookies", "claims", "ignore_vary"];
-pub(super) const GRAPHQL: Keys = &["entities"];
+pub(super) const GRAPHQL: Keys = &["entities", "apq"];
 pub(super) const ERROR_IF: Keys = &["status", "json", "equals"];
 
 /// Redis takes no value over 512 MiB, and an entry may be stored with its compressed forms.
@@ -107,7 +107,10 @@ fn graphql(item: Item) -> Result<Option<GraphQlRules>, ConfigError> {
         return Ok(bool::read(item)?.then(GraphQlRules::default));
     }
     let table = item.table(GRAPHQL)?;
-    Ok(Some(GraphQlRules { entities: table.get("entities")?.unwrap_or(false) }))
+    Ok(Some(GraphQlRules {
+        entities: table.get("entities")?.unwrap_or(false),
+        apq: table.get("apq")?.unwrap_or(false),
+    }))
 }
 
 fn status_ttl(item: Item) -> Result<(StatusCode, Duration), ConfigError> {

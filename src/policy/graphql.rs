@@ -2,5 +2,6 @@
 
 pub(crate) mod entities;
 mod operation;
+pub(crate) mod persisted;
 
 pub(crate) use self::operation::{Operation, has_errors, operation};

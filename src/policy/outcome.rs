@@ -224,6 +224,7 @@ reasons! {
         NoSession "no-session" "the route has session = \"required\" and the request has no live token"
         SessionUnavailable "session-unavailable" "the route has session = \"required\", and Redis is away, the lookup failed or the JWKS has not been read"
         UnknownId "unknown-id" "the id is not in the route's bloom list"
+        UnknownQuery "unknown-query" "the hash of a persisted query is not known yet, so its client is asked for the text"
         PurgeForbidden "purge-forbidden" "the client is not in server.purge_from"
         BadPurge "bad-purge" "the purge names nothing or too much, or has a pattern that is not literal alternatives or a prefix"
     }

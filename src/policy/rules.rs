@@ -138,6 +138,8 @@ pub(crate) struct ErrorIf {
 pub(crate) struct GraphQlRules {
     /// Responses are tagged by the entities in them, and mutations purge by theirs.
     pub(crate) entities: bool,
+    /// The proxy knows the texts of Apollo's automatic persisted queries.
+    pub(crate) apq: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -228,6 +230,11 @@ impl Rules {
     /// Whether the request is GraphQL, so that its operation says if it changes anything.
     pub(crate) fn takes_as_graphql(&self, method: &Method) -> bool {
         self.graphql.is_some() && self.caches(method)
+    }
+
+    /// Whether a hash in the request is replaced by its text. In shadow mode the origin gets what was sent.
+    pub(crate) fn resolves_hashes(&self, method: &Method) -> bool {
+        self.graphql.is_some_and(|graphql| graphql.apq) && self.caches(method) && !self.shadow
     }
 
     pub(crate) fn tracks_entities(&self) -> bool {

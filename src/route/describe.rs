@@ -86,6 +86,7 @@ impl Route {
             ("cache_methods", list(&rules.cache_methods)),
             ("graphql", flag(rules.graphql.is_some())),
             ("graphql.entities", flag(rules.tracks_entities())),
+            ("graphql.apq", flag(rules.graphql.is_some_and(|graphql| graphql.apq))),
             ("compress", rules.compress.to_string()),
             ("etag", flag(rules.etag)),
             ("max_body", bytesize::ByteSize(rules.max_body as u64).to_string()),

@@ -24,6 +24,7 @@ mod mounted;
 mod origin_freshness;
 mod origin_protection;
 mod outside_the_key;
+mod persisted_queries;
 mod postgres;
 mod posts;
 mod purging;

@@ -5,6 +5,7 @@ use http::request::Parts;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::persisted::{UrlWithText, has_hash_in_url};
 use crate::policy::fields::media_type;
 use crate::policy::rules::Rules;
 
@@ -33,8 +34,9 @@ struct Call {
 }
 
 pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
+    let uri = request.extensions.get().map_or(&request.uri, |UrlWithText(uri)| uri);
     let mut in_url = Call::default();
-    for (name, value) in url::form_urlencoded::parse(request.uri.query().unwrap_or("").as_bytes()) {
+    for (name, value) in url::form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()) {
         let slot = match &*name {
             "query" => &mut in_url.query,
             "operationName" => &mut in_url.operation_name,
@@ -46,7 +48,12 @@ pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
         }
     }
     if request.method != Method::POST {
-        return if in_url.query.is_some() { in_url.operation() } else { Operation::Other };
+        return match in_url.query {
+            Some(_) => in_url.operation(),
+            // Servers run no mutation for a GET, so whatever the hash stands for changes nothing.
+            None if has_hash_in_url(uri) => Operation::Query,
+            None => Operation::Other,
+        };
     }
     if media_type(&request.headers).eq_ignore_ascii_case(b"application/graphql") {
         return Call { query: String::from_utf8(body.into()).ok(), ..in_url }.operation();
