@@ -57,9 +57,5 @@ pub(crate) fn router(instance: Arc<Instance>) -> Router {
 }
 
 async fn ready(State(instance): State<Arc<Instance>>) -> impl IntoResponse {
-    match *instance.readiness.lock() {
-        Readiness::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
-        Readiness::Ready => (StatusCode::OK, "ready\n"),
-        Readiness::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
-    }
+    instance.readiness.lock().answer()
 }

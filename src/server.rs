@@ -3,6 +3,7 @@
 mod activity;
 mod connection;
 mod cork;
+mod health_path;
 mod http2;
 mod listener;
 mod socket;
@@ -17,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 pub(crate) use self::connection::for_every_peer;
+use self::health_path::HealthPath;
 pub(crate) use self::listener::{ConnectionSettings, Listener, bind};
 use crate::admin::{self, Instance, Readiness, Reloaded};
 use crate::clock::Moment;
@@ -34,6 +36,7 @@ pub(crate) struct Server {
     fixed: Fixed,
     settings: ServerSettings,
     instance: Arc<Instance>,
+    health_path: Arc<HealthPath>,
     listener: Listener,
     _admin_listener: Listener,
     admin_address: SocketAddr,
@@ -69,13 +72,22 @@ impl Server {
 
         let (settings, token) = (config.server.clone(), config.admin.token.clone());
         let proxy = RunningProxy::start(config)?;
-        let frontend = proxy.frontend();
-        let for_peer = move |peer| frontend.for_connection(peer);
+        let health_path = Arc::new(HealthPath::new(settings.health_path.clone()));
+        let for_peer = {
+            let (health_path, frontend) = (health_path.clone(), proxy.frontend());
+            move |peer| health_path.before(frontend.for_connection(peer))
+        };
         let listener =
             Listener::start(socket, for_peer, fixed.max_connections, connection_settings(&settings));
         let (reload, reloads) = mpsc::channel(1);
-        let instance =
-            Arc::new(Instance::new(proxy, listener.address.port(), token, listener.counter(), reload));
+        let instance = Arc::new(Instance::new(
+            proxy,
+            listener.address.port(),
+            token,
+            listener.counter(),
+            reload,
+            health_path.readiness.clone(),
+        ));
         let admin_listener = Listener::start(
             admin_socket,
             for_every_peer(admin::router(instance.clone())),
@@ -91,6 +103,7 @@ impl Server {
             fixed,
             settings,
             instance,
+            health_path,
             listener,
             admin_address: admin_listener.address,
             _admin_listener: admin_listener,
@@ -137,6 +150,7 @@ impl Server {
         let settings = config.server.clone();
         self.instance.proxy.reload(config)?;
         self.listener.configure(connection_settings(&settings));
+        self.health_path.set(settings.health_path.clone());
         self.settings = settings;
         Ok(restart_needed)
     }

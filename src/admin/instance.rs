@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
@@ -21,6 +22,17 @@ pub(crate) enum Readiness {
     Draining,
 }
 
+impl Readiness {
+    /// What a probe is told, at `/readyz` and at `server.health_path`.
+    pub(crate) fn answer(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+            Self::Ready => (StatusCode::OK, "ready\n"),
+            Self::Draining => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+        }
+    }
+}
+
 pub(crate) struct Instance {
     pub(crate) proxy: RunningProxy,
     /// The host name and the proxy's port.
@@ -30,7 +42,7 @@ pub(crate) struct Instance {
     pub(super) token: Option<blake3::Hash>,
     pub(super) connections: Box<dyn Fn() -> usize + Send + Sync>,
     pub(super) reload: mpsc::Sender<Reloaded>,
-    pub(super) readiness: Mutex<Readiness>,
+    pub(super) readiness: Arc<Mutex<Readiness>>,
     pub(super) started: Moment,
 }
 
@@ -41,6 +53,7 @@ impl Instance {
         token: Option<String>,
         connections: Box<dyn Fn() -> usize + Send + Sync>,
         reload: mpsc::Sender<Reloaded>,
+        readiness: Arc<Mutex<Readiness>>,
     ) -> Self {
         let token = token.map(|token| blake3::hash(token.as_bytes()));
         Self {
@@ -50,7 +63,7 @@ impl Instance {
             token,
             connections,
             reload,
-            readiness: Mutex::new(Readiness::Starting),
+            readiness,
             started: Moment::now(),
         }
     }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Uri;
+
 use super::inputs::Inputs;
 use super::setting::{Span, UNBRACED, lacks_braces};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
@@ -19,6 +21,7 @@ pub(super) const SERVER: Keys = &[
     "access_log",
     "max_connections",
     "idle_timeout",
+    "health_path",
     "tls",
 ];
 pub(super) const TLS: Keys = &["cert", "key"];
@@ -31,6 +34,7 @@ pub(crate) struct ServerSettings {
     pub(crate) drain_timeout: Duration,
     pub(crate) max_connections: usize,
     pub(crate) idle_timeout: Duration,
+    pub(crate) health_path: Option<String>,
     pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
 }
 
@@ -69,8 +73,22 @@ pub(super) fn server(top: &Table, inputs: &Inputs) -> Result<ServerSettings, Con
         drain_timeout: table.get("drain_timeout")?.unwrap_or(Duration::from_secs(20)),
         max_connections: table.count("max_connections", 1..=10_000_000)?.unwrap_or(20_000),
         idle_timeout: table.get("idle_timeout")?.map_or(ServerSettings::IDLE_TIMEOUT, |Span(span)| span),
+        health_path: health_path(&table)?,
         tls: tls.transpose().map_err(|error| table.error("tls", error))?,
     })
+}
+
+/// The path is compared with a probe's as it was sent, so it has to be one that can be sent.
+fn health_path(server: &Table) -> Result<Option<String>, ConfigError> {
+    let path: Option<String> = server.get("health_path")?;
+    let is_path =
+        |path: &String| path.starts_with('/') && path.parse().is_ok_and(|uri: Uri| uri.path() == path);
+    server.check(
+        "health_path",
+        path.as_ref().is_none_or(is_path),
+        r#"expected a path such as "/healthz""#,
+    )?;
+    Ok(path)
 }
 
 pub(super) fn admin(
@@ -114,7 +132,9 @@ pub(super) fn admin(
 pub(super) fn warn_of_unused(top: &Table) -> Result<(), ConfigError> {
     const UNUSED: &str = "this has no effect in a mounted proxy, whose application has the listeners";
     let server = top.table("server", SERVER)?;
-    for key in ["listen", "tls", "max_connections", "idle_timeout", "drain_delay", "drain_timeout"] {
+    for key in
+        ["listen", "tls", "max_connections", "idle_timeout", "health_path", "drain_delay", "drain_timeout"]
+    {
         server.warn_unless(key, false, UNUSED);
     }
     top.warn_unless("admin", false, UNUSED);

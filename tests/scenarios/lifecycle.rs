@@ -1,5 +1,7 @@
 //! The life of an entry: cold, fresh, stale and gone, in each mode.
 
+mod health_path;
+
 use std::collections::HashSet;
 
 use crate::harness::{Origin, Reply, Rig, Setup, until, until_some};
