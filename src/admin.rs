@@ -10,6 +10,7 @@ mod fleet;
 mod history;
 mod instance;
 mod reply;
+mod sitemap;
 mod stats;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub(crate) fn router(instance: Arc<Instance>) -> Router {
         .route("/purge", post(actions::purge))
         .route("/refresh", post(actions::refresh))
         .route("/warm", post(actions::warm))
+        .route("/sitemap", post(sitemap::sitemap))
         .route("/bloom", post(actions::bloom))
         .route("/reload", post(actions::reload))
         .route("/explain", get(explain::explain))

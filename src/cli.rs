@@ -6,6 +6,7 @@ mod client;
 mod evidence;
 mod fleet;
 mod remote;
+mod warm;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -15,6 +16,7 @@ use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
 use self::args::{Args, Command, LogFormat};
+use self::warm::Warmer;
 use crate::demo;
 use crate::server::Server;
 
@@ -74,8 +76,9 @@ async fn run(command: Command) -> Result<(), String> {
         Command::Refresh { url, instance, variant } => {
             print(&remote::refresh(&instance.client()?, &url, &variant.named()?).await?)
         }
-        Command::Warm { file, instance, variant } => {
-            let report = remote::warm(&instance.client()?, &file, &variant.named()?).await?;
+        Command::Warm { source, top, instance, variant } => {
+            let report =
+                Warmer { client: instance.client()?, headers: variant.named()? }.run(&source, top).await?;
             print(&report.to_string())?;
             if report.failed.is_empty() { Ok(()) } else { Err("not every URL was warmed".into()) }
         }

@@ -46,16 +46,18 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 /// A file with one URL a line. Lines that start with `#` are comments.
 pub(crate) fn urls(file: &Path) -> Result<Vec<String>, String> {
+    urls_in(&file.to_string_lossy(), &read(file, LARGEST)?)
+}
+
+/// Like [`urls`], for text that has been read. `name` is for errors.
+pub(crate) fn urls_in(name: &str, text: &str) -> Result<Vec<String>, String> {
     let url = |(number, url): (usize, &str)| {
         if url.contains('\t') || url.contains(" #") {
-            return Err(format!(
-                "{}:{number}: keep one URL a line, with comments on lines of their own",
-                file.display()
-            ));
+            return Err(format!("{name}:{number}: keep one URL a line, with comments on lines of their own"));
         }
         Ok(url.into())
     };
-    lines(&read(file, LARGEST)?).map(url).collect()
+    lines(text).map(url).collect()
 }
 
 /// Calls `each` for every id: one a line, or a JSON array of strings and numbers.

@@ -1,5 +1,8 @@
 //! Fills entries before clients ask for them, and keeps some fresh with no traffic at all.
 
+#[cfg(feature = "server")]
+pub(crate) mod source;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;

@@ -143,7 +143,7 @@ fn status(reach: Reach) -> StatusCode {
     if reach == Reach::Fleet { StatusCode::OK } else { StatusCode::ACCEPTED }
 }
 
-fn headers(named: &BTreeMap<String, String>) -> Result<HeaderMap, Refusal> {
+pub(super) fn headers(named: &BTreeMap<String, String>) -> Result<HeaderMap, Refusal> {
     at_most(100, named.len(), "headers")?;
     named.iter().map(|(name, value)| header_pair(name, value).map_err(Refusal::bad)).collect()
 }

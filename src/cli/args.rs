@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args as Flags, Parser, Subcommand, ValueEnum};
@@ -84,10 +85,13 @@ pub(super) enum Command {
         #[command(flatten)]
         instance: InstanceFlags,
     },
-    /// Fetch the URLs in a file that have no fresh entry
+    /// Fetch the URLs of a list, a sitemap or an access log that have no fresh entry
     Warm {
-        /// One URL a line
-        file: PathBuf,
+        /// A file, - for standard input, or the path of a sitemap at the origin. It may be gzipped
+        source: PathBuf,
+        /// Take only this many URLs of an access log, the most requested first
+        #[arg(long, value_name = "N")]
+        top: Option<NonZeroUsize>,
         #[command(flatten)]
         variant: Variant,
         #[command(flatten)]

@@ -16,7 +16,8 @@ use crate::upstream::{Connector, OriginUrl};
 
 /// Above all that a refresh can wait for under the default settings.
 const TIMEOUT: Duration = Duration::from_mins(10);
-const LARGEST_ANSWER: usize = 16 << 20;
+/// Room for the URLs of the largest sitemap.
+const LARGEST_ANSWER: usize = 128 << 20;
 
 pub(super) struct Client {
     connector: Connector,

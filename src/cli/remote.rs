@@ -1,18 +1,13 @@
 //! The commands that talk to a running instance, and what they print.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::args::Aim;
 use super::check::columns;
 use super::client::Client;
-use crate::list;
-use crate::warm::{CONCURRENCY, Report};
 
 type Headers = BTreeMap<String, String>;
 
@@ -155,29 +150,4 @@ pub(super) async fn refresh(client: &Client, url: &str, headers: &Headers) -> Re
     let Refreshed { status } =
         client.call("/refresh", Some(json!({ "url": url, "headers": headers }))).await?;
     Ok(format!("refreshed; the origin answered {status}"))
-}
-
-/// A few URLs to a call, so that the bar moves. The instance fetches those of one call together.
-pub(super) async fn warm(client: &Client, file: &Path, headers: &Headers) -> Result<Report, String> {
-    let urls = list::urls(file)?;
-    if urls.is_empty() {
-        return Err(format!("{} has no URLs; write one a line", file.display()));
-    }
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")
-        .map_err(|error| error.to_string())?;
-    let bar = ProgressBar::new(urls.len() as u64).with_style(style);
-    let calls = stream::iter(urls.chunks(CONCURRENCY / 2)).map(async |urls| {
-        let report: Report = client.call("/warm", Some(json!({ "urls": urls, "headers": headers }))).await?;
-        bar.inc(urls.len() as u64);
-        Ok::<_, String>(report)
-    });
-    let total = calls.buffer_unordered(2).try_fold(Report::default(), async |mut total, report| {
-        total.warmed += report.warmed;
-        total.fresh += report.fresh;
-        total.failed.extend(report.failed);
-        Ok(total)
-    });
-    let total = total.await;
-    bar.finish_and_clear();
-    total
 }

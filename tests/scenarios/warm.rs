@@ -1,5 +1,7 @@
 //! Filling entries before anyone asks: `[warm]`, `keep_fresh` and `POST /warm`.
 
+mod sources;
+
 use serde_json::json;
 
 use crate::harness::{Reply, Rig, until};
