@@ -7,6 +7,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode, Uri};
 
 use crate::policy::outcome::Outcome;
+use crate::trace::Span;
 
 /// What is logged of a request, kept until it has been answered.
 #[derive(Clone)]
@@ -23,7 +24,14 @@ impl LogLine {
     }
 
     /// `took` is the time to the response's head.
-    pub(crate) fn write(&self, route: &str, status: StatusCode, outcome: Outcome, took: Duration) {
+    pub(crate) fn write(
+        &self,
+        route: &str,
+        status: StatusCode,
+        outcome: Outcome,
+        took: Duration,
+        span: &Span,
+    ) {
         let reason = match outcome {
             Outcome::Uncached(reason) => Some(reason.name()),
             _ => None,
@@ -38,6 +46,7 @@ impl LogLine {
             reason,
             route,
             ms = (took.as_secs_f64() * 1e6).round() / 1e3,
+            trace_id = span.trace_id(),
             "request"
         );
     }

@@ -8,6 +8,8 @@ mod fleet;
 mod remote;
 mod warm;
 
+#[cfg(not(feature = "opentelemetry"))]
+use std::convert::identity as with_traces;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
@@ -17,7 +19,10 @@ use tracing_subscriber::EnvFilter;
 
 use self::args::{Args, Command, LogFormat};
 use self::warm::Warmer;
+use crate::config::Inputs;
 use crate::demo;
+#[cfg(feature = "opentelemetry")]
+use crate::otlp::with_traces;
 use crate::server::Server;
 
 /// The whole of the `herdless` program. It is public only so that the binary can call it.
@@ -44,15 +49,14 @@ async fn run(command: Command) -> Result<(), String> {
     match command {
         Command::Serve { sources, upstream, log } => {
             start_logging(log.log_format);
-            Server::start(sources.inputs(upstream.upstream)?)?.run().await;
-            Ok(())
+            with_traces(Box::pin(serve(sources.inputs(upstream.upstream)?))).await
         }
         Command::Demo { sources, log, traffic, api_only } => {
             start_logging(log.log_format);
             let inputs = sources.inputs(None)?;
             match inputs.listen.filter(|_| api_only) {
                 Some(address) => demo::run_api(address).await,
-                None => demo::run(inputs, traffic).await,
+                None => with_traces(Box::pin(demo::run(inputs, traffic))).await,
             }
         }
         Command::Check { sources, upstream } => {
@@ -93,6 +97,11 @@ async fn run(command: Command) -> Result<(), String> {
             print(&String::from_utf8_lossy(&script))
         }
     }
+}
+
+async fn serve(inputs: Inputs) -> Result<(), String> {
+    Server::start(inputs)?.run().await;
+    Ok(())
 }
 
 /// Unlike `println!`, it does not panic when the reader is `head`.

@@ -1,4 +1,6 @@
 //! Single-flight: of all who ask for a key at once, one leads and the rest follow its events.
+//!
+//! In a trace, a follower gets a link to the span that each event came from.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -7,8 +9,13 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::trace::{Span, SpanLink};
+
+/// A flight's latest event, if it has had one, and the span that sent it.
+type Latest<E> = Option<(E, SpanLink)>;
+
 /// The flights that are under way.
-type Table<K, E> = Arc<Mutex<HashMap<K, watch::Receiver<Option<E>>>>>;
+type Table<K, E> = Arc<Mutex<HashMap<K, watch::Receiver<Latest<E>>>>>;
 
 pub(crate) struct Flights<K, E>(Table<K, E>);
 
@@ -21,7 +28,7 @@ pub(crate) enum Joined<K: Hash + Eq, E> {
 pub(crate) struct Leader<K: Hash + Eq, E> {
     /// Dropped first, so that nobody joins a flight that has ended.
     registration: Registration<K, E>,
-    events: watch::Sender<Option<E>>,
+    events: watch::Sender<Latest<E>>,
 }
 
 /// Removes a flight from the table when dropped.
@@ -30,7 +37,11 @@ struct Registration<K: Hash + Eq, E> {
     key: K,
 }
 
-pub(crate) struct Follower<E>(watch::Receiver<Option<E>>);
+pub(crate) struct Follower<E> {
+    events: watch::Receiver<Latest<E>>,
+    /// The span that was last linked to, since one span may send several events.
+    linked: SpanLink,
+}
 
 impl<K: Hash + Eq + Clone, E> Flights<K, E> {
     pub(crate) fn new() -> Self {
@@ -40,7 +51,7 @@ impl<K: Hash + Eq + Clone, E> Flights<K, E> {
     pub(crate) fn join(&self, key: &K) -> Joined<K, E> {
         let mut table = self.0.lock();
         if let Some(events) = table.get(key) {
-            return Joined::Follower(Follower(events.clone()));
+            return Joined::Follower(Follower { events: events.clone(), linked: SpanLink::default() });
         }
         let (events, receiver) = watch::channel(None);
         table.insert(key.clone(), receiver);
@@ -54,13 +65,13 @@ impl<K: Hash + Eq + Clone, E> Flights<K, E> {
 impl<K: Hash + Eq, E> Leader<K, E> {
     /// Tells present and future followers. The flight goes on.
     pub(crate) fn announce(&self, event: E) {
-        self.events.send_replace(Some(event));
+        self.events.send_replace(Some((event, Span::current().link())));
     }
 
     /// Ends the flight with one last event.
     pub(crate) fn finish(self, event: E) {
         drop(self.registration);
-        self.events.send_replace(Some(event));
+        self.events.send_replace(Some((event, Span::current().link())));
     }
 }
 
@@ -73,8 +84,13 @@ impl<K: Hash + Eq, E> Drop for Registration<K, E> {
 impl<E: Clone> Follower<E> {
     /// The latest event that this follower has not had. `None` once there will be no more.
     pub(crate) async fn next(&mut self) -> Option<E> {
-        self.0.changed().await.ok()?;
-        self.0.borrow_and_update().clone()
+        self.events.changed().await.ok()?;
+        let (event, sender) = self.events.borrow_and_update().clone()?;
+        if sender != self.linked {
+            Span::current().add_link(&sender);
+            self.linked = sender;
+        }
+        Some(event)
     }
 }
 

@@ -23,6 +23,8 @@ use tower::{BoxError, Service};
 use crate::body::Body;
 use crate::cache::{Answer, Backend, Context, CorsRequest, Engine};
 use crate::evidence::Answered;
+use crate::policy::outcome::Outcome;
+use crate::trace::Span;
 
 /// What stands between clients and the engine, and is all that the proxy and the layer differ in.
 pub(crate) trait Gateway: Send + Sync + 'static {
@@ -99,7 +101,9 @@ where
         let (mut context, gateway) = (Context::new(), self.gateway.load());
         let (mut head, body) = request.into_parts();
         context.cors = CorsRequest::of(&head);
-        let answer = match gateway.admit(&mut head, &mut context, &self.connection) {
+        let admission = gateway.admit(&mut head, &mut context, &self.connection);
+        let span = Span::of_request(&head, || &gateway.backend(&context).route.name, context.client);
+        let answer = match admission {
             Admission::Cleared if body.is_end_stream() => {
                 gateway.engine().hit(gateway.backend(&context), &mut head, &context)
             }
@@ -107,11 +111,18 @@ where
             Admission::Refused(answer) => Some(*answer),
         };
         if let Some(answer) = answer {
-            return Either::Left(ready(Ok(finish(answer, &head.method, &head.uri, &**gateway, &context))));
+            return Either::Left(ready(Ok(finish(
+                answer,
+                &head.method,
+                &head.uri,
+                &**gateway,
+                &context,
+                &span,
+            ))));
         }
         head.extensions.insert(context);
         head.extensions.insert((Arc::clone(&gateway), self.connection.clone()));
-        let routed = self.router.call(Request::from_parts(head, body));
+        let routed = span.scope(self.router.call(Request::from_parts(head, body)));
         Either::Right(Box::pin(
             routed.map_ok(|response| response.map(|body| Body::with_idle_timeout(body, Duration::MAX))),
         ))
@@ -126,17 +137,18 @@ async fn forward<G: Gateway>(
 ) -> axum::response::Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let answer = gateway.forward(request, &mut context, &connection).await;
-    finish(answer, &method, &uri, &*gateway, &context).map(axum::body::Body::new)
+    finish(answer, &method, &uri, &*gateway, &context, &Span::current()).map(axum::body::Body::new)
 }
 
 /// The last step for every request: an error gets its CORS headers, the response gets its route's
-/// `response_headers`, and the request is counted and logged.
+/// `response_headers`, and the request is counted, logged and traced.
 fn finish(
     mut answer: Answer,
     method: &Method,
     uri: &Uri,
     gateway: &impl Gateway,
     context: &Context,
+    span: &Span,
 ) -> Response<Body> {
     let (backend, took) = (gateway.backend(context), context.began.elapsed());
     if let Some(request) = &context.cors {
@@ -163,7 +175,11 @@ fn finish(
         });
     }
     if let Some(line) = &context.log_line {
-        line.write(&backend.route.name, answer.response.status(), answer.outcome, took);
+        line.write(&backend.route.name, answer.response.status(), answer.outcome, took, span);
+    }
+    if span.is_on() {
+        let reason = if let Outcome::Uncached(reason) = answer.outcome { Some(reason.name()) } else { None };
+        span.end_request(answer.response.status(), Outcome::NAMES[answer.outcome.index()], reason);
     }
     answer.for_method(method).response
 }

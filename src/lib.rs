@@ -49,6 +49,7 @@ mod route;
 mod tasks;
 mod template;
 mod tls;
+mod trace;
 
 #[cfg(feature = "proxy")]
 mod config;
@@ -81,6 +82,9 @@ mod demo;
 mod purge;
 #[cfg(feature = "server")]
 mod server;
+
+#[cfg(feature = "opentelemetry")]
+mod otlp;
 
 #[cfg(feature = "server")]
 #[doc(hidden)]

@@ -7,6 +7,8 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::trace::Span;
+
 #[derive(Clone, Default)]
 pub(crate) struct Tasks {
     work: TaskTracker,
@@ -16,18 +18,20 @@ pub(crate) struct Tasks {
 
 impl Tasks {
     /// Work with an end, which a drain waits for. Yields `None` if it was abandoned.
+    /// It stays in the trace of the request that caused it.
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<Option<T>> {
-        self.work.spawn(self.abandoned.clone().run_until_cancelled_owned(Box::pin(work)))
+        let work = Span::current().scope(Box::pin(work));
+        self.work.spawn(self.abandoned.clone().run_until_cancelled_owned(work))
     }
 
     /// Cleaning up after other work, which goes ahead even when that was abandoned.
     pub(crate) fn spawn_cleanup(&self, work: impl Future<Output = ()> + Send + 'static) {
         // This is called from `Drop`, which also runs while the runtime shuts down. There is nothing to spawn on then.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            self.work.spawn_on(work, &runtime);
+            self.work.spawn_on(Span::current().scope(work), &runtime);
         }
     }
 

@@ -17,6 +17,7 @@ use crate::clock::Moment;
 use crate::flight::{Follower, Joined, Leader};
 use crate::policy::key::Key;
 use crate::policy::outcome::{Reason, Tier};
+use crate::trace::Span;
 
 impl Engine {
     /// Runs a lookup to its end.
@@ -75,7 +76,9 @@ impl Driver<'_> {
             engine.memory.insert(&variant.key, record);
         }
         match self.lookup.on_leading(found, now) {
-            (Step::Fill(previous), _) => Box::pin(self.fill(leader, previous, in_redis)).await,
+            (Step::Fill(previous), _) => {
+                Span::of_fill().scope(Box::pin(self.fill(leader, previous, in_redis))).await
+            }
             (step, event) => {
                 leader.finish(event);
                 step
@@ -128,7 +131,7 @@ impl Driver<'_> {
 
     async fn fetch_alone(&mut self, reason: Reason, previous: Previous) -> Step {
         let (task, report) = self.task(Role::Alone(reason), previous, None);
-        self.engine.tasks.spawn(task.fetch_alone());
+        self.engine.tasks.spawn(Span::of_fill().scope(task.fetch_alone()));
         self.on_report(report).await
     }
 

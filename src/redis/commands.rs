@@ -14,6 +14,7 @@ use super::error::{REDIRECTED, RedisError};
 use super::liveness::Liveness;
 use super::script::Script;
 use super::value::Value;
+use crate::trace::Span;
 
 static GET: Script = Script::new(include_str!("get.lua"));
 
@@ -29,6 +30,16 @@ pub(crate) struct Commands<'a> {
 
 impl Commands<'_> {
     pub(crate) async fn eval(
+        &self,
+        script: &Script,
+        keys: &[&str],
+        args: Vec<Value>,
+    ) -> Result<Value, RedisError> {
+        let span = Span::of_redis_call("EVALSHA");
+        self.run_script(script, keys, args).await.inspect_err(|error| span.fail(error.kind()))
+    }
+
+    async fn run_script(
         &self,
         script: &Script,
         keys: &[&str],
@@ -60,18 +71,20 @@ impl Commands<'_> {
 
     /// The first `length` bytes of a value, which are none if the key is missing.
     pub(crate) async fn get_start(&self, key: &str, length: usize) -> Result<Value, RedisError> {
+        let span = Span::of_redis_call("GETRANGE");
         match self.run(self.client.fred.getrange(key, 0, length - 1)).await {
             Err(RedisError::Resharding) => Box::pin(self.eval(&GET, &[key], vec![length.into()])).await,
-            reply => reply.map(Value),
+            reply => reply.map(Value).inspect_err(|error| span.fail(error.kind())),
         }
     }
 
     /// Goes to the node that owns the channel's slot, for the services where `PUBLISH` is sharded.
     pub(crate) async fn publish(&self, channel: &str, message: &str) -> Result<(), RedisError> {
         let command = CustomCommand::new_static("PUBLISH", ClusterHash::FirstValue, false);
-        self.run(self.client.fred.custom::<fred::types::Value, _>(command, vec![channel, message]))
-            .await
-            .map(drop)
+        let span = Span::of_redis_call("PUBLISH");
+        let sent =
+            self.run(self.client.fred.custom::<fred::types::Value, _>(command, vec![channel, message]));
+        sent.await.map(drop).inspect_err(|error| span.fail(error.kind()))
     }
 
     pub(crate) fn nodes(&self) -> Vec<Node> {

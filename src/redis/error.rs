@@ -34,6 +34,18 @@ impl RedisError {
         if matches!(self, Self::Denied(_)) { Err(self) } else { Ok(()) }
     }
 
+    /// A fixed word for the error, as its span has it.
+    pub(super) fn kind(&self) -> &'static str {
+        match self {
+            Self::Away(_) => "away",
+            Self::Denied(_) => "denied",
+            Self::Full => "full",
+            Self::WrongType => "wrong-type",
+            Self::Resharding => "resharding",
+            Self::Congested => "congested",
+        }
+    }
+
     pub(super) fn of(error: &Error) -> Self {
         let details = error.details();
         match details.split(' ').next() {

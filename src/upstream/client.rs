@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::fast::RandomState;
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use http::{Request, StatusCode, Uri, header};
 use parking_lot::Mutex;
@@ -26,6 +27,7 @@ use crate::origin::{Origin, OriginResponse, Permit, Turn};
 use crate::policy::fields::X_FORWARDED_FOR;
 use crate::policy::outcome::{Failure, Reason};
 use crate::policy::path::canonical;
+use crate::trace::Span;
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -114,8 +116,12 @@ impl Upstream {
 }
 
 impl Origin for Upstream {
-    fn send(&self, request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
-        Box::pin(self.call(request, turn))
+    fn send(&self, mut request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+        let span = Span::of_origin_call(&mut request);
+        Box::pin(self.call(request, turn).inspect(move |result| match result {
+            Ok(called) => span.set_status(called.response.status()),
+            Err(failure) => span.fail(failure.reason.name()),
+        }))
     }
 
     fn try_reserve(&self) -> Option<Permit> {

@@ -21,7 +21,9 @@ pub(crate) fn herdless() -> Command {
 fn command(program: &OsStr) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
-        if name == "RUST_LOG" || name.to_string_lossy().starts_with("HERDLESS_") {
+        if name == "RUST_LOG"
+            || ["HERDLESS_", "OTEL_"].iter().any(|ours| name.to_string_lossy().starts_with(ours))
+        {
             command.env_remove(name);
         }
     }
