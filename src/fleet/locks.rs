@@ -4,6 +4,8 @@ mod held;
 mod wakeups;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -29,6 +31,7 @@ const BACKING_OFF: u64 = 3;
 pub(crate) struct Locks {
     shared: Arc<Shared>,
     wakeups: Wakeups,
+    last_read_was_small: AtomicBool,
 }
 
 /// The terms on which a caller wants a lock.
@@ -58,7 +61,7 @@ impl Locks {
             channel: names.events(),
             tasks: tasks.clone(),
         };
-        Self { shared: Arc::new(shared), wakeups: Wakeups::default() }
+        Self { shared: Arc::new(shared), wakeups: Wakeups::default(), last_read_was_small: false.into() }
     }
 
     /// Call this before [`Self::acquire`], or a release between the two would go unheard.
@@ -75,18 +78,25 @@ impl Locks {
         self.wakeups.wake_all();
     }
 
-    /// Reads a record. If there is none, the same round trip takes its lock if that is free.
+    /// Reads a record. If there is none, this takes its lock if that is free.
+    ///
+    /// One script does both, but it costs Redis several times what a plain read does. So a plain read
+    /// is tried first for as long as reads keep finding small records.
     pub(crate) async fn read_or_lock(&self, address: &Address) -> Result<(Stored, Option<Lock>), RedisError> {
-        Ok(
-            match self
-                .acquire(address, LockRequest { seen: Some(Bytes::new()), despite_backoff: false })
-                .await?
-            {
-                LockOutcome::Changed(stored) => (stored, None),
-                LockOutcome::Acquired(lock) => (Stored::default(), Some(lock)),
-                LockOutcome::Busy | LockOutcome::Backoff(_) => (Stored::default(), None),
-            },
-        )
+        if self.last_read_was_small.load(Relaxed)
+            && let Some(stored) = self.shared.store.get_if_small(address).await?
+        {
+            return Ok((stored, None));
+        }
+        let request = LockRequest { seen: Some(Bytes::new()), despite_backoff: false };
+        let (stored, lock) = match self.acquire(address, request).await? {
+            LockOutcome::Changed(stored) => (stored, None),
+            LockOutcome::Acquired(lock) => (Stored::default(), Some(lock)),
+            LockOutcome::Busy | LockOutcome::Backoff(_) => (Stored::default(), None),
+        };
+        let is_small = stored.record.as_ref().is_some_and(|record| record.weight() < Connection::SMALL);
+        self.last_read_was_small.store(is_small, Relaxed);
+        Ok((stored, lock))
     }
 
     pub(crate) async fn acquire(
@@ -104,7 +114,7 @@ impl Locks {
             &token,
             LEASE.as_millis(),
             request.despite_backoff,
-            ID_END,
+            ID_END - 1,
             request.seen.unwrap_or_default(),
             most
         ];

@@ -62,6 +62,17 @@ impl Store {
         self.finish_reading(&connection, address, start, length.number()).await
     }
 
+    /// Reads with no script. `None` if there is no value, or one that is not small.
+    pub(super) async fn get_if_small(&self, address: &Address) -> Result<Option<Stored>, RedisError> {
+        let connection = self.link.first_connection().await?;
+        let commands = connection.reserve(Connection::SMALL, LONGEST_QUEUE).await?;
+        let value = match commands.get_start(&address.name, Connection::SMALL).await {
+            Err(RedisError::WrongType) => return Ok(None),
+            value => value?,
+        };
+        Ok((1..Connection::SMALL).contains(&value.bytes().len()).then(|| self.decode(value.bytes(), address)))
+    }
+
     /// Decodes a value of which `start` has been read. A large one is read again whole, once there is room for it.
     pub(super) async fn finish_reading(
         &self,

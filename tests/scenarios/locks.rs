@@ -262,3 +262,26 @@ async fn a_release_is_announced_only_if_another_instance_waits() {
     crowd.answers().await;
     assert_eq!(releases().await, before + 1);
 }
+
+#[tokio::test]
+async fn a_run_of_hits_from_redis_needs_no_script_and_any_other_read_may_follow_it() {
+    let rig = Rig::with("memory.size = 0").await;
+    rig.origin.set("/large", "x".repeat(100_000));
+    rig.redis.run(&["RPUSH", &rig.redis_key("/junk").await, "junk"]).await;
+    for path in ["/small", "/large"] {
+        rig.get(path).await;
+    }
+    rig.until_stat("/fills", 0).await;
+
+    for (path, detail) in [("/large", "redis"), ("/new", "origin"), ("/junk", "origin")] {
+        // The script asks for the length of each record that it finds.
+        let before = rig.redis.calls("strlen").await;
+        for _ in 0..5 {
+            assert_eq!(rig.get("/small").await.detail(), "redis");
+        }
+        assert_eq!(rig.redis.calls("strlen").await, before + 1);
+
+        assert_eq!(rig.get(path).await.detail(), detail);
+        rig.until_stat("/fills", 0).await;
+    }
+}

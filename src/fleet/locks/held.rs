@@ -146,7 +146,7 @@ impl Claim {
         let commands = connection.reserve(uploads.iter().map(Upload::size).sum(), LONGEST_QUEUE).await?;
         let kept_from = uploads.first().and_then(|upload| upload.kept_from).unwrap_or(0);
         let mut keys = vec![self.keys[0].as_str(), &self.keys[1]];
-        let mut args = args![&self.token, channel, ID_END, self.id.clone(), kept_from];
+        let mut args = args![&self.token, channel, ID_END - 1, self.id.clone(), kept_from];
         for upload in uploads {
             keys.push(&upload.address.name);
             args.extend([store.encode(upload).into(), upload.ttl_milliseconds().into()]);

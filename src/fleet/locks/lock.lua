@@ -2,17 +2,23 @@
 -- A caller that has seen none so reads and locks in one round trip.
 -- Returns {0} busy, {1, the record's id} locked, {2, start of the value, its length} changed,
 -- or {3, backoff, milliseconds} backing off.
+-- Every miss runs this, so its numbers stay text where they can: Redis is slow to convert them.
 local record, lock = KEYS[1], KEYS[2]
-local token, lease, despite_backoff = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
-local id_length, seen, most = tonumber(ARGV[4]), ARGV[5], tonumber(ARGV[6])
+local token, lease, despite_backoff = ARGV[1], ARGV[2], ARGV[3] == '1'
+local id_last_byte, seen, most = ARGV[4], ARGV[5], ARGV[6]
 
 -- An error here is a key of another type, which counts as no record.
-local id = redis.pcall('GETRANGE', record, 0, id_length - 1)
+local id = redis.pcall('GETRANGE', record, '0', id_last_byte)
 id = type(id) == 'string' and id or ''
-if most > 0 and id ~= '' and id ~= seen then
+if most ~= '0' and id ~= '' and id ~= seen then
   -- An ACL from version 0.1 does not allow STRLEN.
   local length = tonumber(redis.pcall('STRLEN', record)) or #redis.call('GET', record)
   return { 2, redis.call('GETRANGE', record, 0, most - 1), length }
+end
+
+-- Nothing comes back if the lock was free. Anything else, an error included, needs a closer look.
+if not redis.pcall('SET', lock, token, 'NX', 'GET', 'PX', lease) then
+  return { 1, id }
 end
 
 local holder = redis.pcall('GET', lock)
@@ -23,7 +29,7 @@ elseif holder then
   local backoff, length = text:match('^backoff (.*) for (%d+)$')
   -- Version 0.1 does not say how long its backoffs are.
   backoff, length = backoff or text:match('^backoff (.*)$'), tonumber(length) or left
-  if left >= 0 and left <= lease and text:find('^owner ') then
+  if left >= 0 and left <= tonumber(lease) and text:find('^owner ') then
     -- A quiet owner announces its release only if a waiter has marked the lock.
     if text:find(' quiet$') then
       redis.pcall('SET', lock, text .. '!', 'KEEPTTL')

@@ -5,16 +5,16 @@
 -- `id` is that of the record when it was locked. If `body_start` is not 0, the first value is only
 -- a head, and the rest of it is what that record holds from this offset on.
 local record, lock = KEYS[1], KEYS[2]
-local token, channel, id_length, id, body_start = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4], ARGV[5]
+local token, channel, id_last_byte, id, body_start = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local FIRST_VALUE = 6
 local SUPERSEDED, RELEASED, UNANNOUNCED, BODY_GONE = 0, 1, 2, 3
 
 local function present_id()
-  return redis.pcall('GETRANGE', record, 0, id_length - 1)
+  return redis.pcall('GETRANGE', record, '0', id_last_byte)
 end
 
 local holder = redis.pcall('GET', lock)
-local is_awaited = holder == token .. '!'
+local is_awaited = holder ~= token and holder == token .. '!'
 if holder ~= token and not is_awaited then
   -- A lock that has lapsed or been evicted is as good as held, if nobody has stored a copy since.
   local present = not holder and #KEYS > 2 and present_id()
