@@ -2,6 +2,8 @@
 
 mod hosted;
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use serde_json::json;
 
 use crate::faults::IMPATIENT;
@@ -17,11 +19,10 @@ async fn loaded_fleet(redis: &str, seed: u64) -> (Rig, Load) {
 
 /// Waits until every instance has stored an entry on `node`, and is in touch.
 async fn until_all_use(rig: &Rig, node: &Node) {
-    let mut attempts = 0;
+    static ATTEMPTS: AtomicU32 = AtomicU32::new(0);
     for instance in &rig.instances {
         until("the instance stores on the new primary", async || {
-            attempts += 1;
-            let path = format!("/attempt/{attempts}");
+            let path = format!("/attempt/{}", ATTEMPTS.fetch_add(1, Ordering::Relaxed));
             instance.get(&path).header("x-instance", "any").await;
             !node.redis.keys(&instance.redis_key(&path).await).await.is_empty()
         })

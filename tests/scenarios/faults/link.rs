@@ -153,7 +153,7 @@ async fn a_redis_that_is_150_ms_away_is_no_outage() {
 #[tokio::test]
 async fn a_refresh_uploads_a_large_body_only_if_it_has_changed() {
     let (mut rig, relay) = fleet_behind(2, NEAR, u32::MAX).await;
-    rig.add(&format!("{LONG_LIVED}memory.size = 0")).await;
+    rig.add(&format!("{LONG_LIVED}{SESSIONS}memory.size = 0")).await;
 
     for (refresher, seed, is_uploaded) in
         [(0, 1, true), (0, 1, false), (1, 1, false), (1, 2, true), (0, 2, false)]

@@ -55,12 +55,11 @@ impl Node {
         self.until_says("INFO replication", "master_link_status:up").await;
     }
 
-    /// Moves to another port and drops its clients, as a restarted pod does. Open access only.
+    /// Restarts a node of a cluster on another port, as a pod gets another address. Open access only.
     pub(crate) async fn change_port(&mut self) {
-        let port = free_port();
-        self.run(&format!("CONFIG SET port {port}")).await;
-        (self.port, self.redis.port) = (port, port);
-        self.run("CLIENT KILL USER herdless").await;
+        self.port = free_port();
+        self.redis.port = self.port;
+        self.redis.restart().await;
     }
 
     pub(crate) async fn until_primary(&self) {

@@ -2,12 +2,13 @@
 
 use tokio::net::TcpListener;
 
-use crate::harness::{Access, Certificate, Cluster, Node, Rig, Sentinel, until};
+use super::until_all_use;
+use crate::harness::{Access, Certificate, Cluster, Node, Rig, Sentinel};
 
 #[tokio::test]
 async fn a_cluster_is_found_again_however_often_its_primaries_change_address() {
     let mut cluster = Cluster::start(Access::Open).await;
-    let rig = Rig::with(&cluster.settings(0)).await;
+    let rig = Rig::with(&(cluster.settings(0) + "redis.timeout = '250ms'")).await;
     let mut silent_addresses = vec![];
 
     for change in 0..6 {
@@ -16,7 +17,7 @@ async fn a_cluster_is_found_again_however_often_its_primaries_change_address() {
         node.change_port().await;
         silent_addresses.push(TcpListener::bind(("127.0.0.1", old_port)).await.unwrap());
 
-        until("Redis is back", async || rig.process.logs("Redis is back").len() > change).await;
+        until_all_use(&rig, node).await;
     }
 
     rig.assert_united().await;
