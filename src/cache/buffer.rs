@@ -36,21 +36,21 @@ pub(super) struct BodyBuffer {
 }
 
 impl BodyBuffer {
+    /// For an origin's response. A known length is claimed at once, or many large bodies could each
+    /// get halfway and none be stored.
     pub(super) fn new(body: Body, limit: usize, budget: &Budget) -> Self {
-        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        let mut buffer = Self {
-            body,
-            limit,
-            budget: budget.clone(),
-            spool: Spool::new(),
-            capacity: 0,
-            claim: None,
-            stop: None,
-        };
-        // A known length is claimed at once, or many large bodies could each get halfway and none be stored.
-        buffer.stop =
-            if announced > limit { Some(Stop::TooLarge) } else { buffer.grow_to(announced, 0).err() };
+        let mut buffer = Self::for_upload(body, limit, budget);
+        if buffer.stop.is_none() {
+            buffer.stop = buffer.grow_to(announced_length(&buffer.body), 0).err();
+        }
         buffer
+    }
+
+    /// For a client's request. Room is claimed only as the body arrives, or a few clients could take
+    /// the whole budget by announcing bodies that they never send.
+    pub(super) fn for_upload(body: Body, limit: usize, budget: &Budget) -> Self {
+        let stop = (announced_length(&body) > limit).then_some(Stop::TooLarge);
+        Self { body, limit, budget: budget.clone(), spool: Spool::new(), capacity: 0, claim: None, stop }
     }
 
     /// Reads until the body ends or has to stop, which [`Self::outcome`] then tells. This may be
@@ -112,4 +112,8 @@ impl BodyBuffer {
         self.spool.close(&self.budget, |readers| tee(self.body, readers, LONGEST_DELAY));
         body
     }
+}
+
+fn announced_length(body: &Body) -> usize {
+    usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX)
 }

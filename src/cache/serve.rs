@@ -170,7 +170,7 @@ impl Handler<'_> {
         let Self { engine, backend, .. } = self;
         let mut bytes = Bytes::new();
         if !body.is_end_stream() {
-            let mut buffer = BodyBuffer::new(body, backend.route.rules.max_body, &engine.buffers);
+            let mut buffer = BodyBuffer::for_upload(body, backend.route.rules.max_body, &engine.buffers);
             buffer.run().await;
             if let Err(stop) = buffer.outcome() {
                 let reason = match stop {

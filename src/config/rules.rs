@@ -14,6 +14,27 @@ pub(super) const KEY: Keys =
     &["ignore_query", "only_query", "sort_query", "headers", "cookies", "claims", "ignore_vary"];
 pub(super) const GRAPHQL: Keys = &["entities", "apq"];
 pub(super) const ERROR_IF: Keys = &["status", "json", "equals"];
+/// The settings that have no effect on a route with `cache = false`.
+const ONLY_FOR_CACHING: Keys = &[
+    "ttl",
+    "refresh",
+    "mode",
+    "jitter",
+    "negative_ttl",
+    "status_ttl",
+    "max_stale",
+    "error_backoff",
+    "freshness",
+    "credentials",
+    "etag",
+    "ignore_cookies",
+    "set_cookie",
+    "compress",
+    "error_if",
+    "key",
+    "tags",
+    "verify",
+];
 
 /// Redis takes no value over 512 MiB, and an entry may be stored with its compressed forms.
 const LARGEST_BODY: u64 = 256 << 20;
@@ -204,28 +225,7 @@ fn warn(rules: &Rules, table: &Table) {
         !is_route || rules.mode != Mode::Wait,
         r#"this does nothing with mode = "wait", which serves nothing stale"#,
     );
-    let caching = [
-        "ttl",
-        "refresh",
-        "mode",
-        "jitter",
-        "negative_ttl",
-        "status_ttl",
-        "max_stale",
-        "error_backoff",
-        "freshness",
-        "credentials",
-        "etag",
-    ];
-    for key in caching.into_iter().chain([
-        "ignore_cookies",
-        "set_cookie",
-        "compress",
-        "error_if",
-        "key",
-        "tags",
-        "verify",
-    ]) {
+    for key in ONLY_FOR_CACHING {
         table.warn_unless(
             key,
             !is_route || rules.cache,

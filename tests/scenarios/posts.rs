@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Crowd, Reply, Rig};
+use crate::harness::{Crowd, Reply, Rig, Wire};
 
 const SEARCH: &str = "route = [{ path = '/search', cache_methods = ['GET', 'POST'], max_body = 1000 }]";
 const GRAPHQL: &str = "route = [{ path = '/graphql', graphql = true }]";
@@ -126,4 +126,22 @@ async fn graphql_errors_are_a_failed_fetch() {
     assert_eq!(stale.json()["data"]["call"], 1);
     assert_eq!((cold.detail(), rig.origin.calls("/graphql")), ("error-if", 3));
     assert!(cold.text().contains("database down"));
+}
+
+#[tokio::test]
+async fn bodies_that_are_announced_and_never_sent_take_no_room_from_other_answers() {
+    let rig = Rig::with("defaults.cache_methods = ['GET', 'POST']").await;
+    rig.origin.set("/film", Reply::ok(vec![7; 1 << 20]));
+    let mut stalled = Vec::new();
+    for _ in 0..8 {
+        let mut client = Wire::open(rig.address).await;
+        let length = 8 << 20;
+        client
+            .send(format!("POST /search HTTP/1.1\r\nhost: shop\r\ncontent-length: {length}\r\nexpect: 100-continue\r\n\r\n"))
+            .await;
+        client.read_until("100 Continue").await;
+        stalled.push(client);
+    }
+
+    assert_eq!(rig.get("/film").await.detail(), "origin");
 }
