@@ -32,17 +32,14 @@ impl LogLine {
         took: Duration,
         span: &Span,
     ) {
-        let reason = match outcome {
-            Outcome::Uncached(reason) => Some(reason.name()),
-            _ => None,
-        };
+        let (outcome, reason) = outcome.labels();
         tracing::info!(
             id = self.id.to_str().unwrap_or_default(),
             client = %self.client,
             method = self.method.as_str(),
             path = self.uri.path(),
             status = status.as_u16(),
-            outcome = Outcome::NAMES[outcome.index()],
+            outcome,
             reason,
             route,
             ms = (took.as_secs_f64() * 1e6).round() / 1e3,

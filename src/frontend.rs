@@ -23,7 +23,6 @@ use tower::{BoxError, Service};
 use crate::body::Body;
 use crate::cache::{Answer, Backend, Context, CorsRequest, Engine};
 use crate::evidence::Answered;
-use crate::policy::outcome::Outcome;
 use crate::trace::Span;
 
 /// What stands between clients and the engine, and is all that the proxy and the layer differ in.
@@ -178,8 +177,8 @@ fn finish(
         line.write(&backend.route.name, answer.response.status(), answer.outcome, took, span);
     }
     if span.is_on() {
-        let reason = if let Outcome::Uncached(reason) = answer.outcome { Some(reason.name()) } else { None };
-        span.end_request(answer.response.status(), Outcome::NAMES[answer.outcome.index()], reason);
+        let (outcome, reason) = answer.outcome.labels();
+        span.end_request(answer.response.status(), outcome, reason);
     }
     answer.for_method(method).response
 }

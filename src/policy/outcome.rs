@@ -51,6 +51,12 @@ impl Outcome {
     pub(crate) const NAMES: [&str; 10] =
         ["memory", "redis", "stale", "waited", "miss", "refresh", "pass", "failed", "refused", "purge"];
 
+    /// Its name, and the name of the reason if it was not cached, as logs and traces have them.
+    pub(crate) fn labels(self) -> (&'static str, Option<&'static str>) {
+        let reason = if let Self::Uncached(reason) = self { Some(reason.name()) } else { None };
+        (Self::NAMES[self.index()], reason)
+    }
+
     /// Its place in [`Self::NAMES`].
     pub(crate) fn index(self) -> usize {
         match self {

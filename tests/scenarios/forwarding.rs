@@ -1,7 +1,5 @@
 //! What the proxy adds to, removes from and rewrites in messages that pass through it.
 
-mod traces;
-
 use crate::harness::{Call, Origin, Reply, Rig, Setup, Wire};
 
 fn with_claims(call: Call) -> Call {

@@ -42,6 +42,7 @@ mod spellings;
 mod streaming;
 mod tls;
 mod topologies;
+mod traces;
 mod upgrade;
 mod validators;
 mod variants;
