@@ -50,6 +50,7 @@ def start(
     name: str = "herdless",
     more: str = "",
     purge_wait: bool = True,
+    env: dict[str, str] | None = None,
 ) -> Herdless:
     """Runs one instance. `more` is TOML that continues the [defaults] table."""
     port, admin_port = rig.port(), rig.port()
@@ -69,7 +70,10 @@ def start(
         {more}
     """
     path = rig.write(f"{port}.toml", config)
-    server = rig.start([str(rig.options.binary), "serve", "--config", str(path)], port, setup.core)
+    variables = ["env", *(f"{key}={value}" for key, value in env.items())] if env else []
+    server = rig.start(
+        [*variables, str(rig.options.binary), "serve", "--config", str(path)], port, setup.core
+    )
     instance = Herdless(name, server, redis, admin_port=admin_port)
     server.wait_until(instance.is_ready, "become ready")
     return instance
