@@ -184,6 +184,7 @@ async fn a_fill_is_stored_although_every_client_has_left() {
     let held = rig.origin.hold("/menu");
     let clients = [(); 3].map(|()| rig.get("/menu").spawn());
     rig.until_waiters(2).await;
+    until("the fetch has begun", async || rig.origin.calls("/menu") == 1).await;
 
     for client in clients {
         client.abort();
