@@ -62,6 +62,19 @@ pub(crate) struct Log {
     unanswered_appends: AtomicU64,
 }
 
+/// Leaves an append's markers to the background sync when it is dropped.
+struct UnfinishedAppend<'a> {
+    log: &'a Log,
+    local_sequence: u64,
+}
+
+impl Drop for UnfinishedAppend<'_> {
+    fn drop(&mut self) {
+        self.log.mirror().defer(self.local_sequence);
+        self.log.notify();
+    }
+}
+
 impl Log {
     /// `lease` is the length of this instance's lease. If that is zero, its appends wait for nobody.
     pub(super) fn new(
@@ -93,7 +106,7 @@ impl Log {
     }
 
     /// Applies markers on this instance at once, and waits until the rest of the fleet has.
-    /// If Redis is away, they are sent when it returns.
+    /// If Redis is away, they are sent when it returns. They are sent even if the caller stops waiting.
     pub(crate) async fn append(&self, markers: &[Marker]) -> Reach {
         if markers.is_empty() {
             return Reach::Fleet;
@@ -104,14 +117,14 @@ impl Log {
             return Reach::Fleet;
         }
         let local_sequence = self.mirror().enqueue(markers);
+        let unfinished = UnfinishedAppend { log: self, local_sequence };
         // The second try is for a connection that is replaced during the first.
         if Box::pin(self.spread(local_sequence)).await.is_ok()
             || Box::pin(self.spread(local_sequence)).await.is_ok()
         {
+            std::mem::forget(unfinished);
             return Reach::Fleet;
         }
-        self.mirror().defer(local_sequence);
-        self.notify();
         Reach::Queued
     }
 

@@ -125,13 +125,13 @@ impl Mirror {
         self.change(|state| {
             state.latest.local_sequence += 1;
             for &marker in markers {
-                state.insert_queued(marker);
+                state.insert_queued(marker, state.latest.local_sequence);
             }
             state.latest.local_sequence
         })
     }
 
-    /// Notes that a purge is returning to its caller although it is still queued.
+    /// Notes that a purge is still queued, although its caller is no longer waiting for it.
     pub(crate) fn defer(&self, local_sequence: u64) {
         self.change(|state| {
             if !state.queued.is_empty() {
@@ -140,13 +140,12 @@ impl Mirror {
             // A queue that outgrows the log becomes one purge of everything, so that it stays bounded.
             if state.queued.len() > self.capacity {
                 state.queued = HashMap::default();
-                state.insert_queued(Marker::all());
-                state.last_overflow = state.latest.local_sequence;
+                state.insert_queued(Marker::all(), 0);
             }
         });
     }
 
-    /// Whether a purge has returned to its caller and is still queued.
+    /// Whether a purge is still queued that no caller is waiting for.
     pub(crate) fn has_deferred(&self) -> bool {
         self.state.read().last_deferred > 0
     }
@@ -157,13 +156,12 @@ impl Mirror {
 
     /// Whether any marker of this purge or of an earlier one is still queued.
     pub(crate) fn has_queued_up_to(&self, local_sequence: u64) -> bool {
-        let state = self.state.read();
-        state.queued.values().any(|&queued| queued <= local_sequence.max(state.last_overflow))
+        self.state.read().queued.values().any(|queued| queued.first <= local_sequence)
     }
 
-    /// Up to `most` queued markers, each with its local sequence number.
+    /// Up to `most` queued markers, each with the local sequence number of its last purge.
     pub(crate) fn queued(&self, most: usize) -> Vec<(Marker, u64)> {
-        self.state.read().queued.iter().take(most).map(|(&marker, &sequence)| (marker, sequence)).collect()
+        self.state.read().queued.iter().take(most).map(|(&marker, queued)| (marker, queued.last)).collect()
     }
 
     /// Takes in a page. `delivered` are markers from [`Self::queued`] that the log, read this far, now holds.
@@ -182,11 +180,8 @@ impl Mirror {
             }
             state.latest.position = state.latest.position.max(page.end);
             state.log_start = page.log_start;
-            for (marker, local_sequence) in delivered {
-                // A marker that a later purge has queued again has to be sent again.
-                if state.queued.get(marker) == Some(local_sequence) {
-                    state.queued.remove(marker);
-                }
+            for &(marker, local_sequence) in delivered {
+                state.on_delivered(marker, local_sequence);
             }
             if state.queued.is_empty() {
                 state.queued.shrink_to(64);

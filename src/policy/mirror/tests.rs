@@ -46,6 +46,35 @@ fn a_queued_marker_holds_before_and_after_it_has_a_position() {
 }
 
 #[test]
+fn each_purge_that_shares_a_queued_marker_waits_until_it_has_been_sent_for_that_purge() {
+    let (mirror, marker) = (Mirror::new(10), Marker::prefix("/shop"));
+    let waiting = || [1, 2, 3].map(|local_sequence| mirror.has_queued_up_to(local_sequence));
+    let page = |end| Page { markers: vec![(marker, end)], end, ..Page::default() };
+
+    mirror.enqueue(&[marker]);
+    mirror.enqueue(&[marker]);
+    let sent = mirror.queued(10);
+    mirror.enqueue(&[marker]);
+    assert_eq!(waiting(), [true; 3]);
+
+    mirror.apply(&page(7), &sent);
+    assert_eq!(waiting(), [false, false, true]);
+
+    mirror.apply(&page(8), &mirror.queued(10));
+    assert_eq!(waiting(), [false; 3]);
+}
+
+#[test]
+fn a_purge_waits_for_the_marker_that_replaces_an_overlong_queue() {
+    let mirror = Mirror::new(4);
+    let waiting = mirror.enqueue(&[Marker::prefix("/shop")]);
+
+    mirror.defer(mirror.enqueue(&others(9)));
+
+    assert!(mirror.has_queued_up_to(waiting));
+}
+
+#[test]
 fn forgetting_markers_kills_what_they_might_have_matched() {
     let (trimmed, overflowed) = (Mirror::new(4), Mirror::new(4));
     trimmed.append(&others(9));

@@ -15,7 +15,6 @@ pub(super) struct Operation {
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) reads: Vec<Operation>,
-    /// Each path has one writer, so its writes are here in order.
     pub(super) writes: Vec<Operation>,
     pub(super) outages: Vec<Range<Instant>>,
     pub(super) failures: Vec<String>,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
@@ -167,10 +168,11 @@ impl Shared {
             let mut latest = 0;
             for _ in 0..rng.usize(1..=3) {
                 sleep(Duration::from_millis(rng.u64(..20))).await;
-                let instance = rng.usize(..self.size);
-                latest = self.send("PUT", instance, row_path(row)).await;
-                let (reader, instance) = (Arc::clone(&self), rng.usize(..self.size));
-                tokio::spawn(async move { reader.send("GET", instance, row_path(row)).await });
+                // Overlapping writes to one row share a marker in their instance's queue.
+                let (writer, overlapping) = (rng.usize(..self.size), rng.usize(1..=2));
+                let writes =
+                    (0..overlapping).map(|_| self.write_and_read(row, writer, rng.usize(..self.size)));
+                latest = join_all(writes).await.into_iter().fold(latest, u64::max);
             }
             // Another write would purge an old copy that had crept back, and hide it.
             let deadline = Instant::now() + PATIENCE;
@@ -184,6 +186,13 @@ impl Shared {
                 self.stop.cancel();
             }
         }
+    }
+
+    /// Starts a read as soon as the write has returned. Returns the version that was written.
+    async fn write_and_read(self: &Arc<Self>, row: usize, writer: usize, reader: usize) -> u64 {
+        let (version, shared) = (self.send("PUT", writer, row_path(row)).await, Arc::clone(self));
+        tokio::spawn(async move { shared.send("GET", reader, row_path(row)).await });
+        version
     }
 
     /// Makes one request, records it, and returns the version it got.

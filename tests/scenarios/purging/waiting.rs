@@ -24,6 +24,46 @@ async fn a_write_is_read_at_once_on_an_instance_that_is_far_from_redis() {
     assert_eq!(rig.stat(UNANSWERED).await, 0);
 }
 
+/// A fleet whose second instance is stuck in an append until the relay resumes, so that its next purges queue.
+async fn fleet_with_a_busy_writer() -> (Rig, Relay) {
+    let mut rig = Rig::start().await;
+    let relay = Relay::distant(&rig.redis, Duration::from_millis(100));
+    rig.add(&format!("redis.url = '{}'", relay.url())).await;
+    rig.read_everywhere("/menu").await;
+    relay.set_paused(true);
+    rig[1].call("PUT", "/other").spawn();
+    rig[1].until_stat("/purge_log/queued", 1).await;
+    (rig, relay)
+}
+
+#[tokio::test]
+async fn a_write_waits_for_its_purge_although_a_later_write_has_queued_the_same_one() {
+    let (rig, relay) = fleet_with_a_busy_writer().await;
+    let first = rig[1].call("PUT", "/menu").spawn();
+    until("the first write has purged", async || rig[1].stat("/purges").await == 2).await;
+    rig[1].call("PUT", "/menu").spawn();
+    until("the second write has purged", async || rig[1].stat("/purges").await == 3).await;
+    rig.origin.set("/menu", "new");
+
+    relay.set_paused(false);
+    first.await.unwrap();
+
+    assert_eq!(rig[0].get("/menu").await.text(), "new");
+}
+
+#[tokio::test]
+async fn a_purge_reaches_the_fleet_although_its_client_has_hung_up() {
+    let (rig, relay) = fleet_with_a_busy_writer().await;
+    let purge = rig[1].admin_post("/purge", json!({ "url": "/menu" })).spawn();
+    rig[1].until_stat("/purge_log/queued", 2).await;
+
+    purge.abort();
+    relay.set_paused(false);
+
+    rig[0].until_purged("/menu").await;
+    rig[1].until_stat("/purge_log/queued", 0).await;
+}
+
 #[tokio::test]
 async fn a_paused_instance_is_not_waited_for_long_and_catches_up_before_its_next_hit() {
     let rig = Rig::fleet(2, "").await;
