@@ -103,7 +103,7 @@ fn expecting_name(config: &Config, name: &str) -> Option<Config> {
 /// One node of a cluster serves only some keys, so it would seem to come and go with every request.
 async fn refuse_lone_cluster_node(connection: &Connection) -> Result<(), RedisError> {
     let control = &connection.control;
-    // A server may refuse either command, and is then taken at its URL's word.
+    // A server that refuses INFO is taken at its URL's word. So is a cluster that says it has one primary.
     let says = async |command, argument: &str, line: &str| {
         let reply = connection
             .control()

@@ -43,7 +43,8 @@ pub(crate) struct Link {
     outages: AtomicU64,
     /// When the last connection was given up.
     lost: Mutex<Moment>,
-    opened: Notify,
+    /// Notified when a connection opens, or answers again after a silence.
+    back: Notify,
     last_full: Mutex<Option<Moment>>,
     tried: CancellationToken,
 }
@@ -56,7 +57,7 @@ impl Link {
             is_away: AtomicBool::new(false),
             outages: AtomicU64::new(0),
             lost: Mutex::new(Moment::now()),
-            opened: Notify::new(),
+            back: Notify::new(),
             last_full: Mutex::default(),
             tried: CancellationToken::new(),
         }
@@ -86,16 +87,27 @@ impl Link {
     /// If a connection was lost less than `limit` ago, this waits out the rest of that time for the
     /// next. A planned failover takes no longer. A Redis that has fallen silent is not waited for.
     pub(crate) async fn connection_within(&self, limit: Duration) -> Result<Arc<Connection>, RedisError> {
-        let opened = pin!(self.opened.notified());
+        let back = pin!(self.back.notified());
         let lost = match &*self.current.load() {
             Some(connection) if connection.liveness.has_failed() => Moment::now(),
             Some(_) => return self.connection(),
             None => *self.lost.lock(),
         };
         if lost.elapsed() < limit {
-            let _ = timeout(limit.saturating_sub(lost.elapsed()), opened).await;
+            let _ = timeout(limit.saturating_sub(lost.elapsed()), back).await;
         }
         self.connection()
+    }
+
+    /// Waits for as long as Redis is away.
+    pub(crate) async fn until_connected(&self) {
+        loop {
+            let back = pin!(self.back.notified());
+            if self.connection().is_ok() {
+                return;
+            }
+            back.await;
+        }
     }
 
     /// Waits for the first attempt to reach Redis to end, either way.
@@ -190,7 +202,6 @@ impl Link {
     pub(crate) fn open(&self, connection: &Arc<Connection>) {
         self.current.store(Some(connection.clone()));
         self.note_back();
-        self.opened.notify_waiters();
         self.tried.cancel();
     }
 
@@ -206,6 +217,7 @@ impl Link {
         if let (Some(dialer), Ok(_)) = (&self.dialer, self.connection()) {
             let news = if self.is_away.swap(false, Relaxed) { "Redis is back" } else { "Redis is connected" };
             tracing::info!(redis = %dialer.settings.url, "{news}");
+            self.back.notify_waiters();
         }
     }
 

@@ -93,16 +93,18 @@ impl Drop for Lock {
         let Some(claim) = self.0.take() else { return };
         let tasks = claim.shared.tasks.clone();
         tasks.clone().spawn_cleanup(async move {
-            if let Err(RedisError::Away(_)) = claim.end(Release::Nothing).await {
-                tasks.spawn_service(claim.end_when_redis_returns());
+            if claim.end(Release::Nothing).await.is_err() {
+                tasks.spawn_service(claim.keep_trying_to_end());
             }
         });
     }
 }
 
 impl Claim {
-    /// A paused Redis still has the lock when it resumes, and other instances would wait out its lease.
-    async fn end_when_redis_returns(self: Box<Self>) {
+    /// Spares other instances the wait for the lease to lapse. A paused Redis may grant the lock
+    /// only when it resumes, so the lease is counted from then.
+    async fn keep_trying_to_end(self: Box<Self>) {
+        self.shared.link.until_connected().await;
         let lapsed = Moment::now() + LEASE;
         while Moment::now() < lapsed && self.end(Release::Nothing).await.is_err() {
             sleep(RECHECK / 5).await;

@@ -13,6 +13,7 @@ const NARROW: u32 = 2_000_000;
 const WIDE: u32 = 100_000_000;
 const NEAR: Duration = Duration::from_millis(2);
 const PAUSE: Duration = Duration::from_millis(300);
+const LONGER_THAN_A_LOCK: Duration = Duration::from_secs(4);
 const LONG_LIVED: &str = "defaults.refresh = '1h'\n";
 const SESSIONS: &str = "session.key = 'login:{token}'\nroute = [{ path = '/me', session = 'required' }]\n";
 
@@ -96,7 +97,7 @@ async fn a_lock_that_was_asked_for_in_a_long_pause_is_released_after_it() {
 
     relay.set_paused(true);
     assert_eq!(rig.get("/menu").await.text(), "v1");
-    relay.set_paused(false);
+    relay.pause(LONGER_THAN_A_LOCK).await;
 
     until("the lock is deleted, and not left to lapse", async || rig.redis.calls("del").await > before).await;
     assert!(rig.redis.keys("*:lock").await.is_empty());
