@@ -6,8 +6,8 @@
 //! |---|---|---|
 //! | `Product:7` | that entity | that entity |
 //! | `[Product]` | a list of products, or a product without its id | any product |
-//! | `graphql:ROUTE:opaque` | an empty list, or a root field with no entity | anything |
-//! | `graphql:ROUTE` | every response | errors, or a root field with no entity |
+//! | `graphql:ROUTE:opaque` | an empty list, a root field with no entity, or an object with no type | anything |
+//! | `graphql:ROUTE` | every response | errors, a root field with no entity, or an id with no type |
 
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ use crate::policy::tags::{Tags, TooManyTags, tag_text};
 /// Adds the tags of a query's response. `json` is `None` for one that is not JSON, such as a 404.
 pub(crate) fn tag_query(route: &str, json: Option<&Value>, tags: &mut Tags) -> Result<(), TooManyTags> {
     let survey = Survey::of(json, Lists::Seen, tags)?;
-    if survey.has_empty_list || survey.has_field_without_entity {
+    if survey.has_empty_list || survey.has_field_without_entity || survey.has_data_without_type {
         tags.add(opaque_tag(route))?;
     }
     tags.add(route_tag(route))
@@ -28,7 +28,8 @@ pub(crate) fn purged_by_mutation(route: &str, json: Option<&Value>) -> Tags {
     let named = || {
         let mut tags = Tags::default();
         let survey = Survey::of(json.filter(|json| !has_errors(json)), Lists::Assumed, &mut tags).ok()?;
-        (!survey.has_field_without_entity && tags.add(opaque_tag(route)).is_ok()).then_some(tags)
+        let names_all = !survey.has_field_without_entity && !survey.has_id_without_type;
+        (names_all && tags.add(opaque_tag(route)).is_ok()).then_some(tags)
     };
     named().unwrap_or_else(|| Tags::one(route_tag(route)))
 }
@@ -50,11 +51,15 @@ enum Lists {
     Assumed,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "they are independent findings")]
 struct Survey<'a> {
     tags: &'a mut Tags,
     lists: Lists,
     has_empty_list: bool,
     has_field_without_entity: bool,
+    /// An object without `__typename` has a field that leads to no entity. Relay, for one, seldom asks for the type.
+    has_data_without_type: bool,
+    has_id_without_type: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -64,7 +69,14 @@ impl<'a> Survey<'a> {
             Some(response) => std::slice::from_ref(response),
             None => &[Value::Null],
         };
-        let mut survey = Self { tags, lists, has_empty_list: false, has_field_without_entity: false };
+        let mut survey = Self {
+            tags,
+            lists,
+            has_empty_list: false,
+            has_field_without_entity: false,
+            has_data_without_type: false,
+            has_id_without_type: false,
+        };
         for response in responses {
             let fields = response["data"].as_object().into_iter().flatten();
             let mut fields = fields.filter(|(name, _)| *name != "__typename").peekable();
@@ -83,7 +95,7 @@ impl<'a> Survey<'a> {
         match value {
             Value::Array(members) => {
                 self.has_empty_list |= members.is_empty();
-                self.visit_all(members.iter(), true)
+                members.iter().try_fold(false, |found, member| Ok(self.visit(member, true)? || found))
             }
             Value::Object(fields) => {
                 let (kind, id) = (value["__typename"].as_str(), tag_text(&value["id"]));
@@ -100,18 +112,17 @@ impl<'a> Survey<'a> {
                 if let Some(kind) = kind.filter(|_| is_listed) {
                     self.tags.add(format!("[{kind}]"))?;
                 }
-                Ok(self.visit_all(fields.values(), in_list && !is_entity)? || is_entity)
+                self.has_id_without_type |= kind.is_none() && id.is_some();
+                let mut holds_entity = is_entity;
+                for field in fields.values() {
+                    let leads_to_entity = self.visit(field, in_list && !is_entity)?;
+                    self.has_data_without_type |= kind.is_none() && !leads_to_entity;
+                    holds_entity |= leads_to_entity;
+                }
+                Ok(holds_entity)
             }
             _ => Ok(false),
         }
-    }
-
-    fn visit_all<'v>(
-        &mut self,
-        mut values: impl Iterator<Item = &'v Value>,
-        in_list: bool,
-    ) -> Result<bool, TooManyTags> {
-        values.try_fold(false, |found, value| Ok(self.visit(value, in_list)? || found))
     }
 }
 
@@ -141,6 +152,8 @@ mod tests {
             json!({ "products": { "edges": [{ "node": entity("Product", 2) }] } }),
             json!({ "shop": { "__typename": "Shop", "id": 1, "best": { "__typename": "Product" } } }),
             json!({ "shop": { "__typename": "Shop", "id": 1, "products": [] } }),
+            json!({ "shop": { "__typename": "Shop", "id": 1, "best": { "id": 1, "name": "soup" } } }),
+            json!({ "shop": { "__typename": "Shop", "id": 1, "products": [{ "name": "soup" }] } }),
             json!({ "shop": entity("Shop", 1), "count": 2 }),
             json!({ "shop": entity("Shop", 1), "totals": { "products": 2 } }),
             json!({ "product": null }),
@@ -151,6 +164,7 @@ mod tests {
         for query in [
             json!({ "__typename": "Query", "product": entity("Product", 2) }),
             json!({ "shops": [entity("Shop", 1)] }),
+            json!({ "shops": { "edges": [{ "node": entity("Shop", 1) }] } }),
             json!({ "orders": [{ "__typename": "Order", "id": 1, "product": entity("Product", 2) }] }),
         ] {
             assert!(!is_purged(&query, &edit), "{query}");
@@ -164,6 +178,7 @@ mod tests {
             json!({ "data": { "delete": true } }),
             json!({ "data": { "edit": entity("Product", 1), "delete": true } }),
             json!({ "data": { "edit": entity("Product", 1) }, "errors": [{ "message": "half done" }] }),
+            json!({ "data": { "edit": { "product": entity("Product", 1), "shop": { "id": 1 } } } }),
             json!([edit, { "data": { "delete": true } }]),
             json!([]),
         ] {
