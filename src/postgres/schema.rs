@@ -157,7 +157,8 @@ REVOKE ALL ON FUNCTION {schema}.{function} FROM PUBLIC;"
         )
     }
 
-    /// A statement fires only the triggers of the table that it names, so each partition needs its own.
+    /// A statement fires only the triggers of the table that it names. So the table's partitions need
+    /// their own, and so does each table that it is a partition of.
     fn create_triggers(&self, table: &WatchedTable) -> String {
         let (schema, function, quoted) = (&self.name, self.function_name(table), table.quoted());
         let columns: BTreeSet<_> = table.tags.iter().flat_map(Template::holes).collect();
@@ -173,15 +174,15 @@ BEGIN
   -- This fails now if a column is misspelt.
   PERFORM {} FROM {quoted} r LIMIT 0;
   FOR member IN WITH RECURSIVE family (id) AS (
-    SELECT {}::regclass::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id
-  ) SELECT id::regclass FROM family
+    SELECT {table}::regclass::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id
+  ) SELECT id::regclass FROM family UNION SELECT relid FROM pg_partition_ancestors({table})
   LOOP
 {}
   END LOOP;
 END",
             columns.join(", "),
-            literal(&quoted),
             triggers.join("\n"),
+            table = literal(&quoted),
         );
         format!("DO {};", dollar_quoted(&body))
     }

@@ -53,14 +53,17 @@ async fn names_and_values_stay_text() {
 }
 
 #[tokio::test]
-async fn a_write_to_a_partition_purges_like_one_to_its_table() {
+async fn a_write_purges_whether_it_names_the_partition_or_its_table() {
     let tables = "CREATE TABLE product (id int, shelf text) PARTITION BY RANGE (id);
                   CREATE TABLE low PARTITION OF product FOR VALUES FROM (0) TO (10)";
-    let shop = Shop::open_with(1, tables, "").await;
-    let tags = ["product:1", "product:2"];
+    for watched in ["product", "low"] {
+        let shop =
+            Shop::open_with(1, tables, &format!("postgres.tables.{watched} = ['product:{{id}}']")).await;
+        let tags = ["product:1", "product:2"];
 
-    assert_eq!(shop.purged_by("INSERT INTO product VALUES (1)", &tags).await, ["product:1"]);
-    assert_eq!(shop.purged_by("INSERT INTO low VALUES (2)", &tags).await, ["product:2"]);
+        assert_eq!(shop.purged_by("INSERT INTO product VALUES (1)", &tags).await, ["product:1"], "{watched}");
+        assert_eq!(shop.purged_by("INSERT INTO low VALUES (2)", &tags).await, ["product:2"], "{watched}");
+    }
 }
 
 #[tokio::test]
