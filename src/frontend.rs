@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use axum::Router;
-use axum::extract::Extension;
 use axum::handler::HandlerWithoutStateExt;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
@@ -53,6 +52,23 @@ pub(crate) enum Admission {
     /// The request must be forwarded even if memory has its entry, as when a guard has to ask Redis.
     Pending,
     Refused(Box<Answer>),
+}
+
+/// What a request takes through the router, as its one extension.
+struct Admitted<G: Gateway> {
+    gateway: Arc<G>,
+    connection: G::Connection,
+    context: Context,
+}
+
+impl<G: Gateway> Clone for Admitted<G> {
+    fn clone(&self) -> Self {
+        Self {
+            gateway: self.gateway.clone(),
+            connection: self.connection.clone(),
+            context: self.context.clone(),
+        }
+    }
 }
 
 pub(crate) struct Frontend<G: Gateway> {
@@ -119,8 +135,8 @@ where
                 &span,
             ))));
         }
-        head.extensions.insert(context);
-        head.extensions.insert((Arc::clone(&gateway), self.connection.clone()));
+        let (gateway, connection) = (Arc::clone(&gateway), self.connection.clone());
+        head.extensions.insert(Admitted { gateway, connection, context });
         let routed = span.scope(self.router.call(Request::from_parts(head, body)));
         Either::Right(Box::pin(
             routed.map_ok(|response| response.map(|body| Body::with_idle_timeout(body, Duration::MAX))),
@@ -129,11 +145,11 @@ where
 }
 
 /// The router's handler for every method and path.
-async fn forward<G: Gateway>(
-    Extension((gateway, connection)): Extension<(Arc<G>, G::Connection)>,
-    Extension(mut context): Extension<Context>,
-    request: axum::extract::Request,
-) -> axum::response::Response {
+async fn forward<G: Gateway>(mut request: axum::extract::Request) -> axum::response::Response {
+    // It is taken out, where axum's `Extension` extractor would copy it.
+    let Some(Admitted::<G> { gateway, connection, mut context }) = request.extensions_mut().remove() else {
+        unreachable!("only `Frontend::call` calls the router, and it admits every request first")
+    };
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let answer = gateway.forward(request, &mut context, &connection).await;
     finish(answer, &method, &uri, &*gateway, &context, &Span::current()).map(axum::body::Body::new)

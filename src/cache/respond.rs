@@ -17,6 +17,9 @@ use crate::policy::fields::{X_CACHE_TTL, expose_to_scripts};
 use crate::policy::outcome::{Failure, Outcome, Reason, Ttl};
 use crate::policy::rules::Rules;
 
+/// `Age`, `X-Cache-Ttl`, `Cache-Status` and `Content-Length`.
+const ADDED_HEADERS: usize = 4;
+
 /// A response for a client, with what became of its request.
 pub(crate) struct Answer {
     pub(crate) response: Response<Body>,
@@ -60,6 +63,7 @@ impl Answer {
         now: Moment,
         mut headers: HeaderMap,
     ) -> Self {
+        headers.reserve(entry.headers.len() + ADDED_HEADERS);
         for (name, value) in entry.headers.to_send() {
             headers.append(name, value);
         }

@@ -267,8 +267,7 @@ impl Handler<'_> {
                 .compress(&entry, coding, move || engine.memory.reweigh(&key, &grown))
                 .await;
         }
-        let headers =
-            withheld.map_or_else(|| HeaderMap::with_capacity(entry.headers.len() + 4), |withheld| *withheld);
+        let headers = withheld.map(|withheld| *withheld).unwrap_or_default();
         Answer::from_entry(&entry, &representation, outcome, request.rules(), Moment::now(), headers)
     }
 }

@@ -6,6 +6,10 @@ use percent_encoding::percent_decode_str;
 
 /// Decodes a path and merges its repeated slashes. `None` if it is relative or has a dot segment.
 pub(crate) fn canonical(path: &str) -> Option<Cow<'_, str>> {
+    let is_special = |byte| matches!(byte, b'%' | b'.');
+    if path.starts_with('/') && !path.bytes().any(is_special) {
+        return Some(merge_slashes(path.into()));
+    }
     let path = percent_decode_str(path).decode_utf8_lossy();
     if !path.starts_with('/') || (path.contains('.') && path.split(['/', '\\']).any(is_dot_segment)) {
         return None;

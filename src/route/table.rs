@@ -109,6 +109,9 @@ impl Node {
     /// `segments` is what is left of the path, or `None` at its end.
     fn find(&self, segments: Option<&str>) -> Option<usize> {
         let Some(segments) = segments else { return self.here.or(self.below) };
+        if self.literals.is_empty() && self.affixed.is_none() && self.param.is_none() {
+            return self.below;
+        }
         let (first, rest) =
             segments.split_once('/').map_or((segments, None), |(first, rest)| (first, Some(rest)));
         (self.literals.get(first).and_then(|node| node.find(rest)))
