@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, Method, Response};
+use http::{HeaderMap, Method, Response, StatusCode};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -17,7 +17,7 @@ use crate::policy::claims::Claims;
 use crate::policy::coding::Coding;
 use crate::policy::error_body::parse_json;
 use crate::policy::fields::media_type;
-use crate::policy::graphql::{Operation, entities};
+use crate::policy::graphql::{Operation, entities, was_executed};
 use crate::policy::marker::Marker;
 use crate::policy::outcome::{Failure, Reason};
 use crate::policy::path::path_of;
@@ -68,6 +68,15 @@ impl Invalidation {
         self.tracks_entities() || self.routes.iter().any(|(route, _)| has_body_tags(route))
     }
 
+    /// Whether the body of a response with this status can change what is purged.
+    pub(super) fn reads_body_with(&self, status: StatusCode) -> bool {
+        if status.is_client_error() {
+            self.tracks_entities()
+        } else {
+            self.reads_body() && !status.is_server_error()
+        }
+    }
+
     /// What to purge. `json` is `None` if no response came, or if its body could not be read.
     pub(super) fn markers(&self, json: Option<&Value>) -> Vec<Marker> {
         let mut markers = Vec::new();
@@ -97,15 +106,26 @@ impl Invalidation {
     ) -> (Vec<Marker>, Result<Response<Body>, Failure>) {
         let (head, body) = response.into_parts();
         let (whole, body) = limits.buffer(&head.headers, body).await;
+        let status = head.status;
         let markers = match whole {
             None => None,
             Some(bytes) => {
                 let (this, coding, limit) = (self.clone(), Coding::of(&head.headers), limits.max_body);
                 let length = if coding.is_some() { limit } else { bytes.len() };
-                offload(length, move || this.markers(decode(&bytes, coding, limit).as_ref())).await
+                offload(length, move || this.markers_for(status, decode(&bytes, coding, limit).as_ref()))
+                    .await
             }
         };
         (markers.unwrap_or_else(|| self.markers(None)), body.map(|body| Response::from_parts(head, body)))
+    }
+
+    /// A 4xx purges only if it shows that a mutation had begun, as when a resolver sets the status to 403.
+    fn markers_for(&self, status: StatusCode, json: Option<&Value>) -> Vec<Marker> {
+        if status.is_client_error() && !json.is_some_and(was_executed) {
+            Vec::new()
+        } else {
+            self.markers(json)
+        }
     }
 
     fn is_tracked_mutation(&self, route: &Route) -> bool {

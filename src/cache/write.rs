@@ -124,13 +124,8 @@ impl Write {
     /// A write has changed nothing only if the origin refused it, or if it never got there.
     fn may_have_taken_effect(&self, result: &Result<OriginResponse, Failure>) -> bool {
         match result {
-            // The fields of a mutation run one after another, so a server may fail with some of them done.
-            Ok(called)
-                if called.response.status().is_server_error()
-                    && self.invalidation.as_ref().is_some_and(Invalidation::tracks_entities) =>
-            {
-                true
-            }
+            // The fields of a mutation run one after another, so a server may refuse one with others done.
+            Ok(_) if self.invalidation.as_ref().is_some_and(Invalidation::tracks_entities) => true,
             Ok(OriginResponse { response, was_resent }) => *was_resent || !is_refusal(response),
             Err(failure) => !failure.reason.is_local() && failure.reason != Reason::Unreachable,
         }
@@ -143,7 +138,7 @@ impl Write {
     ) -> Result<Response<Body>, Failure> {
         let Some(invalidation) = &self.invalidation else { return result };
         let (markers, result) = match result {
-            Ok(response) if invalidation.reads_body() && !is_refusal(&response) => {
+            Ok(response) if invalidation.reads_body_with(response.status()) => {
                 let (max_body, timeout) = (self.backend.route.rules.max_body, self.backend.origin.timeout());
                 Box::pin(
                     invalidation

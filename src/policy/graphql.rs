@@ -4,4 +4,4 @@ pub(crate) mod entities;
 mod operation;
 pub(crate) mod persisted;
 
-pub(crate) use self::operation::{Operation, has_errors, operation};
+pub(crate) use self::operation::{Operation, has_errors, operation, was_executed};

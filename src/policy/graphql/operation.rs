@@ -111,6 +111,14 @@ pub(crate) fn has_errors(answer: &Value) -> bool {
     }
 }
 
+/// A response has a `data` field, if only a null, just when execution has begun (GraphQL §7.1).
+pub(crate) fn was_executed(answer: &Value) -> bool {
+    match answer {
+        Value::Array(batch) => batch.iter().any(was_executed),
+        _ => answer.get("data").is_some(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -50,6 +50,8 @@ async fn a_mutation_purges_by_its_entities_or_else_the_route_whoever_sends_it() 
         (Reply::status(500), &QUERIES),
         (Reply::raw(""), &QUERIES),
         (Reply::status(400).body(r#"{"errors": [{"message": "no such field"}]}"#), &[]),
+        (Reply::status(401).body("log in first"), &[]),
+        (Reply::status(403).body(r#"{"data": null, "errors": [{"message": "half done"}]}"#), &QUERIES),
     ] {
         script(&rig, response);
         ask(&rig, "mutation { edit }").header("authorization", "Bearer admin").await;
