@@ -1,9 +1,11 @@
 //! Apollo's automatic persisted queries, in which the SHA-256 of a query's text stands for the text.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::sync::Arc;
 
 use http::{Method, Uri};
+use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -49,18 +51,7 @@ struct PersistedOperation {
 type Fields = BTreeMap<String, Box<RawValue>>;
 
 impl QueryHash {
-    /// Without the feature, a config with `graphql` is refused, so nothing gets here. This equals no request's hash.
-    #[cfg(not(feature = "graphql"))]
-    pub(crate) fn of(_: &str) -> Self {
-        Self(String::new())
-    }
-
-    #[cfg(feature = "graphql")]
     pub(crate) fn of(text: &str) -> Self {
-        use std::fmt::Write;
-
-        use ring::digest::{SHA256, digest};
-
         let mut hex = String::new();
         for byte in digest(&SHA256, text.as_bytes()).as_ref() {
             let _ = write!(hex, "{byte:02x}");
