@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::fields::cut;
 use super::rules::{Credentials, Rules};
 
-fn pairs(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+/// Each cookie as it was sent: `name=value`.
+pub(crate) fn cookie_pairs(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all(header::COOKIE).into_iter();
     lines
         .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'))
@@ -18,12 +19,12 @@ fn pairs(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
 
 /// Each cookie's name and value.
 pub(crate) fn cookies(headers: &HeaderMap) -> impl Iterator<Item = (&[u8], &[u8])> {
-    pairs(headers).map(|pair| cut(pair, b'=')).map(|(name, value)| (name, value.unwrap_or_default()))
+    cookie_pairs(headers).map(|pair| cut(pair, b'=')).map(|(name, value)| (name, value.unwrap_or_default()))
 }
 
 /// Leaves one `Cookie` line, with only the cookies whose name `keeps` accepts.
 pub(crate) fn retain_cookies(headers: &mut HeaderMap, keeps: impl Fn(&[u8]) -> bool) {
-    let kept: Vec<_> = pairs(headers).filter(|pair| keeps(cut(pair, b'=').0)).collect();
+    let kept: Vec<_> = cookie_pairs(headers).filter(|pair| keeps(cut(pair, b'=').0)).collect();
     match HeaderValue::from_bytes(&kept.join(&b"; "[..])) {
         Ok(line) if !line.is_empty() => headers.insert(header::COOKIE, line),
         _ => headers.remove(header::COOKIE),
@@ -62,7 +63,7 @@ impl Rules {
                 && self.credential_headers.contains(&header::COOKIE)
                 && !self.keys_cookie(name)
         };
-        let cookies = pairs(headers).filter(move |pair| {
+        let cookies = cookie_pairs(headers).filter(move |pair| {
             let name = cut(pair, b'=').0;
             if self.is_session_cookie(name) { self.key.claims.is_empty() } else { counts(name) }
         });

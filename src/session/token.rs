@@ -4,7 +4,8 @@ use std::fmt;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use crate::policy::credentials::cookies;
+use crate::policy::credentials::cookie_pairs;
+use crate::policy::fields::cut;
 
 /// The longest token that is verified or looked up.
 pub(super) const LONGEST_TOKEN: usize = 16 << 10;
@@ -30,9 +31,12 @@ impl TokenPlace {
         match self {
             Self::Cookie(wanted) => {
                 // Django trims a cookie's name, and ASP.NET ignores its case.
-                let is_like = |name: &[u8]| name.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes());
-                let alike = cookies(request).filter(|(name, _)| is_like(name));
-                first_of(alike.map(|(name, value)| (name == wanted.as_bytes(), value)))
+                let is_like = |pair: &&[u8]| cut(pair, b'=').0.eq_ignore_ascii_case(wanted.as_bytes());
+                let is_exact = |pair: &[u8]| {
+                    pair.strip_prefix(wanted.as_bytes()).is_some_and(|rest| matches!(rest, [] | [b'=', ..]))
+                };
+                let alike = cookie_pairs(request).filter(is_like);
+                first_of(alike.map(|pair| (is_exact(pair), cut(pair, b'=').1.unwrap_or_default())))
             }
             Self::Header(wanted) if wanted == header::AUTHORIZATION => {
                 first_of(request.get_all(wanted).into_iter().map(|value| (true, value.as_bytes())))
