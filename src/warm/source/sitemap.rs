@@ -1,5 +1,7 @@
 //! The XML of a sitemap or a sitemap index, as sitemaps.org defines them.
 
+use std::error::Error as _;
+
 use quick_xml::Reader;
 use quick_xml::escape::unescape;
 use quick_xml::events::Event;
@@ -77,7 +79,8 @@ fn read_location(reader: &mut Reader<&[u8]>) -> Result<String, String> {
 fn next<'a>(reader: &mut Reader<&'a [u8]>) -> Result<Event<'a>, String> {
     // The error may quote the document, which must not reach a terminal as control characters.
     reader.read_event().map_err(|error| {
-        error.to_string().chars().take(200).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
+        let cause = error.source().unwrap_or(&error).to_string();
+        cause.chars().take(200).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
     })
 }
 
