@@ -36,15 +36,16 @@ pub(crate) struct Field {
 impl Field {
     /// A query's parameters, in order.
     pub(crate) fn of_query(query: Option<&str>) -> Box<[Self]> {
-        let pairs =
-            query.unwrap_or_default().splitn(MOST_PARAMETERS + 1, '&').filter(|pair| !pair.is_empty());
-        let field = |pair: &str| {
+        let Some(query) = query else { return Box::default() };
+        let most = query.bytes().filter(|&byte| byte == b'&').count().min(MOST_PARAMETERS) + 1;
+        let mut fields = Vec::with_capacity(most);
+        for (index, pair) in query.splitn(most, '&').enumerate().filter(|(_, pair)| !pair.is_empty()) {
             // A parameter without `=` may be a token, and the last piece of a long query is many parameters.
-            let name = pair.split_once('=').map(|(name, _)| name);
-            let name = name.filter(|name| is_plain(name, "[]%") && !pair.contains('&'));
-            Self { name: name.unwrap_or_default().into(), value: hash(pair) }
-        };
-        pairs.map(field).collect()
+            let name = pair.bytes().position(|byte| byte == b'=').map(|end| &pair[..end]);
+            let name = name.filter(|name| index < MOST_PARAMETERS && is_plain(name, "[]%"));
+            fields.push(Self { name: name.unwrap_or_default().into(), value: hash(pair) });
+        }
+        fields.into()
     }
 
     /// The top-level claims that users could have in common.
@@ -97,7 +98,9 @@ impl Field {
 /// Whether a name that a client or an origin chose can go into a terminal or a config file as it is.
 fn is_plain(name: &str, also_allowed: &str) -> bool {
     (1..=LONGEST_NAME).contains(&name.len())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c) || also_allowed.contains(c))
+        && name.bytes().all(|byte| {
+            byte.is_ascii_alphanumeric() || b"_-.".contains(&byte) || also_allowed.as_bytes().contains(&byte)
+        })
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::field::{ALLOCATION, Field};
+use super::field::{ALLOCATION, Field, hash};
 use crate::clock::Moment;
 use crate::policy::key::is_keyed;
 use crate::route::Route;
@@ -25,7 +25,8 @@ pub(super) fn draw(now: Moment) -> Option<u32> {
     let count = if counted_in >= second { count.saturating_add(1) } else { 0 };
     COUNTED.set((second.max(counted_in), count));
     let weight = 1 + count / CERTAIN_EACH_SECOND;
-    (weight == 1 || rand::random_range(0..weight) == 0).then_some(weight)
+    // A keyed hash is as good as a random number here, and costs a hit less.
+    (weight == 1 || hash((now.0, count)).is_multiple_of(weight.into())).then_some(weight)
 }
 
 pub(super) enum Event {
