@@ -50,7 +50,7 @@ fn refresh(seconds: f64, hit_ratio: f64, wrong: f64) -> String {
 
 fn uncached(route: &RouteAdvice) -> Vec<String> {
     let Some(Point { refresh_seconds, hit_ratio, wrong, .. }) = route.without_timings else {
-        let why = route.obstacle.as_deref().unwrap_or("answers change about as often as they are asked for");
+        let why = route.obstacle.as_deref().unwrap_or("hits would be too few, or too often wrong");
         return vec![format!("cache = false # {why}")];
     };
     vec![

@@ -133,7 +133,7 @@ fn no_gain(without_timings: Option<Point>) -> String {
             "prints new times in each answer; if those may be old, {refresh_seconds} s gets {:.0}% hits",
             hit_ratio * 100.0
         ),
-        None => "do not cache: it changes about as often as it is read".into(),
+        None => "do not cache: hits would be too few, or too often wrong".into(),
     }
 }
 

@@ -56,7 +56,8 @@ fn pick() -> Result<Request<Body>, http::Error> {
     let (user, tenant) = USERS[random_range(0..USERS.len())];
     let token = bearer(user, tenant);
     match random_range(0..2000) {
-        0 => return Request::put(shop).body(Body::Whole(format!("{food} Palace").into())),
+        // Renaming many shops would change the search results too often for shadow mode to advise caching them.
+        0 => return Request::put("/shop/2").body(Body::Whole(format!("Table No. {id}").into())),
         1..60 => Request::get("/me"),
         60..120 => Request::get("/lucky"),
         120..220 => Request::get("/cart").header(header::AUTHORIZATION, token),
