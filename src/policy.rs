@@ -19,6 +19,7 @@ pub(crate) mod format;
 pub(crate) mod freshness;
 pub(crate) mod graphql;
 pub(crate) mod key;
+pub(crate) mod learning;
 pub(crate) mod lifetimes;
 pub(crate) mod marker;
 pub(crate) mod mirror;

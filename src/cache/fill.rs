@@ -184,8 +184,9 @@ impl FillTask {
         }
         // The stamp is taken before the origin is asked, so any purge that its answer may have missed is later.
         let mut stamp = engine.purges().stamp();
-        let verdict = Fetch { engine, fill, audience, stamp }.run(turn).await;
-        if let (Some(stale), Verdict::Storable { draft, revalidated }) = (fill.previous.stale(), &verdict) {
+        let mut verdict = Fetch { engine, fill, audience, stamp }.run(turn).await;
+        if let (Some(stale), Verdict::Storable { draft, revalidated }) = (fill.previous.stale(), &mut verdict)
+        {
             let newer = Content::new(draft.status, &draft.headers, draft.body.clone());
             let change = if *revalidated {
                 Change::Unchanged
@@ -193,6 +194,7 @@ impl FillTask {
                 compare(&fill.request, &stale.entry, newer).await
             };
             fill.request.backend.metrics.refreshed(change);
+            draft.storable.learn(&stale.entry, change, fill.request.rules(), Moment::now());
         }
         if needs_purge(engine, fill, has_lock)
             && let Some((variant, purge_keys)) = fill.destination(&verdict)

@@ -1,6 +1,7 @@
 //! Reads what the tiers hold for a request, without fetching or changing anything.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header;
 use serde::Serialize;
@@ -30,6 +31,8 @@ pub(crate) struct Inspection {
     tier: Option<&'static str>,
     status: Option<u16>,
     age_seconds: Option<u64>,
+    /// How long after its fetch the entry turns stale. `None` if it never does.
+    refresh_seconds: Option<f64>,
     /// -1 for an entry that does not expire.
     ttl_seconds: Option<i64>,
     bytes: Option<usize>,
@@ -89,6 +92,10 @@ impl Engine {
                 inspection.tier = Some(tier.name());
                 inspection.status = Some(entry.status.as_u16());
                 inspection.age_seconds = Some(entry.age(now).as_secs());
+                inspection.refresh_seconds = Some(entry.window(rules))
+                    .filter(|&window| window != NEVER)
+                    .as_ref()
+                    .map(Duration::as_secs_f64);
                 inspection.ttl_seconds =
                     Some(if left == NEVER { -1 } else { seconds_rounded_up(left).cast_signed() });
                 inspection.bytes = Some(entry.body.len());

@@ -35,6 +35,7 @@ struct EntryState {
     tier: Option<String>,
     status: Option<u16>,
     age_seconds: Option<u64>,
+    refresh_seconds: Option<f64>,
     ttl_seconds: Option<i64>,
     bytes: Option<u64>,
     vary: Vec<String>,
@@ -62,6 +63,7 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
         entry.status.map(|status| format!("status {status}")),
         entry.bytes.map(|bytes| bytesize::ByteSize(bytes).to_string()),
         entry.age_seconds.map(|age| format!("{age} s old")),
+        entry.refresh_seconds.map(|window| format!("refreshed after {} s", (window * 1e3).round() / 1e3)),
         entry
             .ttl_seconds
             .map(|left| if left < 0 { "never expires".into() } else { format!("{left} s left") }),

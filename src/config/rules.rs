@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 
-use super::setting::{Lifetime, Limit, Size, Word};
+use super::setting::{Lifetime, Limit, Size, Span, Word};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::policy::rules::{
-    Credentials, ErrorIf, Freshness, GraphQlRules, Mode, Rules, SetCookie, answers_one_request,
+    Credentials, ErrorIf, Freshness, GraphQlRules, Mode, NEVER, Rules, SetCookie, answers_one_request,
 };
 
 pub(super) const KEY: Keys =
     &["ignore_query", "only_query", "sort_query", "headers", "cookies", "claims", "ignore_vary"];
+pub(super) const REFRESH: Keys = &["min", "max"];
 pub(super) const GRAPHQL: Keys = &["entities", "apq"];
 pub(super) const ERROR_IF: Keys = &["status", "json", "equals"];
 /// The settings that have no effect on a route with `cache = false`.
@@ -63,6 +64,7 @@ pub(super) fn read(layers: &[&Table]) -> Result<Rules, ConfigError> {
         }
     }
     rules.refresh = rules.refresh.min(rules.ttl);
+    rules.min_refresh = rules.min_refresh.map(|min| min.min(rules.ttl));
     if !layers.last().is_some_and(|own| own.has("negative_ttl")) {
         rules.negative_ttl = rules.negative_ttl.min(rules.ttl);
     }
@@ -73,10 +75,9 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     table.set("cache", &mut rules.cache)?;
     table.set("shadow", &mut rules.shadow)?;
     rules.ttl = table.get("ttl")?.map_or(rules.ttl, |Lifetime(span)| span);
-    rules.refresh = match table.get::<String>("refresh")? {
-        Some(word) if word.eq_ignore_ascii_case("never") => crate::policy::rules::NEVER,
-        _ => table.get("refresh")?.unwrap_or(rules.refresh),
-    };
+    if let Some(item) = table.item("refresh") {
+        (rules.min_refresh, rules.refresh) = refresh(item)?;
+    }
     rules.mode = table.get("mode")?.map_or(rules.mode, |Word(mode)| mode);
     table.set("jitter", &mut rules.jitter)?;
     table.set("negative_ttl", &mut rules.negative_ttl)?;
@@ -122,6 +123,18 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     Ok(())
 }
 
+/// A duration, or a table of the bounds within which each entry learns its own.
+fn refresh(item: Item) -> Result<(Option<Duration>, Duration), ConfigError> {
+    if !item.value.is_table() {
+        let is_never = String::read(item)?.eq_ignore_ascii_case("never");
+        return Ok((None, if is_never { NEVER } else { Duration::read(item)? }));
+    }
+    let bounds = item.table(REFRESH)?;
+    let (Span(min), Lifetime(max)) = (bounds.require("min")?, bounds.require("max")?);
+    bounds.check("min", min <= max, "this is longer than `max`")?;
+    Ok((Some(min), max))
+}
+
 /// `true`, `false`, or a table of what is wanted besides the caching of queries.
 fn graphql(item: Item) -> Result<Option<GraphQlRules>, ConfigError> {
     if !item.value.is_table() {
@@ -158,10 +171,11 @@ fn error_if(table: &Table) -> Result<ErrorIf, ConfigError> {
 /// Refuses what `table` itself sets that cannot work.
 fn check(rules: &Rules, table: &Table) -> Result<(), ConfigError> {
     let by_origin = rules.freshness == Freshness::Origin;
+    let longest = if rules.min_refresh.is_some() { "its `max`" } else { "this" };
     table.check(
         "refresh",
         rules.refresh <= rules.ttl,
-        "this is longer than `ttl`; shorten it, or raise `ttl`",
+        &format!("{longest} is longer than `ttl`; shorten it, or raise `ttl`"),
     )?;
     table.check(
         "jitter",

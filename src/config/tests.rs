@@ -70,6 +70,7 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
         ("postgres.", postgres::POSTGRES),
         ("", route::DEFAULTS),
         ("", route::ROUTE_ONLY),
+        ("refresh.", rules::REFRESH),
         ("key.", rules::KEY),
         ("graphql.", rules::GRAPHQL),
         ("error_if.", rules::ERROR_IF),
@@ -79,7 +80,7 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
     ];
     let all = tables.iter().flat_map(|(table, keys)| keys.iter().map(move |key| format!("{table}{key}")));
     let is_table = |key: &String| {
-        !matches!(&**key, "upstream" | "session" | "graphql")
+        !matches!(&**key, "upstream" | "session" | "graphql" | "refresh")
             && tables.iter().any(|(table, _)| *table == format!("{key}."))
     };
     let mut read: Vec<_> = all.filter(|key| !is_table(key)).collect();
@@ -114,6 +115,27 @@ fn inherited_times_are_capped_at_ttl_and_a_routes_own_refresh_is_refused() {
         assert!(settings.contains(&(key, "5s".into())), "{key}");
     }
     assert!(parse("[[route]]\npath = '/a'\nttl = 5\nrefresh = 6").is_err());
+}
+
+#[test]
+fn a_learned_refresh_is_inherited_within_ttl_and_needs_both_bounds_in_order() {
+    let inherit = |own: &str| {
+        route(&format!("defaults.refresh = {{ min = 5, max = '1h' }}\n[[route]]\npath = '/a'\n{own}"))
+    };
+    for (own, shown) in
+        [("", "5s to 1h"), ("ttl = 9", "5s to 9s"), ("ttl = 2", "2s to 2s"), ("refresh = 7", "7s")]
+    {
+        assert!(inherit(own).contains(&("refresh", shown.into())), "{own}");
+    }
+    for (bounds, mistake) in [
+        ("min = 5", "`max`: this is missing"),
+        ("min = 0, max = 5", "above zero"),
+        ("min = 6, max = 5", "longer than `max`"),
+        ("min = 5, max = '2h'", "its `max` is longer than `ttl`"),
+    ] {
+        let refused = parse(&format!("defaults.refresh = {{ {bounds} }}")).err().unwrap();
+        assert!(refused.contains(mistake), "{refused}");
+    }
 }
 
 #[test]

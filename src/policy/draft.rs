@@ -58,6 +58,7 @@ impl Draft {
         let entry = Entry {
             metadata,
             lifetimes,
+            history: self.storable.history.map(Box::new),
             status: self.status,
             headers: headers.iter().map(|(name, value)| (name.clone(), value.as_bytes())).collect(),
             body: self.body,

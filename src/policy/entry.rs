@@ -9,6 +9,7 @@ use http::{HeaderValue, StatusCode, header};
 
 use super::coding::Coding;
 use super::etag;
+use super::learning::ChangeHistory;
 use super::lifetimes::Lifetimes;
 use super::marker::PurgeKeys;
 use super::mirror::{LastCheck, Mirror, PurgeStatus, Stamp};
@@ -59,6 +60,8 @@ pub(crate) enum NoteKind {
 pub(crate) struct Entry {
     pub(crate) metadata: Metadata,
     pub(crate) lifetimes: Lifetimes,
+    /// Only on a route that learns its `refresh`, from the entry's first refresh on.
+    pub(crate) history: Option<Box<ChangeHistory>>,
     pub(crate) status: StatusCode,
     pub(crate) headers: StoredHeaders,
     pub(crate) body: Bytes,
@@ -144,7 +147,12 @@ impl Record {
                     .flat_map(|compressed| &compressed.forms);
                 let forms =
                     forms.map(|form| 96 + form.body.get().and_then(Option::as_ref).map_or(0, Bytes::len));
-                size_of::<Entry>() + entry.body.len() + entry.headers.weight() + forms.sum::<usize>()
+                let history = entry.history.as_deref().map_or(0, size_of_val);
+                size_of::<Entry>()
+                    + history
+                    + entry.body.len()
+                    + entry.headers.weight()
+                    + forms.sum::<usize>()
             }
             Self::Note(_) => size_of::<Note>(),
         };
@@ -171,10 +179,18 @@ impl Entry {
         }
     }
 
+    /// How long it is fresh, by the shorter of the `refresh` that it was stored with and the route's present one.
+    pub(crate) fn window(&self, rules: &Rules) -> Duration {
+        let allowed = if rules.follows_origin() {
+            NEVER
+        } else {
+            rules.refresh_for(self.history.as_deref()).min(rules.ttl_for(self.status))
+        };
+        self.lifetimes.refresh.min(allowed)
+    }
+
     pub(crate) fn fresh_until(&self, rules: &Rules) -> Moment {
-        let allowed =
-            if rules.follows_origin() { NEVER } else { rules.refresh.min(rules.ttl_for(self.status)) };
-        self.metadata.stored + self.lifetimes.refresh.min(allowed)
+        self.metadata.stored + self.window(rules)
     }
 
     /// Whether it is within its `refresh`, and no purge has touched it, not even a soft one.

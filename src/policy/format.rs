@@ -2,7 +2,8 @@
 //!
 //! Version 1 is the byte `1`, a random id of 16 bytes, the key's digest of 32, and then a
 //! [`StoredMetadata`] and a [`Content`] in postcard. The shapes here are frozen: change one, and it
-//! is a new version with a fixture of its own.
+//! is a new version with a fixture of its own. A new kind of content may be added at the end, since an
+//! instance that does not know it takes the record as missing.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes as Raw;
 
 use super::entry::{Entry, Metadata, Note, NoteKind, Record};
+use super::learning::ChangeHistory;
 use super::lifetimes::Lifetimes;
 use super::marker::{KeyHash, PurgeKeys};
 use super::mirror::Stamp;
@@ -53,6 +55,8 @@ enum Content<'a> {
     Varies(Duration, Vec<&'a str>),
     Pass(Duration, &'a str),
     Strike(Duration),
+    /// The fields of a [`ChangeHistory`] in order. Its `Entry` follows.
+    History(Duration, Option<Duration>),
 }
 
 /// `offset` is Redis's clock less ours, in microseconds.
@@ -99,12 +103,18 @@ fn write(record: &Record, digest: &blake3::Hash, id: [u8; 16], offset: i64, with
             NoteKind::ProvisionalHitForPass => Content::Strike(note.ttl),
         },
     };
+    let history = if let Record::Entry(entry) = record { entry.history.as_deref() } else { None };
+    let history = history.map(|history| Content::History(history.unchanged_for, history.mean_interval));
     let mut value = Vec::with_capacity(if with_body { record.weight() } else { 0 });
     value.push(VERSION);
     value.extend(id);
     value.extend(digest.as_bytes());
     // Writing to a vector cannot fail, and an empty value would only be a miss.
-    postcard::to_io(&(metadata, content), &mut value).map(std::mem::take).unwrap_or_default()
+    let written = match history {
+        Some(history) => postcard::to_io(&(metadata, history, content), &mut value),
+        None => postcard::to_io(&(metadata, content), &mut value),
+    };
+    written.map(std::mem::take).unwrap_or_default()
 }
 
 /// Needs only the start of the value. Returns what follows the metadata too.
@@ -138,7 +148,14 @@ pub(crate) fn decode(value: &Bytes, digest: &blake3::Hash, offset: i64, now: Mom
         return None;
     }
     let (metadata, rest) = decode_metadata(value, offset, now)?;
-    let (content, []) = postcard::take_from_bytes(rest).ok()? else { return None };
+    let (history, last) = match postcard::take_from_bytes(rest).ok()? {
+        (Content::History(unchanged_for, mean_interval), rest) => (
+            Some(Box::new(ChangeHistory { unchanged_for, mean_interval })),
+            postcard::take_from_bytes(rest).ok()?,
+        ),
+        only => (None, only),
+    };
+    let (content, []) = last else { return None };
     let (ttl, kind) = match content {
         Content::Entry { times, status, headers, body, forms } => {
             let [ttl, refresh, initial_age, while_refreshing, if_error, if_unreachable, cost] = times;
@@ -152,6 +169,7 @@ pub(crate) fn decode(value: &Bytes, digest: &blake3::Hash, offset: i64, now: Mom
                     if_error,
                     if_unreachable,
                 },
+                history,
                 status: StatusCode::from_u16(status).ok()?,
                 headers: headers
                     .iter()
@@ -169,6 +187,7 @@ pub(crate) fn decode(value: &Bytes, digest: &blake3::Hash, offset: i64, now: Mom
         }
         Content::Pass(ttl, reason) => (ttl, NoteKind::HitForPass(Reason::named(reason)?)),
         Content::Strike(ttl) => (ttl, NoteKind::ProvisionalHitForPass),
+        Content::History(..) => return None,
     };
     Some(Record::Note(Arc::new(Note { metadata, ttl, kind })))
 }

@@ -54,7 +54,7 @@ fn by_route(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
     let jittered = |span: Duration| if span == NEVER { span } else { span.mul_f64(share) };
     Ok(Lifetimes {
         ttl: jittered(ttl),
-        refresh: jittered(rules.refresh.min(ttl)),
+        refresh: jittered(rules.shortest_refresh().min(ttl)),
         initial_age: exchange.age(),
         while_refreshing: NEVER,
         if_error: NEVER,

@@ -149,7 +149,10 @@ pub(crate) struct Rules {
     /// Requests are passed on and recorded for `advise`, whatever `cache` says.
     pub(crate) shadow: bool,
     pub(crate) ttl: Duration,
+    /// With `min_refresh`, the longest that an entry can learn to be fresh for.
     pub(crate) refresh: Duration,
+    /// Set if each entry learns its own `refresh`, starting from this. It is above zero and at most `refresh`.
+    pub(crate) min_refresh: Option<Duration>,
     pub(crate) mode: Mode,
     pub(crate) jitter: f64,
     pub(crate) negative_ttl: Duration,
@@ -188,6 +191,7 @@ impl Default for Rules {
             shadow: false,
             ttl: Duration::from_hours(1),
             refresh: Duration::from_secs(30),
+            min_refresh: None,
             mode: Mode::Inline,
             jitter: 0.0,
             negative_ttl: Duration::from_mins(2),

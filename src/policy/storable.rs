@@ -4,22 +4,26 @@ use std::time::SystemTime;
 
 use http::{HeaderName, header};
 
+use super::comparison::Change;
 use super::directives::Directives;
 use super::entry::Entry;
 use super::exchange::Exchange;
 use super::expiry;
 use super::fields::is_event_stream;
 use super::freshness::lifetimes;
+use super::learning::ChangeHistory;
 use super::lifetimes::Lifetimes;
 use super::outcome::Reason;
 use super::reuse::{depends_on_cors_origin, is_rewritten_redirect};
 use super::rules::{Rules, SetCookie};
 use super::vary::Vary;
+use crate::clock::Moment;
 
 /// How a response may be stored.
 #[derive(Clone, Debug)]
 pub(crate) struct Storable {
     pub(crate) lifetimes: Lifetimes,
+    pub(crate) history: Option<ChangeHistory>,
     /// When the token that it is keyed on expires, which ends it whatever its lifetimes are.
     pub(crate) expires: Option<SystemTime>,
     pub(crate) vary: Vary,
@@ -66,7 +70,22 @@ impl Storable {
             }
         }
         let transformable = rules.compress && !Directives::of(response).no_transform;
-        Ok(Self { lifetimes, expires, vary, withheld, transformable })
+        Ok(Self { lifetimes, history: None, expires, vary, withheld, transformable })
+    }
+
+    /// On a route that learns its `refresh`, carries on the history of the entry that is being replaced.
+    pub(crate) fn learn(&mut self, previous: &Entry, change: Change, rules: &Rules, now: Moment) {
+        let Some(min) = rules.min_refresh.filter(|_| !rules.follows_origin()) else { return };
+        let before = previous.history.as_deref().copied().unwrap_or_default();
+        let age = now.since(previous.metadata.stored);
+        let history = match change {
+            Change::Unchanged => before.after_no_change(age),
+            Change::Changed => before.after_change(age, previous.window(rules)),
+        };
+        // The lifetimes have `min` less its jitter so far. Scaling that keeps the jitter's share.
+        let growth = rules.refresh_for(Some(&history)).div_duration_f64(min);
+        self.lifetimes.refresh = self.lifetimes.refresh.mul_f64(growth).min(self.lifetimes.ttl);
+        self.history = Some(history);
     }
 }
 

@@ -59,12 +59,16 @@ impl Route {
         let headers = self.response_headers.iter().flat_map(|headers| &headers.all);
         let headers =
             headers.map(|(name, value)| format!("{name}: {:?}", String::from_utf8_lossy(value.as_bytes())));
+        let refresh = match rules.min_refresh {
+            Some(min) => format!("{} to {}", duration(min), duration(rules.refresh)),
+            None => duration(rules.refresh),
+        };
         let mut settings = vec![
             ("upstream", self.upstream.clone()),
             ("cache", rules.cache.to_string()),
             ("shadow", flag(rules.shadow)),
             ("ttl", duration(rules.ttl)),
-            ("refresh", duration(rules.refresh)),
+            ("refresh", refresh),
             ("mode", rules.mode.word().into()),
             ("freshness", rules.freshness.word().into()),
             ("credentials", rules.credentials.map_or("by RFC 9111", Choice::word).into()),

@@ -60,6 +60,7 @@ impl Interpretation {
             own.fingerprint == self.route.fingerprint
                 && ours.ttl <= theirs.ttl
                 && ours.refresh <= theirs.refresh
+                && ours.shortest_refresh() <= theirs.shortest_refresh()
                 && ours.negative_ttl <= theirs.negative_ttl
                 && ours.status_ttl == theirs.status_ttl
                 && ours.max_stale <= theirs.max_stale

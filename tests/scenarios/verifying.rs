@@ -1,4 +1,6 @@
-//! `verify` and `volatile`: what comes of comparing an entry with a newer answer.
+//! `verify`, `volatile` and learned refresh: what comes of comparing an entry with a newer answer.
+
+mod learning;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 

@@ -37,6 +37,18 @@ fn metadata() -> Metadata {
 }
 
 fn entry(status: u16, line: &[u8], body: Vec<u8>) -> Record {
+    entry_with(None, status, line, body)
+}
+
+fn learned_entry() -> Record {
+    let history = ChangeHistory {
+        unchanged_for: Duration::from_secs(70),
+        mean_interval: Some(Duration::from_secs(90)),
+    };
+    entry_with(Some(history), 200, b"\"x\"", b"soup".into())
+}
+
+fn entry_with(history: Option<ChangeHistory>, status: u16, line: &[u8], body: Vec<u8>) -> Record {
     let seconds = Duration::from_secs;
     let entry = Entry {
         metadata: metadata(),
@@ -48,6 +60,7 @@ fn entry(status: u16, line: &[u8], body: Vec<u8>) -> Record {
             if_error: seconds(4),
             if_unreachable: seconds(5),
         },
+        history: history.map(Box::new),
         status: StatusCode::from_u16(status).unwrap(),
         headers: [(header::ETAG, line)].into_iter().collect(),
         body: body.into(),
@@ -81,6 +94,13 @@ fn what_version_1_stored_still_opens() {
         include_bytes!("../../../tests/fixtures/v1/strike.bin"),
     ];
     assert_eq!(fixtures.map(opened), records.map(|record| Some(format!("{record:?}"))));
+}
+
+#[test]
+fn an_entry_is_stored_with_its_history_of_changes() {
+    let fixture = include_bytes!("../../../tests/fixtures/v1/learned.bin");
+    assert_eq!(encode(&learned_entry(), &digest(), fixture[1..ID_END].try_into().unwrap(), OFFSET), fixture);
+    assert_eq!(opened(fixture), Some(format!("{:?}", learned_entry())));
 }
 
 #[test]
