@@ -14,6 +14,9 @@ const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: &[(&str, &str, &str)] = &[
     ("/", HTML, include_str!("dashboard/index.html")),
     ("/dashboard.css", CSS, include_str!("dashboard/dashboard.css")),
+    ("/advice.js", SCRIPT, include_str!("dashboard/advice.js")),
+    ("/costs.js", SCRIPT, include_str!("dashboard/costs.js")),
+    ("/curve.js", SCRIPT, include_str!("dashboard/curve.js")),
     ("/dashboard.js", SCRIPT, include_str!("dashboard/dashboard.js")),
     ("/dom.js", SCRIPT, include_str!("dashboard/dom.js")),
     ("/explain.js", SCRIPT, include_str!("dashboard/explain.js")),
@@ -21,6 +24,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/format.js", SCRIPT, include_str!("dashboard/format.js")),
     ("/forms.js", SCRIPT, include_str!("dashboard/forms.js")),
     ("/link.js", SCRIPT, include_str!("dashboard/link.js")),
+    ("/pacer.js", SCRIPT, include_str!("dashboard/pacer.js")),
     ("/panels.js", SCRIPT, include_str!("dashboard/panels.js")),
     ("/plots.js", SCRIPT, include_str!("dashboard/plots.js")),
     ("/purge.js", SCRIPT, include_str!("dashboard/purge.js")),

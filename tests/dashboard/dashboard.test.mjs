@@ -17,7 +17,7 @@ test("traffic brings the figures, plots, routes and reasons to life", async (t) 
   await isHit("/me");
 
   await sees("#figures", /Hit ratio80%.*Origin calls avoided8.*Time saved[\d.]+ m?s.*Requests10/);
-  const cells = await page.locator("tr", { hasText: "/shop/{id}" }).locator("td").allTextContents();
+  const cells = await page.locator("#routes tr", { hasText: "/shop/{id}" }).locator("td").allTextContents();
   assert.deepEqual(cells.slice(1, 4), ["88.8%", "9", "1"]);
   await sees("#reasons li", /private.*freshness/);
   await sees("#health", "breaker closed");
@@ -68,7 +68,7 @@ test("a slow route's percentiles are near its real time, beside the origin's mea
   const took = (performance.now() - began) / 1000;
   await sees("#routes [data-label=p50]", /\d s/);
 
-  const row = page.locator("tr", { hasText: "/slow/" });
+  const row = page.locator("#routes tr", { hasText: "/slow/" });
   for (const column of ["Origin mean", "p50", "p99"]) {
     const shown = parseFloat(await row.locator(`[data-label="${column}"]`).textContent());
     assert.ok(shown > 0.8 * 2.6 && shown < 1.2 * took, `${column} is ${shown} s`);

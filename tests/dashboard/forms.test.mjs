@@ -1,6 +1,7 @@
 // The Explain and Purge forms in headless Chromium, against the real binary.
 
 import assert from "node:assert/strict";
+import { createHmac } from "node:crypto";
 import { after, test } from "node:test";
 import { launchBrowser, startRig } from "./rig.mjs";
 
@@ -14,7 +15,7 @@ test("explain shows the entry, or why a request passes", async (t) => {
 
   await isHit("/shop/1");
   await submit("URL to explain", "/shop/1");
-  await sees("#explain-result", /^fresh.*Status200/);
+  await sees("#explain-result", /^fresh.*Status200.*Refreshafter 10 min.*Tagsshop:1/);
 
   await page.getByText("Request headers").click();
   await page.getByLabel("Request headers").fill("Authorization: Bearer x");
@@ -25,6 +26,26 @@ test("explain shows the entry, or why a request passes", async (t) => {
   await page.getByLabel("Request headers").fill("not a header");
   await submit("URL to explain", "/shop/1");
   await sees("#explain-result", "That did not work");
+});
+
+test("explain shows a token's claims, and why it is or is not live", async (t) => {
+  const secret = "a secret that is long enough for HS256";
+  const { page, sees, submit } = await startRig(t, browser, { config: `session.jwt.secret = "${secret}"` });
+  async function explainWith(claims) {
+    const signed = [{ alg: "HS256" }, claims].map((part) => Buffer.from(JSON.stringify(part)).toString("base64url"));
+    const signature = createHmac("sha256", secret).update(signed.join(".")).digest("base64url");
+    await page.getByLabel("Request headers").fill(`Authorization: Bearer ${signed.join(".")}.${signature}`);
+    await submit("URL to explain", "/shop/1");
+  }
+  await submit("URL to explain", "/shop/1");
+  await sees(".session", /^session not livethe request has no token$/);
+
+  await page.getByText("Request headers").click();
+  await explainWith({ tenant: "<b>acme</b>", admin: false, exp: 4e9 });
+  await sees(".session", /^session live.*signature.*tenant"<b>acme<\/b>"/);
+  await sees(".session", "adminfalse");
+  await explainWith({ tenant: "acme", exp: 1 });
+  await sees(".session", /^session not live.*expired.*unverified.*tenant"acme"/);
 });
 
 test("explain says when no route matches, and when a URL is in backoff", async (t) => {

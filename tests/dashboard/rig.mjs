@@ -81,19 +81,21 @@ async function absentRedis(t, directory) {
  * Opens the dashboard of a new instance. The test fails on a script error, a request to any other
  * site, or a console error that does not match `expectedErrors`.
  */
-export async function startRig(t, browser, { token, redisAway, expectedErrors, viewport, env } = {}) {
+export async function startRig(t, browser, { token, redisAway, expectedErrors, viewport, env, config } = {}) {
+  let counted = 0;
   const origin = createServer((request, response) => {
     if (request.url === "/me") response.setHeader("cache-control", "private");
     if (request.url === "/shop/busy") response.writeHead(429, { "retry-after": "60" });
-    setTimeout(() => response.end("soup"), Number(request.url.match(/^\/slow\/(\d+)/)?.[1] ?? 20));
+    const body = request.url === "/count" ? `${++counted}` : "soup";
+    setTimeout(() => response.end(body), Number(request.url.match(/^\/slow\/(\d+)/)?.[1] ?? 20));
   });
 
   const directory = await mkdtemp(join(tmpdir(), "herdless-dashboard-"));
   t.after(() => rm(directory, { recursive: true }));
-  const config = join(directory, "herdless.toml");
-  await writeFile(config, CONFIG);
+  const file = join(directory, "herdless.toml");
+  await writeFile(file, CONFIG + (config ?? ""));
 
-  const args = ["--config", config, "--upstream", `http://${await listen(t, origin)}`];
+  const args = ["--config", file, "--upstream", `http://${await listen(t, origin)}`];
   if (token) args.push("--token", token);
   const redis = redisAway && (await absentRedis(t, directory));
   if (redis) args.push("--redis", redis.url);

@@ -1,4 +1,4 @@
-// What /stats, /history and /explain answer, as far as the page reads it. For the type checker only.
+// What the admin API answers, as far as the page reads it. For the type checker only.
 
 export interface Stats {
   version: string;
@@ -32,6 +32,7 @@ export interface Route {
   origin_calls: number;
   origin_seconds: number;
   saved_seconds: number;
+  verified: { same: number; different: number };
   latency: { p50: number | null; p99: number | null };
 }
 
@@ -55,7 +56,14 @@ export interface Explanation {
   reason: string | null;
   advice: string | null;
   settings: Record<string, string>;
+  session: Session | null;
   entry: Entry;
+}
+
+export interface Session {
+  live: boolean;
+  why: string;
+  claims: unknown;
 }
 
 export interface Entry {
@@ -63,6 +71,7 @@ export interface Entry {
   tier: string | null;
   status: number | null;
   age_seconds: number | null;
+  refresh_seconds: number | null;
   ttl_seconds: number | null;
   bytes: number | null;
   vary: string[];
@@ -74,4 +83,39 @@ export interface Backoff {
   status: number;
   seconds: number;
   everyone: boolean;
+}
+
+export interface Advice {
+  wrong: number;
+  requests: number;
+  watched_seconds: number;
+  toml: string;
+  routes: RouteAdvice[];
+}
+
+export interface RouteAdvice {
+  path: string;
+  host: string | null;
+  requests: number;
+  verdict: "cache" | "no-gain" | "unstorable" | "too-little";
+  obstacle: string | null;
+  refresh_seconds: number | null;
+  saved_seconds: number | null;
+  shared_by: "anonymous" | "everyone" | "user" | "unknown" | string[];
+  ignore_query: string[];
+  volatile: string[];
+  without_timings: CurvePoint | null;
+  curve: CurvePoint[];
+}
+
+export interface CurvePoint {
+  refresh_seconds: number;
+  hit_ratio: number;
+  wrong: number;
+}
+
+export interface Top {
+  seconds: number;
+  urls: { path: string; requests: number; origin_calls: number; origin_seconds: number }[];
+  parameters: { route: string; name: string; distinct: number }[];
 }

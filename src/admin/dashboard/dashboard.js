@@ -1,5 +1,7 @@
 // Starts the page, and polls /stats to keep it current.
 
+import { followAdvice, wireAdvice } from "./advice.js";
+import { followCosts } from "./costs.js";
 import { $, notice, show } from "./dom.js";
 import { followExplanation, wireExplain } from "./explain.js";
 import { loadFleet } from "./fleet.js";
@@ -24,6 +26,8 @@ async function refresh() {
     setLink("live", ...troubles(stats));
     show($("instance"), `${location.host} · v${stats.version} · up ${duration(Math.floor(stats.uptime_seconds))}`);
     drawPanels(stats);
+    followAdvice(stats);
+    followCosts();
     followPurge(stats, askedAt);
     await Promise.all([loadPlots(), loadFleet(), followExplanation()]);
   } catch (error) {
@@ -39,6 +43,7 @@ async function poll() {
   setTimeout(poll, POLL_MS);
 }
 
+wireAdvice();
 wireExplain();
 wirePurge();
 wirePlots();

@@ -52,6 +52,17 @@ export const empty = (title, detail) => h("p.empty", h("b", title), detail);
 /** Advice quotes settings in backticks. @param {string | null} text */
 export const prose = (text) => (text ?? "").split("`").map((part, i) => (i % 2 ? h("code", part) : part));
 
+/** The first cell of each row is its heading. @param {string[]} columns @param {Child[][]} rows */
+export function table(columns, rows) {
+  const body = rows.map(([heading, ...rest]) => {
+    const cells = rest.map((cell) => h("td", cell));
+    // Where a phone has no room for columns, each cell shows its own label.
+    cells.forEach((cell, i) => (cell.dataset.label = columns[i + 1]));
+    return h("tr", h("th", heading), ...cells);
+  });
+  return h("table", h("thead", h("tr", ...columns.map((name) => h("th", name)))), h("tbody", ...body));
+}
+
 /** @param {[tone: string, amount: number][]} parts @param {number} full @param {string} label */
 export function bar(parts, full, label) {
   let x = 0;

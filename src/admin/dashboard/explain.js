@@ -6,7 +6,7 @@ import { onSubmit } from "./forms.js";
 import { call } from "./link.js";
 import { now } from "./totals.js";
 
-/** @import {Backoff, Explanation} from "./api" */
+/** @import {Backoff, Explanation, Session} from "./api" */
 /** @import {Fields} from "./forms.js" */
 
 const ENTRY = {
@@ -37,12 +37,25 @@ function describeBackoff({ status, seconds, everyone }) {
   return `${duration(seconds)} more after a ${status}, for ${held}`;
 }
 
+/** Whether the request's token is live, and its claims. @param {Session} session */
+function describeSession({ live, why, claims }) {
+  const named = typeof claims === "object" && !Array.isArray(claims);
+  const pairs = named ? Object.entries(claims ?? {}) : [["claims", claims]];
+  return h(
+    "div.session",
+    h("p.verdict", pill(live ? "good" : "warn", live ? "session live" : "session not live"), h("span", ...prose(why))),
+    pairs.length && !live ? h("p.hint", "The token says this of itself, unverified:") : "",
+    pairs.length ? facts(Object.fromEntries(pairs.map(([name, value]) => [name, JSON.stringify(value)]))) : "",
+  );
+}
+
 /** @param {URLSearchParams} query */
 async function ask(query) {
   /** @type {Explanation} */
-  const { url, route, matched, upstream, key, reason, advice, settings, entry } = (await call(`explain?${query}`)).json;
+  const explanation = (await call(`explain?${query}`)).json;
+  const { url, route, matched, upstream, key, reason, advice, settings, session, entry } = explanation;
   const [tone, meaning] = key ? ENTRY[entry.state] : ["warn", "This request does not use the cache."];
-  const { age_seconds: age, ttl_seconds: ttl, bytes, backoff } = entry;
+  const { age_seconds: age, refresh_seconds: refresh, ttl_seconds: ttl, bytes, backoff } = entry;
   const hidden = entry.tags.length - TAGS_SHOWN;
   const details = h("details", h("summary", "Route settings"), facts(settings));
   details.toggleAttribute("open", $("explain-result").querySelector("details[open]") !== null);
@@ -59,12 +72,14 @@ async function ask(query) {
       Tier: entry.tier,
       Status: entry.status,
       Age: age === null ? null : duration(age),
+      Refresh: refresh === null ? null : `after ${duration(refresh)}`,
       Expires: ttl === null ? null : ttl < 0 ? "never" : `in ${duration(ttl)}`,
       Size: bytes === null ? null : size(bytes),
       Vary: entry.vary.join(", "),
       Tags: entry.tags.slice(0, TAGS_SHOWN).join(", ") + (hidden > 0 ? `, and ${count(hidden)} more` : ""),
       "As of": clock(now()),
     }),
+    session ? describeSession(session) : "",
     details,
   ];
 }

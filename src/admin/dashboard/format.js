@@ -9,6 +9,8 @@ function formatter(options) {
 const whole = formatter({ maximumFractionDigits: 0 });
 export const short = formatter({ maximumSignificantDigits: 3, notation: "compact" });
 export const percent = formatter({ maximumFractionDigits: 1, style: "percent", roundingMode: "trunc" });
+/** For shares that are often far below 1%. */
+export const share = formatter({ maximumSignificantDigits: 2, style: "percent" });
 /** @param {number} n */
 export const count = (n) => (n < 1e7 ? whole(n) : short(n));
 /** @param {number} n */

@@ -6,10 +6,12 @@ import { last } from "./totals.js";
 /** @import {Child} from "./dom.js" */
 
 const TIMEOUT_MS = 5000;
+/** For answers that are worked out from the whole traffic record. */
+export const PATIENT_MS = 60_000;
 const LINK = { connecting: "", live: "good", locked: "warn", unreachable: "bad" };
 
 /** GETs `path`, or POSTs `body` to it. A 401 locks the page. @param {string} path @param {object} [body] */
-export async function call(path, body) {
+export async function call(path, body, timeoutMs = TIMEOUT_MS) {
   const headers = new Headers(body ? { "content-type": "application/json" } : {});
   const token = sessionStorage.getItem("herdless-token");
   if (token) headers.set("authorization", `Bearer ${token}`);
@@ -18,7 +20,7 @@ export async function call(path, body) {
     body: body && JSON.stringify(body),
     headers,
     cache: "no-store",
-    signal: AbortSignal.timeout(TIMEOUT_MS),
+    signal: AbortSignal.timeout(timeoutMs),
   }).catch(() => {
     throw new Error("No answer from the instance");
   });

@@ -1,10 +1,10 @@
 // The latest /stats as figures, routes, reasons, health and warnings.
 
-import { $, bar, empty, h, notice, pill, prose, show } from "./dom.js";
-import { clock, count, duration, percent, plural, size } from "./format.js";
-import { now, restartedAt, total } from "./totals.js";
+import { $, bar, empty, h, notice, pill, prose, show, table } from "./dom.js";
+import { clock, count, duration, percent, plural, share, size } from "./format.js";
+import { now, restartedAt, total, wrongShare } from "./totals.js";
 
-/** @import {Stats} from "./api" */
+/** @import {Route, Stats} from "./api" */
 /** @import {Child} from "./dom.js" */
 
 const RESTART_NOTICE_SECONDS = 60;
@@ -48,8 +48,10 @@ function drawFigures({ routes }) {
   const { requests, cached, refused, origin, originSeconds, saved } = total(routes);
   // Background refreshes and warming call the origin too, so not every hit is a call avoided.
   const avoided = Math.max(0, Math.min(cached, requests - refused - origin));
+  const wrong = wrongShare(routes);
+  const hits = `${count(cached)} from cache${Number.isNaN(wrong) ? "" : ` · ${share(wrong)} wrong`}`;
   const figures = [
-    ["Hit ratio", percent(cached / requests), requests ? `${count(cached)} from cache` : "No requests yet"],
+    ["Hit ratio", percent(cached / requests), requests ? hits : "No requests yet"],
     ["Origin calls avoided", count(avoided), `${plural(origin, "call")} made`],
     ["Time saved", duration(saved), origin ? `${duration(originSeconds / origin)} per origin call` : "Nothing yet"],
     ["Requests", count(requests), "Since start"],
@@ -58,28 +60,32 @@ function drawFigures({ routes }) {
   show($("figures"), ...tiles);
 }
 
+/** @param {Route} route */
+function wrongHits({ verified: { same, different } }) {
+  return same + different ? `${share(different / (same + different))} of ${count(same + different)}` : "–";
+}
+
 /** @param {Stats} stats */
 function drawRoutes({ routes }) {
   if (!routes.length) return show($("routes"), empty("No requests yet", "Routes appear here as traffic arrives."));
+  const isVerified = !Number.isNaN(wrongShare(routes));
   // The server's order is kept: sorting by traffic would make rows jump about.
   const rows = routes.map((route) => {
     const { requests, cached, origin, originSeconds, saved } = total([route]);
     /** @type {[string, number][]} */
     const parts = Object.keys(OUTCOMES).map((outcome) => [outcome, route.outcomes[outcome]]);
     const label = parts.flatMap(([outcome, n]) => (n ? `${count(n)} ${outcome}` : [])).join(", ");
-    const cells = [
+    return [
+      h("code", route.route),
       bar(parts, requests, label || "No requests yet"),
       h("b", percent(cached / requests)),
       count(requests),
       count(origin),
       ...[originSeconds / origin, route.latency.p50 ?? NaN, route.latency.p99 ?? NaN, saved].map(duration),
-    ].map((cell) => h("td", cell));
-    // A phone has no room for columns, so there each cell shows its own label.
-    cells.forEach((cell, i) => (cell.dataset.label = COLUMNS[i]));
-    return h("tr", h("th", h("code", route.route)), ...cells);
+      ...(isVerified ? [wrongHits(route)] : []),
+    ];
   });
-  const head = h("tr", ...["Route", ...COLUMNS].map((name) => h("th", name)));
-  show($("routes"), h("table", h("thead", head), h("tbody", ...rows)));
+  show($("routes"), table(["Route", ...COLUMNS, ...(isVerified ? ["Wrong hits"] : [])], rows));
 }
 
 /** @param {Stats} stats */

@@ -26,6 +26,18 @@ export function total(routes) {
   };
 }
 
+/** The share of fresh hits that are wrong, on the routes that have verified some, or NaN if none has.
+ * Routes may verify at different rates, so each counts by its hits. @param {Route[]} routes */
+export function wrongShare(routes) {
+  let [hits, wrong] = [0, 0];
+  for (const { outcomes, verified: { same, different } } of routes) {
+    if (!(same + different)) continue;
+    hits += outcomes.memory + outcomes.redis;
+    wrong += ((outcomes.memory + outcomes.redis) * different) / (same + different);
+  }
+  return wrong / hits;
+}
+
 /** @param {Stats} stats */
 export function record(stats) {
   const at = now();
