@@ -12,10 +12,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import machine, plot
+from bench import curves, machine, plot
 from bench.report import Report
 from bench.rig import Options, Rig
 from bench.scenarios import (
+    advice,
     bloom,
     changes,
     cost,
@@ -25,9 +26,11 @@ from bench.scenarios import (
     footprint,
     herd,
     latency,
+    learning,
     pressure,
     protocols,
     purge,
+    record,
     replicas,
     soak,
     tokens,
@@ -67,6 +70,9 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
         replicas.replicas,
     ),
     "bloom": ("Bloom filter", bloom.bloom),
+    "advice": ("Predicted against measured, for at most 1% wrong answers", advice.advice),
+    "learning": ("Learned refresh against a fixed one", learning.learning),
+    "record": ("What the traffic record adds to a hit", record.record),
     "soak": ("Memory under mixed traffic", soak.soak),
 }
 DEFAULT = [name for name in SCENARIOS if name != "soak"]
@@ -87,13 +93,17 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--soak-minutes", type=int, default=10, metavar="N", help="default: 10")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="write the CPU comparison as an SVG chart")
+    parser.add_argument("--curves", type=Path, metavar="FILE", help="write learning's curves as an SVG chart")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.scenarios if name not in SCENARIOS]:
         parser.error(f"no scenario {unknown[0]!r}; choose from {', '.join(SCENARIOS)}")
     if min(arguments.rounds, arguments.soak_minutes) < 1:
         parser.error("--rounds and --soak-minutes must be at least 1")
-    if arguments.plot and not arguments.plot.parent.is_dir():
-        parser.error(f"--plot: there is no directory {arguments.plot.parent}")
+    for flag, file in (("--plot", arguments.plot), ("--curves", arguments.curves)):
+        if file and not file.parent.is_dir():
+            parser.error(f"{flag}: there is no directory {file.parent}")
+    if arguments.curves and "learning" not in arguments.scenarios:
+        parser.error("--curves needs the scenario learning")
     return arguments
 
 
@@ -126,6 +136,8 @@ def main() -> int:
         f"\nTook {time.monotonic() - started:.0f} s." + (f" Failed: {', '.join(failed)}." if failed else "")
     )
 
+    if arguments.curves and (learned := reports["learning"]) and learned.curves:
+        arguments.curves.write_text(curves.svg(learned.curves), encoding="utf-8")
     if arguments.plot:
         panels = {
             SCENARIOS[name][0]: report.cpu_us for name, report in reports.items() if report and report.cpu_us

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from bench.proxy import is_ours
 from bench.server import MIB
 
+Curve = Sequence[tuple[float, float]]
+"""Wrong answers in percent, and origin calls per 100 reads, for ever longer settings of refresh."""
+
 
 @dataclass(frozen=True)
 class Report:
@@ -14,6 +17,8 @@ class Report:
     notes: Sequence[str] = ()
     cpu_us: Mapping[str, float] | None = None
     """CPU time per request by proxy, where a scenario belongs in the plot."""
+    curves: Mapping[str, Mapping[str, Curve]] | None = None
+    """By population and then by kind of refresh, where a scenario has a line chart."""
 
     def __str__(self) -> str:
         widths = [max(map(len, column)) for column in zip(*self.rows, strict=True)]
