@@ -33,6 +33,7 @@ from bench.scenarios import (
     record,
     replicas,
     soak,
+    traces,
     tokens,
 )
 from bench.verify import InvalidRunError
@@ -49,6 +50,7 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "hit-h2-tls": ("Hit over HTTP/2 and TLS, 1 KiB", protocols.http2_tls),
     "miss": ("Miss, 1 KiB", cost.miss),
     "pass": ("Pass-through, 1 KiB", cost.pass_through),
+    "traces": ("Hits with traces on", traces.traces),
     "latency": (f"Hits at a fixed {latency.RATE:,} requests/s", latency.fixed_rate),
     "herd": (f"{herd.CROWD:,} simultaneous requests over {herd.INSTANCES} instances", herd.herd),
     "idle": ("Memory when idle", footprint.idle),
