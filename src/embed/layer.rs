@@ -131,9 +131,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        // A request with a context comes from an outer layer's fill. Caching it again here could
-        // mean waiting for that same fill, for ever.
-        if request.extensions().get::<Context>().is_none() {
+        if request.extensions().get::<FromOuterLayer>().is_none() {
             return Box::pin(
                 self.frontend.call(request).map_ok(|response| response.map(axum::body::Body::new)),
             );
@@ -198,6 +196,11 @@ impl std::fmt::Debug for CacheService {
     }
 }
 
+/// Marks a request that a layer has passed on. An inner layer does not cache it again, since that
+/// could mean waiting for the outer layer's fill, for ever.
+#[derive(Clone)]
+struct FromOuterLayer;
+
 /// The service behind a layer, as an origin.
 struct InnerService<S> {
     service: S,
@@ -209,7 +212,8 @@ where
     S: Service<axum::extract::Request, Response: IntoResponse, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + Sync + 'static,
 {
-    fn send(&self, request: Request<Body>, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+    fn send(&self, mut request: Request<Body>, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+        request.extensions_mut().insert(FromOuterLayer);
         let call = self.service.clone().oneshot(request.map(axum::body::Body::new));
         Box::pin(as_origin(self.timeout, async {
             let response = call.await.map_err(Into::into)?.into_response();
