@@ -1,9 +1,12 @@
 //! Tells a GraphQL query, which may be cached, from everything else.
 
+use std::collections::BTreeMap;
+
 use http::Method;
 use http::request::Parts;
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::persisted::{UrlWithText, has_hash_in_url};
 use crate::policy::fields::media_type;
@@ -48,7 +51,7 @@ pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
         }
     }
     if request.method != Method::POST {
-        return match in_url.query {
+        return match in_url.text() {
             Some(_) => in_url.operation(),
             // Servers run no mutation for a GET, so whatever the hash stands for changes nothing.
             None if has_hash_in_url(uri) => Operation::Query,
@@ -61,13 +64,28 @@ pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
     let calls = if body.trim_ascii_start().starts_with(b"[") {
         serde_json::from_slice(body)
     } else {
-        serde_json::from_slice(body).map(|call: Call| vec![call])
+        serde_json::from_slice(body).map(|call: &RawValue| vec![call])
     };
     let calls = calls.ok().filter(|_| in_url.operation_name.is_none()).unwrap_or_default();
-    calls.iter().map(Call::operation).max().unwrap_or(Operation::Mutation)
+    let operation = |json| Call::read(json).map_or(Operation::Mutation, |call| call.operation());
+    calls.into_iter().map(operation).max().unwrap_or(Operation::Mutation)
 }
 
 impl Call {
+    /// `None` also for a field that is there in two letter cases, which servers in Go and .NET take for one.
+    fn read(json: &RawValue) -> Option<Self> {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).ok()?;
+        let is_repeated = |name| fields.keys().filter(|field| field.eq_ignore_ascii_case(name)).count() > 1;
+        serde_json::from_str(json.get())
+            .ok()
+            .filter(|_| !is_repeated("query") && !is_repeated("operationName"))
+    }
+
+    /// Some clients send an empty text beside the hash or id of a persisted operation.
+    fn text(&self) -> Option<&str> {
+        self.query.as_deref().filter(|text| !text.trim().is_empty())
+    }
+
     /// Without the parser, a config with `graphql` is refused, so nothing gets here.
     #[cfg(not(feature = "graphql"))]
     #[expect(clippy::unused_self, reason = "it has the signature of the real one")]
@@ -82,7 +100,7 @@ impl Call {
         const DEEPEST: usize = 128;
         const MOST_TOKENS: usize = 50_000;
 
-        let Some(text) = &self.query else { return Operation::Mutation };
+        let Some(text) = self.text() else { return Operation::Mutation };
         let tree = apollo_parser::Parser::new(text).recursion_limit(DEEPEST).token_limit(MOST_TOKENS).parse();
         if tree.errors().any(apollo_parser::Error::is_limit) {
             return Operation::Mutation;
@@ -133,6 +151,17 @@ mod tests {
         assert_eq!(posted(&format!(r#"{{"query": "{both}", "operationName": "A"}}"#)), Operation::Query);
         assert_eq!(posted(&format!(r#"{{"query": "{both}", "operationName": "B"}}"#)), Operation::Mutation);
         assert_eq!(posted(r#"[{"query": "{ a }"}, {"query": "mutation { b }"}]"#), Operation::Mutation);
+    }
+
+    #[test]
+    fn what_a_server_may_run_as_a_mutation_is_one() {
+        for body in [
+            r#"{"query": "", "extensions": {"persistedQuery": {"sha256Hash": "save"}}}"#,
+            r#"{"query": "{ a }", "Query": "mutation { b }"}"#,
+            r#"[{"query": "query A { a } mutation B { b }", "operationName": "A", "operationname": "B"}]"#,
+        ] {
+            assert_eq!(posted(body), Operation::Mutation, "{body}");
+        }
     }
 
     #[test]
