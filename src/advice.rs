@@ -101,6 +101,7 @@ fn advise_route(mut name: String, mut samples: Vec<Sample>, wrong: f64) -> Route
             parameters::ignore_irrelevant(&mut samples, rules.key.ignore_query.clone(), hides_data).0;
     }
     advice.shared_by = sharing::judge(&samples, hides_data);
+    advice.credential_headers = sharing::credential_headers(&samples, rules);
     advice.volatile = rules.volatile.iter().map(ToString::to_string).chain(volatile).collect();
     advice.volatile.sort();
     advice.volatile.dedup();

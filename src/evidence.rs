@@ -4,6 +4,7 @@
 //! costs. `traces` keeps every shadowed read of a sample of paths, so that a cache can be replayed over
 //! them. Both hold paths and names. Of bodies, credentials and query values they hold only hashes.
 
+mod credential_names;
 mod field;
 mod observation;
 mod recorder;
@@ -12,6 +13,7 @@ mod timings;
 mod traces;
 mod visits;
 
+pub(crate) use self::credential_names::suggests_credential;
 pub(crate) use self::field::{Field, hash};
 pub(crate) use self::observation::{Observation, Reply, Requester};
 pub(crate) use self::recorder::{Answered, Recorder};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use toml::Value;
 
+use super::patterns::may_overlap;
 use super::report::{Advice, Point, RouteAdvice, SharedBy, Verdict};
 use super::volatile::is_bookkeeping;
 
@@ -30,7 +31,9 @@ pub(super) fn write(advice: &Advice) -> String {
         let names = unjudged.iter().take(MOST_LISTED_WITHOUT_ADVICE);
         lines.extend(names.map(|route| format!("#   {}", route.name().escape_debug())));
     }
-    for route in judged {
+    // Without a route of its own, `/users/me` would get the settings of `/users/{id}`.
+    let is_covered = |route: &&&RouteAdvice| judged.iter().any(|other| may_overlap(&other.path, &route.path));
+    for route in judged.iter().chain(unjudged.iter().filter(is_covered)) {
         lines.extend([String::new(), "[[route]]".into(), format!("path = {}", Value::from(&*route.path))]);
         lines.extend(route.host.as_deref().map(|host| format!("host = {}", Value::from(host))));
         if route.is_configured {
@@ -62,6 +65,9 @@ fn uncached(route: &RouteAdvice) -> Vec<String> {
 }
 
 fn settings(route: &RouteAdvice) -> Vec<String> {
+    if route.verdict == Verdict::TooLittle {
+        return vec!["# Too little was seen. This keeps the routes above from applying to it.".into()];
+    }
     let (Some(seconds), Some(hit_ratio), Some(wrong)) = (route.refresh_seconds, route.hit_ratio, route.wrong)
     else {
         return uncached(route);
@@ -75,6 +81,7 @@ fn settings(route: &RouteAdvice) -> Vec<String> {
     for (key, values, remark) in [
         ("volatile", &route.volatile, " # these changed every time, so a hit has old values for them"),
         ("key.ignore_query", &route.ignore_query, " # these never changed an answer"),
+        ("credential_headers", &route.credential_headers, " # these may say who is asking"),
         ("key.headers", &route.key_headers, ""),
         ("key.cookies", &route.key_cookies, ""),
     ] {

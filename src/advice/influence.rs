@@ -12,12 +12,15 @@ use super::sample::{Sample, grouped};
 const LEAST_AGREEMENTS: usize = 15;
 const LEAST_VALUES: usize = 3;
 const LEAST_DISAGREEMENTS: usize = 3;
+const LEAST_TURNS: usize = 10;
 
 #[derive(Default)]
 pub(super) struct Influence {
     /// Successive successful answers that were equal, although the factor differed.
     agreements: usize,
     agreeing_values: HashSet<u64>,
+    /// Agreements in which a value came back after another, for a resource that had several values.
+    turns: usize,
     /// Runs that go back to an earlier answer, which a change over time seldom does.
     reversals: usize,
     /// Runs of an answer that only one value got, a value which never agreed with another.
@@ -29,10 +32,10 @@ pub(super) struct Influence {
 
 impl Influence {
     /// `rest` hashes everything about a request but the factor.
-    pub(super) fn of(
-        samples: &[Sample],
-        rest: impl Fn(&Sample) -> u64,
-        factor: impl Fn(&Sample) -> u64,
+    pub(super) fn of<'a>(
+        samples: &[Sample<'a>],
+        rest: impl Fn(&Sample<'a>) -> u64,
+        factor: impl Fn(&Sample<'a>) -> u64,
     ) -> Self {
         let mut influence = Self::default();
         for group in grouped(samples, rest) {
@@ -52,15 +55,17 @@ impl Influence {
         if latest.len() < 2 {
             return;
         }
-        let mut agreeing = HashSet::new();
+        let (mut agreeing, mut used) = (HashSet::new(), HashSet::new());
         for pair in group.windows(2) {
             let ((ours, earlier), (theirs, later)) = (pair[0], pair[1]);
+            used.insert(ours);
             if ours != theirs && earlier.answer == later.answer {
                 agreeing.extend([ours, theirs]);
                 // That two users were both refused says nothing of what they would have been shown.
                 if later.seen.reply.status.is_success() {
                     self.agreements += 1;
                     self.agreeing_values.extend([ours, theirs]);
+                    self.turns += usize::from(latest.len() >= LEAST_VALUES && used.contains(&theirs));
                 }
             }
         }
@@ -87,6 +92,11 @@ impl Influence {
             || (self.is_slight()
                 && self.changes >= self.exceptions
                 && self.exceptions * 20 <= self.agreements)
+    }
+
+    /// Whether several values were in use side by side, as opposed to each replacing the one before.
+    pub(super) fn has_values_taking_turns(&self) -> bool {
+        self.turns >= LEAST_TURNS
     }
 
     fn is_slight(&self) -> bool {

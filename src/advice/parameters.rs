@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::influence::Influence;
 use super::sample::Sample;
-use crate::evidence::hash;
+use crate::evidence::{hash, suggests_credential};
 use crate::policy::rules::Globs;
 
 /// Only this many of a route's parameters are examined, commonest first.
@@ -30,8 +30,9 @@ pub(super) fn ignore_irrelevant(samples: &mut [Sample], mut ignored: Globs, only
     let mut candidates = uses(samples);
     candidates.retain(|(name, uses)| {
         let is_tracking = tracking.matches(name.as_bytes());
-        uses.requests.len() >= LEAST_USES
-            && (is_tracking || (!only_tracking && uses.values.len() >= LEAST_VALUES))
+        // With an API key or a signature left out of the key, anyone would get the answer without one.
+        let may_be_idle = !only_tracking && uses.values.len() >= LEAST_VALUES && !suggests_credential(name);
+        uses.requests.len() >= LEAST_USES && (is_tracking || may_be_idle)
     });
     candidates.truncate(MOST_EXAMINED);
     // A parameter with a new value each time leaves no two requests alike, and so hides the others

@@ -50,6 +50,19 @@ fn descend<'a>(pattern: &str, paths: Vec<Remainder<'a>>, found: &mut HashMap<&'a
     }
 }
 
+/// Whether some path may match both patterns. It takes a parameter to match any segment.
+pub(super) fn may_overlap(a: &str, b: &str) -> bool {
+    let (mut ours, mut theirs) = (a.split('/'), b.split('/'));
+    loop {
+        match (ours.next(), theirs.next()) {
+            (None, None) => return true,
+            (a, b) if a.into_iter().chain(b).any(|segment| segment.starts_with("{*")) => return true,
+            (Some(a), Some(b)) if a == b || a.contains('{') || b.contains('{') => {}
+            _ => return false,
+        }
+    }
+}
+
 /// Whether a segment looks like part of a route, such as `products` or `v2`, and not like an id.
 /// Only such text goes into a pattern, so a client cannot put anything else into the advised config.
 fn is_word(segment: &str) -> bool {

@@ -45,6 +45,9 @@ pub(crate) struct RouteAdvice {
     pub(crate) shared_by: SharedBy,
     pub(crate) ignore_query: Vec<String>,
     pub(crate) volatile: Vec<String>,
+    /// Empty if the default list is enough.
+    #[serde(skip)]
+    pub(super) credential_headers: Vec<String>,
     /// What the route's key has now. The TOML repeats these, since dropping them would widen sharing.
     #[serde(skip)]
     pub(super) key_headers: Vec<String>,

@@ -60,6 +60,12 @@ impl<'a> Sample<'a> {
         self.seen.requester.as_ref().map(|requester| requester.credentials)
     }
 
+    /// Like [`Self::user`], but the same for all the tokens that have the same claims.
+    pub(super) fn person(&self) -> Option<u64> {
+        let requester = self.seen.requester.as_ref()?;
+        Some(if requester.claims.is_empty() { requester.credentials } else { hash(&requester.claims) })
+    }
+
     /// What the request is for, apart from its query and user. A write to the path makes it another resource.
     pub(super) fn resource(&self) -> u64 {
         hash((self.path, self.seen.variant, self.seen.writes))

@@ -35,8 +35,11 @@ fn recorded_under(rules: Rules, capacity: usize, reads: &[Read]) -> Vec<Trace> {
     let (route, mut traces) = (Arc::new(Route::plain("(default)", rules, [""])), Traces::new(capacity));
     for Read { at, url, user, body } in reads {
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
-        let requester =
-            |user: &Value| Requester { credentials: hash(user.to_string()), claims: Field::of_claims(user) };
+        let requester = |user: &Value| Requester {
+            credentials: hash(user.to_string()),
+            claims: Field::of_claims(user),
+            unlisted_headers: Box::default(),
+        };
         let text = body.as_str().map_or_else(|| body.to_string(), String::from);
         let observation = Observation {
             at: Moment(0) + Duration::from_secs_f64(*at),
@@ -228,6 +231,42 @@ fn a_route_that_differs_by_user_is_never_called_shared() {
             assert!(matches!(found, SharedBy::User | SharedBy::Unknown), "route {index}: {found:?}");
         }
     }
+}
+
+#[test]
+fn a_page_that_only_its_owner_reads_is_not_shared_by_the_owners_many_tokens() {
+    // A string stands for a token that has no claims.
+    let tokens: [fn(u8, f64, &mut Rng) -> Value; 3] = [
+        |user, _, rng| json!({ "sub": user, "jti": rng.u8(..5) }),
+        |user, at, _| json!(format!("{user}, renewed {} times", (at / 5.0).floor())),
+        |user, _, rng| json!(format!("{user}, on a phone: {}", rng.bool())),
+    ];
+    for (index, token) in tokens.into_iter().enumerate() {
+        let advice = advice_on(1, |at, rng| {
+            let user = rng.u8(..8);
+            (format!("/inbox/{user}"), Some(token(user, at, rng)), json!(user))
+        });
+        assert_eq!(advice.routes[0].shared_by, SharedBy::Unknown, "tokens {index}");
+    }
+}
+
+#[test]
+fn a_key_in_the_query_is_kept_although_every_key_got_the_same_answer() {
+    let advice = advice_on(1, |_, rng| {
+        (format!("/report?api_key={}&utm_user={}", rng.u8(..5), rng.u8(..5)), None, json!(1))
+    });
+    assert_eq!(advice.routes[0].ignore_query, ["utm_user"]);
+}
+
+#[test]
+fn a_path_that_was_seldom_seen_is_kept_out_of_a_pattern_that_would_match_it() {
+    let advice = advice_on(1, |_, rng| {
+        let rare = ["/users/me", "/about"].get(rng.usize(..200));
+        (rare.unwrap_or(&"/users/7").to_string(), None, json!(1))
+    });
+    let paths: Vec<_> = advice.toml.lines().filter(|line| line.starts_with("path")).collect();
+    assert_eq!(paths, [r#"path = "/users/{id}""#, r#"path = "/users/me""#]);
+    assert_eq!(advice.toml.matches("refresh =").count(), 1);
 }
 
 #[test]

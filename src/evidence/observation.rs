@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{HeaderName, StatusCode};
 
 use super::field::{ALLOCATION, Field, hash};
 use super::timings::digest_without_timings;
@@ -34,6 +34,8 @@ pub(crate) struct Observation {
 pub(crate) struct Requester {
     pub(crate) credentials: u64,
     pub(crate) claims: Box<[Field]>,
+    /// Headers that were taken for credentials by their names, although the route does not list them.
+    pub(crate) unlisted_headers: Box<[HeaderName]>,
 }
 
 pub(crate) struct Reply {
@@ -44,6 +46,13 @@ pub(crate) struct Reply {
     pub(crate) fields: Box<[Field]>,
     /// Only for a text other than JSON that prints durations or times of day.
     pub(crate) without_timings: Option<u64>,
+}
+
+impl Requester {
+    fn weight(&self) -> usize {
+        let header = |name: &HeaderName| size_of::<HeaderName>() + 2 * ALLOCATION + name.as_str().len();
+        Field::weigh(&self.claims) + self.unlisted_headers.iter().map(header).sum::<usize>()
+    }
 }
 
 impl Reply {
@@ -57,8 +66,8 @@ impl Reply {
 impl Observation {
     /// Roughly the bytes that it keeps allocated.
     pub(super) fn weight(&self) -> usize {
-        let claims = self.requester.as_ref().map_or(0, |requester| Field::weigh(&requester.claims));
+        let requester = self.requester.as_ref().map_or(0, Requester::weight);
         let fields = Field::weigh(&self.parameters) + Field::weigh(&self.reply.fields);
-        size_of::<Self>() + 4 * ALLOCATION + claims + fields
+        size_of::<Self>() + 4 * ALLOCATION + requester + fields
     }
 }

@@ -99,6 +99,32 @@ async fn advice_from_a_shadow_run_is_a_config_that_caches_and_keeps_users_apart(
 }
 
 #[tokio::test]
+async fn advice_keeps_users_apart_by_headers_that_the_route_lists_or_that_look_like_credentials() {
+    let listed = "credential_headers = ['authorization', 'cookie', 'x-api-key', 'x-badge']";
+    let mut rig = Rig::with(&format!("{SHADOW}\n[[route]]\npath = '/desk'\n{listed}")).await;
+    let pages = [("/desk", "x-badge"), ("/me", "x-auth-token")];
+    for (path, header) in pages {
+        rig.origin.on(path, move |seen| Reply::ok(seen.header(header).unwrap_or_default()));
+    }
+
+    let advice = until_some("there is advice for every route", async || {
+        for (path, header) in pages {
+            rig.get(path).header(header, "ann").await;
+        }
+        let advice = rig.admin_get("/advice").await.json();
+        Some(advice).filter(|advice| advice.to_string().matches(r#""verdict":"cache""#).count() == 2)
+    })
+    .await;
+
+    rig.add(advice["toml"].as_str().unwrap()).await;
+    for (path, header) in pages {
+        for user in ["ann", "bob", "ann"] {
+            assert_eq!(rig[1].get(path).header(header, user).await.text(), user);
+        }
+    }
+}
+
+#[tokio::test]
 async fn top_counts_refreshes_that_nobody_waits_for_and_shows_no_values() {
     let rig = Rig::with("[defaults]\nmode = 'background'\nkey.ignore_query = ['utm_*']").await;
     rig.origin.set("/menu", Reply::ok("soup"));

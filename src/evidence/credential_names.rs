@@ -1,0 +1,44 @@
+//! Tells by its name that a header or a query parameter may say who is asking.
+//!
+//! Answers cannot show this. Every valid API key may get the same one, and users whose requests are
+//! far apart look like one resource that changes.
+
+const PARTS: [&str; 15] = [
+    "account",
+    "auth",
+    "credential",
+    "email",
+    "hmac",
+    "jwt",
+    "key",
+    "oidc",
+    "passw",
+    "secret",
+    "session",
+    "sig",
+    "tenant",
+    "token",
+    "user",
+];
+
+/// It errs towards yes, which only makes the advice share less.
+pub(crate) fn suggests_credential(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let is_from_browser = name == "user-agent" || name.starts_with("sec-");
+    !is_from_browser && PARTS.iter().any(|part| name.contains(part))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_signatures_and_users_are_told_from_what_any_browser_sends() {
+        for name in ["api_key", "accessToken", "X-Amz-Signature", "x-auth-token", "remote-user"] {
+            assert!(suggests_credential(name), "{name}");
+        }
+        for name in ["page", "user-agent", "sec-fetch-user", "accept-language", "x-request-id"] {
+            assert!(!suggests_credential(name), "{name}");
+        }
+    }
+}
