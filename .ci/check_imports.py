@@ -18,12 +18,14 @@ Module = tuple[str, ...]
 
 def source_files() -> dict[Module, Path]:
     """Every module that has a file, except the crate's roots and files of tests."""
-    files = {path.relative_to(ROOT / "src").with_suffix("").parts: path for path in (ROOT / "src").rglob("*.rs")}
+    files = {
+        path.relative_to(ROOT / "src").with_suffix("").parts: path for path in (ROOT / "src").rglob("*.rs")
+    }
     return {module: path for module, path in files.items() if module[-1] not in ("lib", "main", "tests")}
 
 
 def code_of(path: Path) -> str:
-    """A file without its comments, visibility markers, inline tests, and paths that a macro's caller imports."""
+    """A file without comments, visibility markers, inline tests, and paths that a macro's caller imports."""
     text = path.read_text().partition("#[cfg(test)]\nmod tests {")[0]
     return re.sub(r"//.*|pub\(in [\w:]+\)|\$crate[\w:]+", "", text)
 
@@ -71,11 +73,13 @@ def problems() -> Iterator[str]:
         return
     for module, imported in imports.items():
         for name in sorted({other[0] for other in imported if rows[other[0]] > rows[module[0]]}):
-            yield f"{modules[module].relative_to(ROOT)} imports {name}, which is below it in docs/architecture.md"
+            file = modules[module].relative_to(ROOT)
+            yield f"{file} imports {name}, which is below it in docs/architecture.md"
     try:
         graphlib.TopologicalSorter(imports).prepare()
     except graphlib.CycleError as error:
-        yield "these import each other in a circle: " + " -> ".join("::".join(m) for m in reversed(error.args[1]))
+        circle = " -> ".join("::".join(module) for module in reversed(error.args[1]))
+        yield f"these import each other in a circle: {circle}"
 
 
 if __name__ == "__main__":

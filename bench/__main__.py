@@ -33,8 +33,8 @@ from bench.scenarios import (
     record,
     replicas,
     soak,
-    traces,
     tokens,
+    traces,
 )
 from bench.verify import InvalidRunError
 
