@@ -8,9 +8,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 /// hyper doubles its read buffer whenever a read fills it, up to 400 KiB, and a slow client keeps
-/// several such buffers alive. Reads of this size stop the doubling at 64 KiB. hyper's own setting
+/// several such buffers alive. Reads of this size stop the doubling at 32 KiB. hyper's own setting
 /// for that would also limit the size of a response's head.
-const LARGEST_READ: u64 = 60 << 10;
+const LARGEST_READ: u64 = 28 << 10;
 
 pub(super) struct OriginSocket(pub(super) TcpStream);
 
