@@ -62,6 +62,8 @@ mod postgres;
 #[cfg(feature = "proxy")]
 mod proxy;
 #[cfg(feature = "proxy")]
+mod purge;
+#[cfg(feature = "proxy")]
 mod running;
 #[cfg(feature = "proxy")]
 mod session;
@@ -78,8 +80,6 @@ mod advice;
 mod cli;
 #[cfg(feature = "server")]
 mod demo;
-#[cfg(feature = "server")]
-mod purge;
 #[cfg(feature = "server")]
 mod server;
 
