@@ -65,13 +65,15 @@ async fn logins_work_as_soon_as_a_pause_ends() {
 async fn reconnecting_to_the_same_log_reads_only_what_is_new() {
     let (rig, relay) = fleet_behind(1, NEAR, u32::MAX).await;
     fill_the_log(&rig).await;
-    let [_, before] = relay.bytes();
+    // The old connections may still be carrying the notices of those purges.
+    let old = relay.bytes_by_connection().len();
 
     rig.redis.run(&["CLIENT", "KILL", "TYPE", "normal"]).await;
     rig.process.until_log("Redis is back").await;
 
     // The whole log takes 500 KB.
-    assert!(relay.bytes()[1] - before < 50_000);
+    let bytes: usize = relay.bytes_by_connection()[old..].iter().sum();
+    assert!((1..50_000).contains(&bytes), "{bytes}");
 }
 
 #[tokio::test]

@@ -29,6 +29,8 @@ struct Network {
     is_paused: watch::Sender<bool>,
     /// Towards Redis, and back. All connections share them.
     directions: [Direction; 2],
+    /// The bytes that each connection has carried both ways, oldest first.
+    carried: Mutex<Vec<usize>>,
 }
 
 #[derive(Default)]
@@ -47,7 +49,8 @@ impl Relay {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let (is_paused, directions) = (watch::Sender::new(false), Default::default());
-        let network = Arc::new(Network { one_way: round_trip / 2, bytes_per_second, is_paused, directions });
+        let (one_way, carried) = (round_trip / 2, Mutex::default());
+        let network = Arc::new(Network { one_way, bytes_per_second, is_paused, directions, carried });
         let (port, stop) = (listener.local_addr().unwrap().port(), CancellationToken::new());
         let relaying = stop.clone().run_until_cancelled_owned(accept(listener, redis.port, network.clone()));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -79,6 +82,10 @@ impl Relay {
     pub(crate) fn bytes(&self) -> [usize; 2] {
         self.network.directions.each_ref().map(|direction| direction.bytes.load(Ordering::Relaxed))
     }
+
+    pub(crate) fn bytes_by_connection(&self) -> Vec<usize> {
+        self.network.carried.lock().clone()
+    }
 }
 
 async fn accept(listener: std::net::TcpListener, port: u16, network: Arc<Network>) {
@@ -89,18 +96,27 @@ async fn accept(listener: std::net::TcpListener, port: u16, network: Arc<Network
             stream.set_nodelay(true).unwrap();
             stream.into_split()
         });
-        pipes.spawn(network.clone().pipe(from_client, to_server, 0));
-        pipes.spawn(network.clone().pipe(from_server, to_client, 1));
+        let connection = network.carried.lock().len();
+        network.carried.lock().push(0);
+        pipes.spawn(network.clone().pipe(from_client, to_server, connection, 0));
+        pipes.spawn(network.clone().pipe(from_server, to_client, connection, 1));
     }
 }
 
 impl Network {
-    async fn pipe(self: Arc<Self>, mut from: OwnedReadHalf, mut to: OwnedWriteHalf, direction: usize) {
+    async fn pipe(
+        self: Arc<Self>,
+        mut from: OwnedReadHalf,
+        mut to: OwnedWriteHalf,
+        connection: usize,
+        direction: usize,
+    ) {
         let (sender, mut under_way) = mpsc::channel::<(Instant, Vec<u8>)>(256);
         let network = &self;
         let send = async move {
             let mut chunk = vec![0; CHUNK];
             while let Ok(length @ 1..) = from.read(&mut chunk).await {
+                network.carried.lock()[connection] += length;
                 let sent = network.book(direction, length);
                 // A timer cannot wait for less than a millisecond.
                 if sent > Instant::now() + Duration::from_millis(1) {
