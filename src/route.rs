@@ -13,7 +13,7 @@ mod tag;
 mod url;
 
 pub(crate) use self::interpretation::Interpretation;
-pub(crate) use self::pattern::{Pattern, Template};
+pub(crate) use self::pattern::Pattern;
 pub(crate) use self::response_headers::{ResponseHeaders, steers_caches};
 pub(crate) use self::settings::{BloomSettings, IdSource, Invalidates, Rate, RateLimit, Route, SessionUse};
 pub(crate) use self::strip_prefix::StripPrefix;

@@ -1,5 +1,6 @@
 //! Text with `{holes}` in it, such as `product:{id}`. What a hole may name is up to the caller.
 
+use std::borrow::Cow;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +38,15 @@ impl<H> Template<H> {
 
     pub(crate) fn pieces(&self) -> &[Piece<H>] {
         &self.pieces
+    }
+
+    /// The text, with each hole replaced by its `value`.
+    pub(crate) fn fill<'a>(&'a self, value: impl Fn(&H) -> Cow<'a, str>) -> String {
+        let text = |piece: &'a Piece<H>| match piece {
+            Piece::Text(text) => text.into(),
+            Piece::Hole(hole) => value(hole),
+        };
+        self.pieces.iter().map(text).collect()
     }
 
     pub(crate) fn holes(&self) -> impl Iterator<Item = &H> {

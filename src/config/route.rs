@@ -13,9 +13,9 @@ use crate::policy::path::{canonical, hostname};
 use crate::policy::rules::Choice;
 use crate::route::{
     BloomSettings, IdSource, Invalidates, Pattern, Rate, RateLimit, Route, Routes, SessionUse, TagTemplate,
-    Template,
 };
 use crate::session::SessionSettings;
+use crate::template::Template;
 use crate::upstream::UpstreamSettings;
 
 pub(super) const DEFAULTS: Keys = &[
@@ -226,13 +226,14 @@ fn tag_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<TagTemp
     table.item("tags").map(Item::members).unwrap_or_default().into_iter().map(template).collect()
 }
 
-fn prefix_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<Template>, ConfigError> {
+fn prefix_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<Template<String>>, ConfigError> {
     let template = |item: Item| {
-        if plain_text(item)?.contains('?') {
+        let text = plain_text(item)?;
+        if text.contains('?') {
             return Err(item.error(NOT_PLAIN));
         }
-        let template = Template::read(item)?;
-        template.names().try_for_each(|name| check_param(item, name, pattern))?;
+        let template = prefix_template(&text).map_err(|error| item.error(error))?;
+        template.holes().try_for_each(|name| check_param(item, name, pattern))?;
         Ok(template)
     };
     table.item("prefixes").map(Item::members).unwrap_or_default().into_iter().map(template).collect()
@@ -249,9 +250,13 @@ fn plain_text(item: Item) -> Result<String, ConfigError> {
     Ok(text)
 }
 
+fn prefix_template(text: &str) -> Result<Template<String>, String> {
+    Template::parse(text, |name| Ok(name.trim_start_matches('*').into()))
+}
+
 /// A prefix in the form that paths are matched in.
-fn decoded(prefix: &Template) -> Option<Template> {
-    Template::parse(&canonical(&prefix.to_string())?).ok()
+fn decoded(prefix: &Template<String>) -> Option<Template<String>> {
+    prefix_template(&canonical(&prefix.to_string())?).ok()
 }
 
 fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSettings>, ConfigError> {

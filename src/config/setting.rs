@@ -13,7 +13,7 @@ use crate::policy::claims::ClaimName;
 use crate::policy::pointer::FieldPointer;
 use crate::policy::rules::{Choice, Globs, LONGEST, NEVER};
 use crate::redis::RedisUrl;
-use crate::route::{Rate, Template};
+use crate::route::Rate;
 use crate::tls::{self, Certificates};
 use crate::upstream::OriginUrl;
 
@@ -98,7 +98,6 @@ settings! {
     FieldPointer: |item| item.parsed(r#"a JSON pointer such as "/generated_at" or "/items/*/seen""#, Self::parse);
     Method: |item| item.parsed(r#"a method such as "GET""#, |text| text.to_ascii_uppercase().parse().ok().filter(|_| text != "*"));
     StatusCode: |item| item.parsed("a status such as 403", |text| text.parse().ok());
-    Template: |item| Template::parse(&item.text()?).map_err(|error| item.error(error));
     OriginUrl: |item| item.text()?.parse().map_err(|error: String| item.error(error));
     RedisUrl: |item| item.text()?.parse().map_err(|error: String| item.error(error));
     PathBuf: |item| Ok(item.file.folder.join(item.text()?));

@@ -1,8 +1,9 @@
-//! Path patterns such as `/shop/{id}`, and the templates that their parameters fill in.
+//! Path patterns such as `/shop/{id}`, and the values of their parameters.
 
 use std::borrow::Cow;
 
 use crate::policy::path::canonical;
+use crate::template::Template;
 
 /// Stands for a `%2F` that stays inside its path segment. Unicode reserves this character for such internal use.
 pub(super) const KEPT_SLASH: &str = "\u{ffff}";
@@ -83,59 +84,30 @@ impl Pattern {
 }
 
 fn segment(text: &str) -> Result<Segment, String> {
-    let Template(pieces) = Template::parse(text)?;
-    match &pieces[..] {
-        [literal] if literal.starts_with([':', '<']) || literal.contains('*') => {
-            Err(format!("write `{{name}}` for one segment, or `{{*rest}}` for all the rest, not `{literal}`"))
+    let template = Template::parse(text, |name| Ok(name.to_owned()))?;
+    match template.holes().collect::<Vec<_>>()[..] {
+        [] if text.starts_with([':', '<']) || text.contains('*') => {
+            Err(format!("write `{{name}}` for one segment, or `{{*rest}}` for all the rest, not `{text}`"))
         }
-        [_, name, _] if name.contains(':') => {
+        [] => Ok(Segment::Literal(text.into())),
+        [name] if name.trim_start_matches('*').is_empty() => {
+            Err(format!("the braces in `{text}` do not each hold a name"))
+        }
+        [name] if name.contains(':') => {
             Err(format!("a parameter has a name and no type or pattern, unlike `{{{name}}}`"))
         }
-        [literal] => Ok(Segment::Literal(literal.clone())),
-        [before, name, after] => match name.strip_prefix('*') {
-            None => Ok(Segment::Param {
-                name: name.clone(),
-                around: Affixes { prefix: before.clone(), suffix: after.clone() },
-            }),
-            Some(name) if before.is_empty() && after.is_empty() => Ok(Segment::Rest(name.into())),
-            Some(_) => Err(format!("`{{{name}}}` must be a whole segment")),
-        },
-        _ => Err(format!("`{text}` has more than one parameter in one segment")),
-    }
-}
-
-/// Text with `{name}` holes. The pieces are text and names by turns.
-#[derive(Clone, Debug)]
-pub(crate) struct Template(Vec<String>);
-
-impl Template {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let braces: String = text.matches(['{', '}']).collect();
-        let pieces = Self(text.split(['{', '}']).map(String::from).collect());
-        if braces != "{}".repeat(braces.len() / 2) || pieces.names().any(str::is_empty) {
-            return Err(format!("the braces in `{text}` do not each hold a name"));
+        [name] => {
+            let (prefix, suffix) = text.split_once(&format!("{{{name}}}")).unwrap_or_default();
+            match name.strip_prefix('*') {
+                None => Ok(Segment::Param {
+                    name: name.clone(),
+                    around: Affixes { prefix: prefix.into(), suffix: suffix.into() },
+                }),
+                Some(name) if prefix.is_empty() && suffix.is_empty() => Ok(Segment::Rest(name.into())),
+                Some(_) => Err(format!("`{{{name}}}` must be a whole segment")),
+            }
         }
-        Ok(pieces)
-    }
-
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().skip(1).step_by(2).map(|name| name.trim_start_matches('*'))
-    }
-
-    pub(super) fn fill<'a>(&'a self, value: impl Fn(&str) -> Cow<'a, str>) -> String {
-        let piece = |(index, piece): (usize, &'a String)| {
-            if index % 2 == 0 { piece.into() } else { value(piece.trim_start_matches('*')) }
-        };
-        self.0.iter().enumerate().map(piece).collect()
-    }
-}
-
-impl std::fmt::Display for Template {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut pieces = self.0.iter().enumerate();
-        pieces.try_for_each(
-            |(index, piece)| if index % 2 == 0 { f.write_str(piece) } else { write!(f, "{{{piece}}}") },
-        )
+        _ => Err(format!("`{text}` has more than one parameter in one segment")),
     }
 }
 
@@ -146,16 +118,26 @@ mod tests {
     #[test]
     fn parameters_fill_templates() {
         let pattern = Pattern::parse("/shop/v{id}.json/{*rest}").unwrap();
-        let template = Template::parse("{id}:{rest}").unwrap();
-        let filled = |path| template.fill(|name| pattern.param(path, name).unwrap_or_default().into());
+        let template = Template::parse("{id}:{rest}", |name| Ok(name.to_owned())).unwrap();
+        let filled = |path| template.fill(|name| pattern.value(path, name));
         assert_eq!(["/shop/v7.json/a/b", "/shop/v7.json"].map(filled), ["7:a/b", "7:"]);
     }
 
     #[test]
     fn other_routers_spellings_are_refused_rather_than_matched_literally() {
-        for text in
-            ["shop", "/shop/:id", "/shop/*", "/{*a}/b", "/{a}/{a}", "/{a", "/{}", "/a?b", "/<a>", "/{a:int}"]
-        {
+        for text in [
+            "shop",
+            "/shop/:id",
+            "/shop/*",
+            "/{*a}/b",
+            "/{a}/{a}",
+            "/{a",
+            "/{}",
+            "/{*}",
+            "/a?b",
+            "/<a>",
+            "/{a:int}",
+        ] {
             assert!(Pattern::parse(text).is_err(), "{text}");
         }
     }

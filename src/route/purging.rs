@@ -2,7 +2,6 @@
 
 use http::Method;
 
-use super::pattern::Template;
 use super::settings::Route;
 use super::tag::{TagSources, TagTemplate};
 use crate::policy::claims::Claims;
@@ -10,6 +9,7 @@ use crate::policy::graphql::{Operation, entities};
 use crate::policy::marker::Marker;
 use crate::policy::path::merge_slashes;
 use crate::policy::tags::{Tags, TooManyTags};
+use crate::template::Template;
 
 impl Route {
     /// Whether an entry's tags come from its body, which then has to be JSON.
@@ -57,7 +57,7 @@ impl Route {
             .tags
             .iter()
             .try_for_each(|tag| tag.fill(self.pattern.as_ref(), sources, &mut tags))?;
-        let prefix = |template: &Template| {
+        let prefix = |template: &Template<String>| {
             Marker::prefix(&merge_slashes(template.fill(|name| self.param(sources.path, name)).into()))
         };
         Ok(tags.hashes().map(Marker::from).chain(self.invalidates.prefixes.iter().map(prefix)).collect())

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::{HeaderName, Method};
 
-use super::pattern::{Pattern, Template};
+use super::pattern::Pattern;
 use super::response_headers::ResponseHeaders;
 use super::strip_prefix::StripPrefix;
 use super::tag::TagTemplate;
@@ -14,6 +14,7 @@ use crate::policy::claims::ClaimName;
 use crate::policy::key::{Fingerprint, keyed_query};
 use crate::policy::marker::KeyHash;
 use crate::policy::rules::{Choice, Rules};
+use crate::template::Template;
 
 #[derive(Debug)]
 pub(crate) struct Route {
@@ -40,7 +41,8 @@ pub(crate) struct Route {
 #[derive(Debug)]
 pub(crate) struct Invalidates {
     pub(crate) tags: Vec<TagTemplate>,
-    pub(crate) prefixes: Vec<Template>,
+    /// Each hole is a parameter of the route's path.
+    pub(crate) prefixes: Vec<Template<String>>,
     /// Whether a write purges its own path and its response's `Location`, for every user.
     pub(crate) own_path: bool,
     /// Whether a write purges the lookup of its token.
