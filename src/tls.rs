@@ -12,8 +12,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
 
 use self::verifier::Verifier;
-
-pub(crate) type Certificates = Box<[CertificateDer<'static>]>;
+pub(crate) use self::verifier::{Certificates, Trust};
 
 /// A certificate chain and its private key, with which one side of a connection proves who it is.
 #[derive(Clone)]
@@ -53,17 +52,22 @@ pub(crate) struct ClientTls {
 
 impl ClientTls {
     pub(crate) fn config(&self) -> Result<ClientConfig, rustls::Error> {
-        let provider = provider();
-        let verifier = Verifier::new(&self.ca, provider.signature_verification_algorithms)?;
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        Ok(match &self.identity {
-            Some(identity) => builder.with_client_cert_resolver(identity.resolver()),
-            None => builder.with_no_client_auth(),
-        })
+        client(&Trust::NamedHost(self.ca.clone()), self.identity.as_ref())
     }
+}
+
+/// `identity` is presented to a server that asks for a client certificate.
+pub(crate) fn client(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig, rustls::Error> {
+    let provider = provider();
+    let verifier = Verifier::new(trust, provider.signature_verification_algorithms)?;
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(match identity {
+        Some(identity) => builder.with_client_cert_resolver(identity.resolver()),
+        None => builder.with_no_client_auth(),
+    })
 }
 
 /// A listener that offers HTTP/2 and HTTP/1.1.

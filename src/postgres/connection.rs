@@ -1,6 +1,5 @@
-//! One connection to PostgreSQL. This and its children are the only users of tokio-postgres.
+//! One connection to PostgreSQL. This and its child are the only users of tokio-postgres.
 
-mod tls;
 mod url;
 
 use std::error::Error as _;
@@ -12,9 +11,11 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Error, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::url::PostgresUrl;
+use crate::tls;
 
 /// For connecting, and for each query. A server that is silent for longer counts as away.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,9 +28,9 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) async fn open(url: &PostgresUrl) -> Result<Self, String> {
-        let tls = tls::connector(&url.trust, url.identity.clone())
+        let tls = tls::client(&url.trust, url.identity.as_ref())
             .map_err(|error| format!("cannot set up TLS: {error}"))?;
-        let (client, mut socket) = in_time(url.config.connect(tls)).await?;
+        let (client, mut socket) = in_time(url.config.connect(MakeRustlsConnect::new(tls))).await?;
         let notifications = Arc::new(Notify::new());
         let wake = notifications.clone();
         let driver = tokio::spawn(async move {

@@ -10,25 +10,37 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
+pub(crate) type Certificates = Box<[CertificateDer<'static>]>;
+
+/// How far a server's certificate is checked. These are libpq's three levels.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "only PostgreSQL has the lower levels"))]
+pub(crate) enum Trust {
+    /// Any certificate will do, so the connection is only encrypted.
+    Anyone,
+    /// A certificate from one of these authorities, whatever host it names.
+    SignedBy(Certificates),
+    /// A certificate for this host, from one of these or of the system's authorities.
+    NamedHost(Certificates),
+}
+
 #[derive(Debug)]
 pub(super) struct Verifier {
-    /// The system's roots and `ca`.
+    trust: Trust,
     roots: RootCertStore,
-    ca: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Verifier {
-    pub(super) fn new(
-        ca: &[CertificateDer<'static>],
-        algorithms: WebPkiSupportedAlgorithms,
-    ) -> Result<Self, Error> {
+    pub(super) fn new(trust: &Trust, algorithms: WebPkiSupportedAlgorithms) -> Result<Self, Error> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        for certificate in ca {
-            roots.add(certificate.clone())?;
+        if let Trust::NamedHost(_) = trust {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
-        Ok(Self { roots, ca: ca.to_vec(), algorithms })
+        if let Trust::SignedBy(ca) | Trust::NamedHost(ca) = trust {
+            ca.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+        }
+        Ok(Self { trust: trust.clone(), roots, algorithms })
     }
 }
 
@@ -41,12 +53,24 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(presented)?;
+        if self.trust == Trust::Anyone {
+            return Ok(ServerCertVerified::assertion());
+        }
+        let (parsed, roots) = (ParsedCertificate::try_from(presented)?, &self.roots);
+        let signed = verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            roots,
+            intermediates,
+            now,
+            self.algorithms.all,
+        );
+        let Trust::NamedHost(ca) = &self.trust else {
+            return signed.map(|()| ServerCertVerified::assertion());
+        };
         // Whoever holds the key of a certificate in `ca` could sign one for any name, so the two
         // exceptions below give that server no power that it lacked.
-        let is_in_ca = self.ca.iter().any(|trusted| trusted == presented);
-        let (roots, algorithms) = (&self.roots, self.algorithms.all);
-        match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms) {
+        let is_in_ca = ca.iter().any(|trusted| trusted == presented);
+        match signed {
             // webpki checks the dates first, so an expired certificate does not come this way.
             Err(error) if is_authority(&error) && is_in_ca => {}
             Err(error) if is_authority(&error) => {

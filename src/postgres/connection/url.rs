@@ -8,8 +8,7 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
-use super::tls::Trust;
-use crate::tls::{self, Certificates, Identity};
+use crate::tls::{self, Certificates, Identity, Trust};
 
 const EXPECTED: &str = "expected a URL such as postgres://USER:PASSWORD@HOST:5432/DATABASE, \
                         with special characters in the password percent-encoded";
@@ -68,6 +67,7 @@ impl PostgresUrl {
     }
 }
 
+/// `prefer` and `require` only encrypt. Debian's PostgreSQL and many hosted ones sign for themselves.
 fn security(mode: &str, ca: Option<Certificates>) -> Result<(SslMode, Trust), String> {
     Ok(match (&*mode.to_ascii_lowercase(), ca) {
         ("disable", None) => (SslMode::Disable, Trust::Anyone),
