@@ -14,7 +14,7 @@ use crate::origin::Turn;
 use crate::policy::comparison::{Change, Content};
 use crate::policy::conditional::ask_for_whole;
 use crate::policy::entry::Entry;
-use crate::policy::error_body::parse_json;
+use crate::policy::json::parse_json;
 use crate::policy::marker::{KeyHash, Marker};
 use crate::policy::mirror::PurgeStatus;
 use crate::policy::rules::Rules;

@@ -10,7 +10,7 @@ use toml::de::DeValue;
 
 use super::table::{ConfigError, Item, Setting, suggestion};
 use crate::policy::claims::ClaimName;
-use crate::policy::pointer::FieldPointer;
+use crate::policy::json::FieldPointer;
 use crate::policy::rules::{Choice, Globs, LONGEST, NEVER};
 use crate::redis::RedisUrl;
 use crate::route::Rate;

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use foldhash::quality::RandomState;
 use serde_json::Value;
 
-use crate::policy::comparison::{members, raw_json};
+use crate::policy::json::{members, raw_json};
 
 const LONGEST_NAME: usize = 64;
 const MOST_PARAMETERS: usize = 16;

@@ -9,8 +9,8 @@ use super::field::{ALLOCATION, Field, hash};
 use super::timings::digest_without_timings;
 use crate::clock::Moment;
 use crate::policy::comparison::digest;
+use crate::policy::json::FieldPointer;
 use crate::policy::outcome::Reason;
-use crate::policy::pointer::FieldPointer;
 use crate::route::Route;
 
 pub(crate) struct Observation {

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::json::pointer_steps;
+
 /// From here up, neighbouring integers are one and the same `f64`.
 const FIRST_INEXACT: f64 = 9_007_199_254_740_992.0;
 
@@ -17,12 +19,7 @@ pub(crate) struct ClaimName {
 
 impl ClaimName {
     pub(crate) fn new(text: &str) -> Self {
-        let unescaped = |step: &str| step.replace("~1", "/").replace("~0", "~");
-        let steps = match text.strip_prefix('/') {
-            Some(pointer) => pointer.split('/').map(unescaped).collect(),
-            None => vec![text.into()],
-        };
-        Self { text: text.into(), steps }
+        Self { text: text.into(), steps: pointer_steps(text).unwrap_or_else(|| vec![text.into()]) }
     }
 
     /// The name as it was written.

@@ -1,7 +1,6 @@
 //! The one comparison of two answers: by status and decoded body, less the route's `volatile` fields.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
@@ -9,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::coding::Coding;
 use super::entry::Entry;
-use super::pointer::FieldPointer;
+use super::json::{FieldPointer, members, raw_json};
 use super::rules::Rules;
 
 /// How an answer compares with an earlier one to the same request.
@@ -57,22 +56,6 @@ impl Content {
     pub(crate) fn decoded(&self, limit: usize) -> Cow<'_, [u8]> {
         let plain = self.coding.and_then(|coding| coding.decompress(&self.body, limit).ok());
         plain.filter(|plain| plain.len() <= limit).map_or(Cow::Borrowed(&self.body), Cow::Owned)
-    }
-}
-
-/// A body as JSON, without building its values. Their text is kept, so a long number loses no digits.
-pub(crate) fn raw_json(body: &[u8]) -> Option<&RawValue> {
-    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).ok()
-}
-
-/// The members of an array or an object, each with the step of a pointer that leads to it.
-pub(crate) fn members(json: &RawValue) -> Option<Vec<(String, &RawValue)>> {
-    let text = json.get();
-    if text.starts_with('[') {
-        let members: Vec<&RawValue> = serde_json::from_str(text).ok()?;
-        Some(members.into_iter().enumerate().map(|(index, member)| (index.to_string(), member)).collect())
-    } else {
-        Some(serde_json::from_str::<BTreeMap<_, _>>(text).ok()?.into_iter().collect())
     }
 }
 

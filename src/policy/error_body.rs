@@ -6,23 +6,15 @@ use serde_json::Value;
 
 use super::fields::media_type;
 use super::graphql;
+use super::json::without_bom;
 use super::rules::Rules;
-
-/// A byte-order mark before the JSON, as PHP and .NET can send, is passed over.
-pub(crate) fn parse_json(body: &[u8]) -> Option<Value> {
-    serde_json::from_slice(without_mark(body)).ok()
-}
 
 /// Whether a 200 that should be JSON is empty or cut short, as when the origin's worker has died.
 pub(crate) fn is_broken_json(status: StatusCode, response: &HeaderMap, body: &[u8]) -> bool {
-    let body = without_mark(body).trim_ascii();
+    let body = without_bom(body).trim_ascii();
     let claims_json = media_type(response).to_ascii_lowercase().ends_with(b"json");
     let is_cut_short = || serde_json::from_slice::<IgnoredAny>(body).is_err_and(|error| error.is_eof());
     status == StatusCode::OK && (body.is_empty() || (claims_json && is_cut_short()))
-}
-
-fn without_mark(body: &[u8]) -> &[u8] {
-    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
 impl Rules {

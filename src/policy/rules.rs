@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderName, Method, StatusCode, header};
 
 use super::claims::ClaimName;
-use super::pointer::FieldPointer;
+use super::json::FieldPointer;
 
 /// As a `ttl`: the entry does not expire.
 pub(crate) const NEVER: Duration = Duration::MAX;

@@ -19,6 +19,7 @@ use crate::body::Body;
 use crate::cache::Engine;
 use crate::clock::Moment;
 use crate::origin::{Origin, Turn};
+use crate::policy::json::without_bom;
 use crate::upstream::{Upstream, UpstreamSettings};
 
 /// How often the keys are read, and so how long a withdrawn key goes on being trusted.
@@ -137,7 +138,7 @@ fn parse(json: &[u8]) -> Result<KeySet, String> {
     struct Set {
         keys: Vec<Value>,
     }
-    let set: Set = serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))
+    let set: Set = serde_json::from_slice(without_bom(json))
         .map_err(|_| r#"expected JSON with a list of "keys"; a provider's discovery document names its URL as jwks_uri"#)?;
     let listed = set.keys.len();
     let keys: Vec<_> =
