@@ -5,5 +5,5 @@ mod request;
 mod target;
 pub(crate) mod varnish;
 
-pub(crate) use self::request::PurgeRequest;
+pub(crate) use self::request::{PurgeRequest, status_of};
 pub(crate) use self::target::{MOST_TARGETS, Target};

@@ -14,11 +14,10 @@ use tokio::sync::oneshot;
 use super::instance::Instance;
 use super::reply::{Posted, Refusal};
 use crate::cache::Intent;
-use crate::fleet::Reach;
 use crate::list;
 use crate::policy::fields::header_pair;
 use crate::policy::marker::Marker;
-use crate::purge::{MOST_TARGETS, PurgeRequest, Target};
+use crate::purge::{MOST_TARGETS, PurgeRequest, Target, status_of};
 use crate::warm::{self, FillError, Report};
 
 const MOST_IDS: usize = 100_000;
@@ -88,16 +87,15 @@ impl Purge {
 pub(super) async fn purge(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Purge>) -> Reply {
     let (site, soft) = (instance.site(), asked.soft);
     let request = PurgeRequest::new(asked.targets()?, soft);
-    let reach = site.engine.purge(&request.markers(&site.routes).map_err(Refusal::bad)?).await;
-    request.log();
-    Ok((status(reach), Json(json!({ "purged": if reach == Reach::Fleet { "fleet" } else { "queued" } }))))
+    let (status, body) = request.carry_out(&site.engine, &site.routes).await.map_err(Refusal::bad)?;
+    Ok((status, Json(body)))
 }
 
 pub(super) async fn refresh(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Refresh>) -> Reply {
     let site = instance.site();
     match warm::fill(&site, &asked.url, headers(&asked.headers)?, Intent::Refresh).await {
         Ok((served, _)) => Ok((
-            status(site.engine.fleet.purges.reach()),
+            status_of(site.engine.fleet.purges.reach()),
             Json(json!({ "status": served.entry.status.as_u16() })),
         )),
         Err(FillError::BadUrl(error)) => Err(Refusal::bad(error)),
@@ -126,7 +124,7 @@ pub(super) async fn bloom(State(instance): State<Arc<Instance>>, Posted(asked): 
     })?;
     let markers = asked.ids.iter().map(|id| Ok(route.id_hash(&list::json_id(id)?).into()));
     let markers: Vec<Marker> = markers.collect::<Result<_, String>>().map_err(Refusal::bad)?;
-    Ok((status(site.engine.fleet.ids.append(&markers).await), Json(json!({ "added": markers.len() }))))
+    Ok((status_of(site.engine.fleet.ids.append(&markers).await), Json(json!({ "added": markers.len() }))))
 }
 
 pub(super) async fn reload(State(instance): State<Arc<Instance>>) -> Reply {
@@ -137,10 +135,6 @@ pub(super) async fn reload(State(instance): State<Arc<Instance>>) -> Reply {
         .await
         .map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the instance is shutting down"))?;
     Ok((StatusCode::OK, Json(json!({ "restart_needed": result.map_err(Refusal::bad)? }))))
-}
-
-fn status(reach: Reach) -> StatusCode {
-    if reach == Reach::Fleet { StatusCode::OK } else { StatusCode::ACCEPTED }
 }
 
 pub(super) fn headers(named: &BTreeMap<String, String>) -> Result<HeaderMap, Refusal> {

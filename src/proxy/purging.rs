@@ -8,7 +8,6 @@ use serde_json::json;
 
 use super::site::Site;
 use crate::cache::Answer;
-use crate::fleet::Reach;
 use crate::policy::outcome::Reason;
 use crate::purge::varnish;
 
@@ -22,19 +21,13 @@ impl Site {
         if !self.purge_from.iter().flatten().any(|network| network.contains(&client)) {
             return Answer::failed(&Reason::PurgeForbidden.into());
         }
-        let read = varnish::read(head).and_then(|request| Ok((request.markers(&self.routes)?, request)));
-        let (markers, request) = match read {
-            Ok(read) => read,
+        let carried_out = async { varnish::read(head)?.carry_out(&self.engine, &self.routes).await };
+        match carried_out.await {
+            Ok((status, body)) => Answer::json(status, &body, Reason::Purge),
             Err(error) => {
                 let body = json!({ "error": error, "reason": Reason::BadPurge.name() });
-                return Answer::json(StatusCode::BAD_REQUEST, &body, Reason::BadPurge);
+                Answer::json(StatusCode::BAD_REQUEST, &body, Reason::BadPurge)
             }
-        };
-        let (status, reach) = match self.engine.purge(&markers).await {
-            Reach::Fleet => (StatusCode::OK, "fleet"),
-            Reach::Queued => (StatusCode::ACCEPTED, "queued"),
-        };
-        request.log();
-        Answer::json(status, &json!({ "purged": reach }), Reason::Purge)
+        }
     }
 }

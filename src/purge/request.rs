@@ -2,7 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use http::StatusCode;
+use serde_json::{Value, json};
+
 use super::target::Target;
+use crate::cache::Engine;
+use crate::fleet::Reach;
 use crate::policy::marker::{KeyHash, Marker};
 use crate::route::{Routes, parse_url, prefix_marker};
 
@@ -19,8 +24,19 @@ impl PurgeRequest {
         if soft { Self { hard: none, soft: targets } } else { Self { hard: targets, soft: none } }
     }
 
+    /// Purges and logs. Returns the status and the body of the answer, or what is wrong with a target.
+    pub(crate) async fn carry_out(
+        &self,
+        engine: &Engine,
+        routes: &Routes,
+    ) -> Result<(StatusCode, Value), String> {
+        let reach = engine.purge(&self.markers(routes)?).await;
+        self.log();
+        Ok((status_of(reach), json!({ "purged": if reach == Reach::Fleet { "fleet" } else { "queued" } })))
+    }
+
     /// One bad target refuses them all, so that a caller never has to ask which were purged.
-    pub(crate) fn markers(&self, routes: &Routes) -> Result<Vec<Marker>, String> {
+    fn markers(&self, routes: &Routes) -> Result<Vec<Marker>, String> {
         let mut markers = Vec::new();
         for (target, soft) in self.targets() {
             let found = match target {
@@ -37,7 +53,7 @@ impl PurgeRequest {
     }
 
     /// Logs that it has been done. A URL is logged as its path, since its other parts may hold a secret.
-    pub(crate) fn log(&self) {
+    fn log(&self) {
         let path = |url| parse_url(url).ok().map(|(_, path)| path);
         let (count, soft) = (self.hard.len() + self.soft.len(), self.hard.is_empty());
         match self.targets().next().filter(|_| count == 1).map(|(target, _)| target) {
@@ -52,4 +68,9 @@ impl PurgeRequest {
     fn targets(&self) -> impl Iterator<Item = (&Target, bool)> {
         self.hard.iter().map(|target| (target, false)).chain(self.soft.iter().map(|target| (target, true)))
     }
+}
+
+/// The status of the answer to a request that has appended to one of the fleet's logs.
+pub(crate) fn status_of(reach: Reach) -> StatusCode {
+    if reach == Reach::Fleet { StatusCode::OK } else { StatusCode::ACCEPTED }
 }
