@@ -6,6 +6,7 @@ mod client;
 mod evidence;
 mod fleet;
 mod remote;
+mod text;
 mod warm;
 
 #[cfg(not(feature = "opentelemetry"))]
@@ -74,8 +75,8 @@ async fn run(command: Command) -> Result<(), String> {
         Command::Explain { url, instance, variant } => {
             print(&remote::explain(&instance.client()?, &url, &variant.headers).await?)
         }
-        Command::Purge { aim, soft, instance } => {
-            print(&remote::purge(&instance.client()?, aim, soft).await?)
+        Command::Purge { targets, soft, instance } => {
+            print(&remote::purge(&instance.client()?, targets, soft).await?)
         }
         Command::Refresh { url, instance, variant } => {
             print(&remote::refresh(&instance.client()?, &url, &variant.named()?).await?)

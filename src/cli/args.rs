@@ -69,7 +69,7 @@ pub(super) enum Command {
     /// Remove entries from every instance
     Purge {
         #[command(flatten)]
-        aim: Aim,
+        targets: PurgeTargets,
         /// Only mark them stale, so that they still answer while they are refreshed
         #[arg(long)]
         soft: bool,
@@ -210,7 +210,7 @@ pub(super) struct Variant {
 
 #[derive(Flags)]
 #[group(required = true)]
-pub(super) struct Aim {
+pub(super) struct PurgeTargets {
     /// These paths, with any host, variant and query. With a ?, that query only
     #[arg(value_name = "URL")]
     pub(super) urls: Vec<String>,

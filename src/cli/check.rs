@@ -3,6 +3,7 @@
 use bytesize::ByteSize;
 use humantime::format_duration;
 
+use super::text::columns;
 use crate::config::Config;
 use crate::policy::rules::Rules;
 use crate::postgres::PostgresSettings;
@@ -111,21 +112,4 @@ fn upstream(settings: &UpstreamSettings) -> String {
     facts.extend(settings.headers.iter().map(|(name, _)| format!("header {name}")));
     facts.extend(settings.query.iter().map(|(name, _)| format!("query {name}")));
     facts.join(", ")
-}
-
-/// Rows of cells, lined up.
-pub(super) fn columns(rows: &[Vec<String>]) -> String {
-    let width = |column| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
-    };
-    let widths: Vec<usize> = (0..).map_while(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: Vec<_> = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, &width)| cell.clone() + &" ".repeat(width - cell.chars().count()))
-            .collect();
-        cells.join("  ").trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
 }

@@ -57,7 +57,7 @@ impl Client {
         let url = &self.connector.url;
         let (head, body) = self.in_time(self.send(target, body)).await?.into_parts();
         match head.status {
-            _ if head.headers.contains_key(X_CACHE_TTL) => Err(self.stranger()),
+            _ if head.headers.contains_key(X_CACHE_TTL) => Err(self.wrong_listener()),
             StatusCode::UNAUTHORIZED if self.authorization.is_some() => {
                 Err(format!("{url} refused the token; check --token or HERDLESS_ADMIN_TOKEN"))
             }
@@ -71,7 +71,7 @@ impl Client {
 
     async fn read<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, String> {
         let whole = self.in_time(Limited::new(body, LARGEST_ANSWER).collect()).await?;
-        serde_json::from_slice(&whole.to_bytes()).map_err(|_| self.stranger())
+        serde_json::from_slice(&whole.to_bytes()).map_err(|_| self.wrong_listener())
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = Result<T, BoxError>>) -> Result<T, String> {
@@ -82,7 +82,7 @@ impl Client {
         })
     }
 
-    fn stranger(&self) -> String {
+    fn wrong_listener(&self) -> String {
         let url = &self.connector.url;
         format!("what answers at {url} is not the admin listener of a herdless; name that with --admin URL")
     }

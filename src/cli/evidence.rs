@@ -8,8 +8,8 @@ use clap::Args as Flags;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 
-use super::check::columns;
 use super::client::Client;
+use super::text::{columns, printable};
 use crate::advice::{Advice, Point, RouteAdvice, SharedBy, Verdict};
 use crate::evidence::{TailLine, Top};
 
@@ -52,11 +52,6 @@ fn status_start(text: &str) -> Result<String, &'static str> {
     let digits = text.trim().trim_end_matches(['x', 'X']);
     let is_status = digits.parse::<u16>().is_ok() && text.trim().len() == 3;
     is_status.then(|| digits.into()).ok_or("expected a status such as 404 or 5xx")
-}
-
-/// Paths come from clients, so their control characters are kept from the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }
 
 fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {

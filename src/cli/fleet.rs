@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::check::columns;
 use super::client::Client;
+use super::text::{columns, printable};
 use crate::admin::{FleetReport, InstanceReport, Totals};
 
 const HEADING: [&str; 8] =
@@ -28,12 +28,11 @@ pub(super) async fn report(client: &Client) -> Result<String, String> {
     Ok([&columns(&rows), note].join("\n"))
 }
 
-/// The labels come from other instances, so their control characters are kept from the terminal.
 #[expect(clippy::cast_precision_loss, reason = "the ratio is shown with one decimal")]
 fn row(labels: [&str; 4], totals: &Totals) -> Vec<String> {
     let Totals { requests, hits, origin_calls, purges, .. } = *totals;
     let ratio =
         if requests == 0 { "-".into() } else { format!("{:.1}%", 100.0 * hits as f64 / requests as f64) };
-    let labels = labels.map(|label| label.replace(char::is_control, "\u{fffd}"));
-    [labels, [requests.to_string(), ratio, origin_calls.to_string(), purges.to_string()]].concat()
+    [labels.map(printable), [requests.to_string(), ratio, origin_calls.to_string(), purges.to_string()]]
+        .concat()
 }

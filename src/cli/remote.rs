@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::args::Aim;
-use super::check::columns;
+use super::args::PurgeTargets;
 use super::client::Client;
-
-type Headers = BTreeMap<String, String>;
+use super::text::{columns, printable};
 
 #[derive(Deserialize)]
 struct Explanation {
@@ -75,7 +73,7 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
         ),
         ("entry", key.is_some().then(|| state.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         ("varies by", Some(entry.vary.join(", ")).filter(|names| !names.is_empty())),
-        ("tags", Some(tag_list(&entry.tags)).filter(|names| !names.is_empty())),
+        ("tags", Some(printable(&entry.tags.join(", "))).filter(|names| !names.is_empty())),
         (
             "session",
             session.as_ref().map(|Session { live, why, .. }| {
@@ -98,17 +96,12 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
     Ok(columns(&facts.chain([Vec::new()]).chain(settings).collect::<Vec<_>>()))
 }
 
-/// Tags come from the origin's data, so their control characters are kept from the terminal.
-fn tag_list(tags: &[String]) -> String {
-    tags.join(", ").replace(char::is_control, "\u{fffd}")
-}
-
-pub(super) async fn purge(client: &Client, aim: Aim, soft: bool) -> Result<String, String> {
+pub(super) async fn purge(client: &Client, targets: PurgeTargets, soft: bool) -> Result<String, String> {
     #[derive(Deserialize)]
     struct Purged {
         purged: String,
     }
-    let Aim { urls, prefixes, tags, all } = aim;
+    let PurgeTargets { urls, prefixes, tags, all } = targets;
     let looks_like_a_pattern = |text: &String| text.ends_with('*') || text.contains('{');
     if urls.iter().chain(&prefixes).chain(&tags).any(looks_like_a_pattern) {
         eprintln!("warning: * and {{name}} match only themselves; for all below a path, use --prefix /path/");
@@ -144,7 +137,11 @@ pub(super) async fn reload(client: &Client) -> Result<String, String> {
     })
 }
 
-pub(super) async fn refresh(client: &Client, url: &str, headers: &Headers) -> Result<String, String> {
+pub(super) async fn refresh(
+    client: &Client,
+    url: &str,
+    headers: &BTreeMap<String, String>,
+) -> Result<String, String> {
     #[derive(Deserialize)]
     struct Refreshed {
         status: u16,
