@@ -22,8 +22,8 @@ use toml::de::DeValue;
 pub(crate) use self::hash::fleet_hash;
 pub(crate) use self::inputs::Inputs;
 pub(crate) use self::listeners::{AdminSettings, ServerSettings};
+use self::setting::Size;
 pub(crate) use self::setting::address;
-use self::setting::{Size, Span};
 use self::table::{ConfigError, File, Item, Keys, Table};
 use crate::evidence::Recorder;
 use crate::list;
@@ -138,7 +138,7 @@ impl Inputs {
         };
         table.set("prefix", &mut settings.prefix)?;
         RedisSettings::check_prefix(&settings.prefix).map_err(|error| table.error("prefix", error))?;
-        settings.timeout = table.get("timeout")?.map_or(settings.timeout, |Span(span)| span);
+        settings.timeout = table.duration_or("timeout", settings.timeout)?;
         table.warn_unless(
             "timeout",
             settings.timeout.as_secs() < 2 || table.item("timeout").is_some_and(|item| item.value.is_str()),

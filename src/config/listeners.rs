@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::Uri;
 
 use super::inputs::Inputs;
-use super::setting::{Span, UNBRACED, lacks_braces};
+use super::setting::{UNBRACED, lacks_braces};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::tls::{self, Identity};
 
@@ -72,7 +72,7 @@ pub(super) fn server(top: &Table, inputs: &Inputs) -> Result<ServerSettings, Con
         drain_delay: table.get("drain_delay")?.unwrap_or_default(),
         drain_timeout: table.get("drain_timeout")?.unwrap_or(Duration::from_secs(20)),
         max_connections: table.count("max_connections", 1..=10_000_000)?.unwrap_or(20_000),
-        idle_timeout: table.get("idle_timeout")?.map_or(ServerSettings::IDLE_TIMEOUT, |Span(span)| span),
+        idle_timeout: table.duration_or("idle_timeout", ServerSettings::IDLE_TIMEOUT)?,
         health_path: health_path(&table)?,
         tls: tls.transpose().map_err(|error| table.error("tls", error))?,
     })

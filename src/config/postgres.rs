@@ -16,15 +16,15 @@ pub(super) fn read(top: &Table) -> Result<Option<PostgresSettings>, ConfigError>
     let schema = Schema {
         name: name.map_err(|error| table.error("schema", error))?,
         notify: table.get("notify")?.unwrap_or(true),
-        tables: table.item("tables").map(tables).transpose()?.unwrap_or_default(),
+        tables: tables(&table)?,
     };
     Ok(Some(PostgresSettings { url: url.map_err(|error| table.error("url", error))?, schema }))
 }
 
 /// A table in a schema may be written `"shop.product"`, or `shop.product`, which TOML reads as two keys.
-fn tables(list: Item) -> Result<Vec<WatchedTable>, ConfigError> {
+fn tables(postgres: &Table) -> Result<Vec<WatchedTable>, ConfigError> {
     let mut named = Vec::new();
-    for item in list.entries()? {
+    for item in postgres.entries("tables")? {
         if item.value.is_table() {
             named.extend(item.entries()?.into_iter().map(|inner| (Some(item.key), inner.key, inner)));
         } else if let Some((schema, name)) = item.key.split_once('.') {

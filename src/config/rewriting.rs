@@ -2,7 +2,7 @@
 
 use http::{HeaderName, HeaderValue, header};
 
-use super::table::{ConfigError, Item, Table};
+use super::table::{ConfigError, Table};
 use super::upstream;
 use crate::policy::path::canonical;
 use crate::policy::rules::Credentials;
@@ -42,7 +42,7 @@ pub(super) fn strip_prefix(
 
 pub(super) fn response_headers(table: &Table) -> Result<Option<ResponseHeaders>, ConfigError> {
     let mut all: Vec<(HeaderName, HeaderValue)> = Vec::new();
-    for item in table.item("response_headers").map(Item::entries).transpose()?.unwrap_or_default() {
+    for item in table.entries("response_headers")? {
         let (name, value) = upstream::header(item)?;
         if matches!(name, header::CONTENT_ENCODING | header::CONTENT_RANGE | header::DATE) {
             return Err(item.error("the proxy needs this header as it is"));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::header;
 
-use super::setting::{Span, Word};
+use super::setting::Word;
 use super::table::{ConfigError, Item, Keys, Setting, Table, suggestion};
 use super::{rewriting, rules, sharing};
 use crate::policy::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
@@ -74,7 +74,7 @@ pub(super) fn read<'a>(
 ) -> Result<Routes, ConfigError> {
     let context = Context { defaults: top.table("defaults", DEFAULTS)?, upstreams, session, shadows_all };
     let mut routes = Routes::new(context.route(&context.defaults, Route::DEFAULT_NAME.into(), None, None)?);
-    for item in top.item("route").map(Item::members).unwrap_or_default() {
+    for item in top.members("route") {
         let table = item.table(&[DEFAULTS, ROUTE_ONLY].concat())?;
         let path: String = table.require("path")?;
         let pattern = Pattern::parse(&path).map_err(|error| table.error("path", error))?;
@@ -223,7 +223,7 @@ fn invalidates(table: &Table, pattern: Option<&Pattern>) -> Result<Invalidates, 
 
 fn tag_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<TagTemplate>, ConfigError> {
     let template = |item| TagTemplate::parse(&plain_text(item)?, pattern).map_err(|error| item.error(error));
-    table.item("tags").map(Item::members).unwrap_or_default().into_iter().map(template).collect()
+    table.members("tags").into_iter().map(template).collect()
 }
 
 fn prefix_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<Template<String>>, ConfigError> {
@@ -236,7 +236,7 @@ fn prefix_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<Temp
         template.holes().try_for_each(|name| check_param(item, name, pattern))?;
         Ok(template)
     };
-    table.item("prefixes").map(Item::members).unwrap_or_default().into_iter().map(template).collect()
+    table.members("prefixes").into_iter().map(template).collect()
 }
 
 /// The text of one tag or prefix, which must not look like a pattern.
@@ -288,7 +288,7 @@ fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSetting
         (1e-9..=0.5).contains(&false_positives),
         "expected a share above 0 and up to 0.5, such as 0.01",
     )?;
-    let reload = table.get("reload")?.map_or(Duration::from_mins(10), |Span(span)| span);
+    let reload = table.duration_or("reload", Duration::from_mins(10))?;
     Ok(Some(BloomSettings { param, source, reload, false_positives }))
 }
 

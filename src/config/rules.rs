@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 
-use super::setting::{Lifetime, Limit, Size, Span, Word};
+use super::setting::{Lifetime, Limit, Positive, Size, Word};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::policy::rules::{
     Credentials, ErrorIf, Freshness, GraphQlRules, Mode, NEVER, Rules, SetCookie, answers_one_request,
@@ -130,7 +130,7 @@ fn refresh(item: Item) -> Result<(Option<Duration>, Duration), ConfigError> {
         return Ok((None, if is_never { NEVER } else { Duration::read(item)? }));
     }
     let bounds = item.table(REFRESH)?;
-    let (Span(min), Lifetime(max)) = (bounds.require("min")?, bounds.require("max")?);
+    let (Positive(min), Lifetime(max)) = (bounds.require("min")?, bounds.require("max")?);
     bounds.check("min", min <= max, "this is longer than `max`")?;
     Ok((Some(min), max))
 }

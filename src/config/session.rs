@@ -6,8 +6,7 @@ use std::time::Duration;
 use http::{HeaderName, header};
 use url::{Position, Url};
 
-use super::setting::Span;
-use super::table::{ConfigError, Item, Keys, Setting, Table, suggestion};
+use super::table::{ConfigError, Keys, Setting, Table, suggestion};
 use crate::list;
 use crate::policy::claims::ClaimName;
 use crate::redis::RedisSettings;
@@ -73,8 +72,7 @@ fn one_of(table: &Table, keys: [&'static str; 3]) -> Result<&'static str, Config
 
 /// A table whose keys are the names of claims.
 fn by_claim<T: Setting>(table: &Table, key: &'static str) -> Result<Vec<(ClaimName, T)>, ConfigError> {
-    let entries = table.item(key).map(Item::entries).transpose()?.unwrap_or_default();
-    entries.into_iter().map(|item| Ok((ClaimName::new(item.key), T::read(item)?))).collect()
+    table.entries(key)?.into_iter().map(|item| Ok((ClaimName::new(item.key), T::read(item)?))).collect()
 }
 
 fn place(table: &Table) -> Result<TokenPlace, ConfigError> {
@@ -106,7 +104,7 @@ fn logins(table: &Table, shared: Option<&RedisSettings>) -> Result<LoginSettings
     };
     let slides = table.get("slide")?.unwrap_or(true);
     table.warn_unless("ttl", slides, "this does nothing with slide = false");
-    let ttl = table.get("ttl")?.map_or(Duration::from_mins(30), |Span(span)| span);
+    let ttl = table.duration_or("ttl", Duration::from_mins(30))?;
     Ok(LoginSettings { key: (before.into(), after.into()), ttl: slides.then_some(ttl), redis })
 }
 
@@ -134,7 +132,7 @@ fn lookup(
             format!("the upstream's `headers` replace {carrier}, so every token would get the same answer");
         return Err(table.error("upstream", problem));
     }
-    let refresh = table.get("refresh")?.map_or(Duration::from_secs(30), |Span(span)| span);
+    let refresh = table.duration_or("refresh", Duration::from_secs(30))?;
     Ok(LookupSettings { path, refresh, upstream: name })
 }
 

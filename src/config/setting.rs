@@ -8,7 +8,7 @@ use http::{HeaderName, Method, StatusCode};
 use ipnet::IpNet;
 use toml::de::DeValue;
 
-use super::table::{ConfigError, Item, Setting, suggestion};
+use super::table::{ConfigError, Item, Setting, Table, suggestion};
 use crate::policy::claims::ClaimName;
 use crate::policy::json::FieldPointer;
 use crate::policy::rules::{Choice, Globs, LONGEST, NEVER};
@@ -18,7 +18,7 @@ use crate::tls::{self, Certificates};
 use crate::upstream::OriginUrl;
 
 /// A duration above zero.
-pub(super) struct Span(pub(super) Duration);
+pub(super) struct Positive(pub(super) Duration);
 /// A duration above zero, or `"never"`.
 pub(super) struct Lifetime(pub(super) Duration);
 /// A duration, which may be zero, or `"never"`.
@@ -59,6 +59,13 @@ impl Item<'_> {
     }
 }
 
+impl<'a> Table<'a> {
+    /// A duration above zero, or `default` if the key is not there.
+    pub(super) fn duration_or(&self, key: &'a str, default: Duration) -> Result<Duration, ConfigError> {
+        Ok(self.get(key)?.map_or(default, |Positive(span)| span))
+    }
+}
+
 macro_rules! settings {
     ($($kind:ty: |$item:ident| $read:expr;)*) => {$(
         impl Setting for $kind {
@@ -78,7 +85,7 @@ settings! {
     i64: |item| item.parsed("a whole number", |text| text.parse().ok());
     f64: |item| item.parsed("a number", |text| text.parse().ok());
     Duration: |item| item.parsed(r#"a duration such as "90s" or "1h 30m", up to ten years"#, duration);
-    Span: |item| item.parsed(r#"a duration above zero, such as "90s" or "1h 30m""#, span).map(Self);
+    Positive: |item| item.parsed(r#"a duration above zero, such as "90s" or "1h 30m""#, span).map(Self);
     Lifetime: |item| item.parsed(r#"a duration above zero, such as "90s" or "1h 30m", or "never""#, |text| {
         if text.eq_ignore_ascii_case("never") { Some(NEVER) } else { span(text) }
     }).map(Self);

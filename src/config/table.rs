@@ -121,6 +121,16 @@ impl<'a> Table<'a> {
         self.item(key).map_or(Ok(Self { found: None }), |item| item.table(keys))
     }
 
+    /// The members of the array under `key`, or none if the key is not there.
+    pub(super) fn members(&self, key: &'a str) -> Vec<Item<'a>> {
+        self.item(key).map(Item::members).unwrap_or_default()
+    }
+
+    /// The entries of the table under `key`, or none if the key is not there.
+    pub(super) fn entries(&self, key: &'a str) -> Result<Vec<Item<'a>>, ConfigError> {
+        self.item(key).map_or(Ok(Vec::new()), Item::entries)
+    }
+
     pub(super) fn get<T: Setting>(&self, key: &'a str) -> Result<Option<T>, ConfigError> {
         self.item(key).map(T::read).transpose()
     }

@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 use http::{HeaderName, HeaderValue};
 
 use super::inputs::Inputs;
-use super::setting::Span;
 use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::policy::fields::is_hop_by_hop;
 use crate::upstream::{OriginUrl, UpstreamSettings};
@@ -37,7 +36,7 @@ pub(super) fn read(
     if table.is_present() || inputs.upstream.is_some() {
         upstreams.push(upstream(UpstreamSettings::DEFAULT_NAME, &table, inputs.upstream.clone())?);
     }
-    for named in top.item("upstreams").map(Item::entries).transpose()?.unwrap_or_default() {
+    for named in top.entries("upstreams")? {
         if upstreams.iter().any(|upstream| upstream.name == named.key) {
             return Err(named.error("this is the name of [upstream]; choose another"));
         }
@@ -63,7 +62,7 @@ fn upstream(name: &str, table: &Table, url: Option<OriginUrl>) -> Result<Upstrea
         table.check(key, urls.iter().any(|url| url.secure), "this needs an https url")?;
     }
     let mut settings = UpstreamSettings::new(name, urls);
-    settings.timeout = table.get("timeout")?.map_or(settings.timeout, |Span(span)| span);
+    settings.timeout = table.duration_or("timeout", settings.timeout)?;
     settings.max_concurrency =
         table.count("max_concurrency", 1..=1_000_000)?.unwrap_or(settings.max_concurrency);
     settings.max_slow_clients =
@@ -75,12 +74,12 @@ fn upstream(name: &str, table: &Table, url: Option<OriginUrl>) -> Result<Upstrea
     table.set("idle_timeout", &mut settings.idle_timeout)?;
     table.set("ca", &mut settings.tls.ca)?;
     settings.tls.identity = table.get("tls")?;
-    for item in table.item("headers").map(Item::entries).transpose()?.unwrap_or_default() {
+    for item in table.entries("headers")? {
         let (name, mut value) = header(item)?;
         value.set_sensitive(true);
         settings.headers.push((name, value));
     }
-    for item in table.item("query").map(Item::entries).transpose()?.unwrap_or_default() {
+    for item in table.entries("query")? {
         settings.query.push((item.key.into(), String::read(item)?));
     }
     Ok(settings)
