@@ -10,6 +10,7 @@ use super::spool::{Spool, Tap};
 use super::tee::tee;
 use crate::body::{Body, BodyError};
 use crate::budget::{Budget, Claim, SMALL};
+use crate::policy::outcome::{Failure, Reason};
 
 /// A body of unknown length may turn out too large, and then its start stays in memory until its
 /// client has read it. So such bodies leave this much of the budget to those of known length.
@@ -116,4 +117,12 @@ impl BodyBuffer {
 
 fn announced_length(body: &Body) -> usize {
     usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX)
+}
+
+/// The failure of a call whose response's body did not arrive whole.
+pub(super) fn broken_response(error: BodyError) -> Failure {
+    match error {
+        BodyError::Stalled => Reason::Timeout.into(),
+        BodyError::CutOff(_) => Failure::caused(Reason::CutOff, error),
+    }
 }

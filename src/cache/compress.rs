@@ -33,14 +33,13 @@ impl Compressor {
         when_made: impl FnOnce() + Send + 'static,
     ) {
         let length = entry.body.len();
-        let room = || {
-            Some((
-                self.places.clone().try_acquire_owned().ok()?,
-                self.budget.try_claim(length + ENCODER_STATE, 0)?,
-            ))
-        };
         // A small body is compressed at once on this thread, so it needs no place in line.
-        let Some(room) = (if is_small(length) { Some(None) } else { room().map(Some) }) else { return };
+        let mut room = None;
+        if !is_small(length) {
+            let Ok(place) = self.places.clone().try_acquire_owned() else { return };
+            let Some(bytes) = self.budget.try_claim(length + ENCODER_STATE, 0) else { return };
+            room = Some((place, bytes));
+        }
         let (entry, budget) = (entry.clone(), self.budget.clone());
         offload(length, move || {
             if entry.make_form(coding, |body| coding.compress(body).map(|form| budget.track(form.into()))) {

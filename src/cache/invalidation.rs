@@ -9,9 +9,9 @@ use http::{HeaderMap, Method, Response, StatusCode};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::buffer::{BodyBuffer, Stop};
+use super::buffer::{BodyBuffer, Stop, broken_response};
 use super::context::Context;
-use crate::body::{Body, BodyError};
+use crate::body::Body;
 use crate::budget::Budget;
 use crate::policy::claims::Claims;
 use crate::policy::coding::Coding;
@@ -19,7 +19,7 @@ use crate::policy::fields::media_type;
 use crate::policy::graphql::{Operation, entities, was_executed};
 use crate::policy::json::parse_json;
 use crate::policy::marker::Marker;
-use crate::policy::outcome::{Failure, Reason};
+use crate::policy::outcome::Failure;
 use crate::policy::path::path_of;
 use crate::policy::tags::{Tags, TooManyTags};
 use crate::route::{Route, TagSources, TagTemplate};
@@ -174,8 +174,7 @@ impl BodyLimits<'_> {
                 let bytes = buffer.finish();
                 (Some(bytes.clone()), Ok(Body::Whole(bytes)))
             }
-            Ok(Err(Stop::Broken(BodyError::Stalled))) => (None, Err(Reason::Timeout.into())),
-            Ok(Err(Stop::Broken(error))) => (None, Err(Failure::caused(Reason::CutOff, error))),
+            Ok(Err(Stop::Broken(error))) => (None, Err(broken_response(error))),
             Ok(Err(Stop::TooLarge | Stop::BuffersFull)) | Err(_) => {
                 (None, Ok(buffer.hand_over().unwrap_or(Body::empty())))
             }

@@ -8,7 +8,7 @@ use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
 use super::request::CacheRequest;
-use crate::policy::coding::Coding;
+use crate::policy::comparison::Content;
 use crate::policy::entry::Entry;
 use crate::policy::error_body::is_broken_json;
 use crate::policy::json::parse_json;
@@ -67,10 +67,9 @@ impl CacheRequest {
     /// An entry keeps only the hashes of its tags, so their names are worked out again.
     pub(super) fn tag_names(&self, entry: &Entry) -> Vec<String> {
         let headers: HeaderMap = entry.headers.to_send().map(|(name, value)| (name.clone(), value)).collect();
-        let decoded = Coding::of(&headers)
-            .and_then(|coding| coding.decompress(&entry.body, self.rules().max_body).ok());
-        let mut tags =
-            self.examine_body(entry.status, decoded.as_deref().unwrap_or(&entry.body)).unwrap_or_default();
+        let content = Content::new(entry.status, &headers, entry.body.clone());
+        let decoded = content.decoded(self.rules().max_body);
+        let mut tags = self.examine_body(entry.status, &decoded).unwrap_or_default();
         // They were within the limits when the entry was stored.
         let _ = tags.add_from(&headers);
         tags.names()

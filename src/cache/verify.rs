@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{Method, Request};
+use http::Request;
 use tokio::time::timeout;
 
 use super::buffer::{BodyBuffer, Stop};
@@ -56,10 +56,7 @@ impl Engine {
     /// `None` if the origin has no room or fails, which says nothing about the entry.
     async fn ask_again(&self, request: &CacheRequest, entry: &Entry) -> Option<Change> {
         let (backend, mut head) = (&request.backend, request.head.clone());
-        if head.method == Method::HEAD {
-            head.method = Method::GET;
-        }
-        ask_for_whole(&mut head.headers);
+        ask_for_whole(&mut head);
         let whole = Request::from_parts(head, Body::Whole(request.body.clone()));
         let (head, body) =
             backend.call(whole, &request.context, Turn::FailFast).await.ok()?.response.into_parts();

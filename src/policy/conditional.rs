@@ -30,12 +30,20 @@ pub(crate) fn asks_for_bytes(request: &HeaderMap) -> bool {
     request.get(header::RANGE).is_some_and(is_byte_range)
 }
 
-/// Removes what a client sent to get less than the whole response, or to steer caches, so that
-/// the origin's response can serve everyone.
-pub(crate) fn ask_for_whole(request: &mut HeaderMap) {
+/// Whether a status answers one client's range or condition, and so does not show the whole resource.
+pub(crate) fn answers_range_or_condition(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 206 | 304 | 412 | 416)
+}
+
+/// Turns a HEAD into a GET, and removes what a client sent to get less than the whole response or to
+/// steer caches, so that the origin's response can serve everyone.
+pub(crate) fn ask_for_whole(Parts { method, headers, .. }: &mut Parts) {
+    if *method == Method::HEAD {
+        *method = Method::GET;
+    }
     // A range in another unit than bytes is part of the key, and stays.
-    if asks_for_bytes(request) {
-        request.remove(header::RANGE);
+    if asks_for_bytes(headers) {
+        headers.remove(header::RANGE);
     }
     for name in [
         header::IF_NONE_MATCH,
@@ -46,7 +54,7 @@ pub(crate) fn ask_for_whole(request: &mut HeaderMap) {
         header::CACHE_CONTROL,
         header::PRAGMA,
     ] {
-        request.remove(name);
+        headers.remove(name);
     }
 }
 

@@ -269,8 +269,7 @@ impl Entry {
 
     /// Each compressed form that exists so far.
     pub(crate) fn forms(&self) -> [Option<&Bytes>; 3] {
-        let compressed = self.compressed.as_ref().and_then(OnceLock::get);
-        Coding::ALL.map(|coding| compressed?.forms[coding as usize].body.get()?.as_ref())
+        Coding::ALL.map(|coding| Some(self.form(coding)?.0))
     }
 
     /// Takes over forms that were made from the same body.

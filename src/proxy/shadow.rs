@@ -16,6 +16,7 @@ use crate::clock::Moment;
 use crate::evidence::{Field, Observation, Recorder, Reply, Requester, hash, suggests_credential};
 use crate::policy::coding::Coding;
 use crate::policy::comparison::Content;
+use crate::policy::conditional::answers_range_or_condition;
 use crate::policy::credentials::cookies;
 use crate::policy::exchange::{Arrival, Exchange};
 use crate::policy::outcome::Reason;
@@ -64,7 +65,7 @@ impl Watch {
             return;
         }
         // An answer to a range or a condition, like a failure, does not show what the resource is now.
-        let is_partial = matches!(status.as_u16(), 206 | 304 | 412 | 416);
+        let is_partial = answers_range_or_condition(status);
         if is_partial || answer.is_own_error || self.route.rules.failure_by_status(status).is_some() {
             return;
         }

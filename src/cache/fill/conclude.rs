@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 
 use super::decide::{Fill, Role, Verdict};
 use crate::body::Body;
@@ -15,7 +15,7 @@ use crate::clock::Moment;
 use crate::policy::backoff::{Backoff, Scope};
 use crate::policy::conditional::asks_for_bytes;
 use crate::policy::draft::Draft;
-use crate::policy::entry::{Metadata, Note, NoteKind, Record};
+use crate::policy::entry::{Entry, Metadata, Note, NoteKind, Record};
 use crate::policy::marker::{KeyHash, PurgeKeys};
 use crate::policy::mirror::{Mirror, Stamp};
 use crate::policy::outcome::{Class, Failure, Outcome, Reason, Tier};
@@ -101,11 +101,17 @@ impl Fill {
         }
     }
 
-    fn store(&self, draft: Draft, revalidated: bool, stamp: Stamp, now: Moment) -> FillResult {
+    /// The entry that a draft becomes, its variant, and the headers that were withheld from it.
+    fn entry_of(&self, draft: Draft, stamp: Stamp, now: Moment) -> (Arc<Entry>, Variant, HeaderMap) {
         let (variant, purge_keys) = self.destination_of(&draft);
-        let (entry, withheld) =
-            draft.into_entry(Metadata::new(now, stamp, purge_keys.with([KeyHash::entry(&variant.key)])));
-        let (entry, rules) = (Arc::new(entry), self.request.rules());
+        let metadata = Metadata::new(now, stamp, purge_keys.with([KeyHash::entry(&variant.key)]));
+        let (entry, withheld) = draft.into_entry(metadata);
+        (Arc::new(entry), variant, withheld)
+    }
+
+    fn store(&self, draft: Draft, revalidated: bool, stamp: Stamp, now: Moment) -> FillResult {
+        let (entry, variant, withheld) = self.entry_of(draft, stamp, now);
+        let rules = self.request.rules();
         let outcome = match self.previous.stale() {
             Some(stale) if revalidated => {
                 entry.adopt_forms(stale.entry.forms().map(Option::<&_>::cloned));
@@ -147,9 +153,8 @@ impl Fill {
 
     /// What followers need to read along with a response. `draft` has everything but the body.
     pub(super) fn stream(&self, draft: Draft, tap: Tap, stamp: Stamp, now: Moment) -> Stream {
-        let (variant, purge_keys) = self.destination_of(&draft);
-        let metadata = Metadata::new(now, stamp, purge_keys.with([KeyHash::entry(&variant.key)]));
-        Stream { head: Arc::new(draft.into_entry(metadata).0), variant, tap }
+        let (head, variant, _) = self.entry_of(draft, stamp, now);
+        Stream { head, variant, tap }
     }
 
     fn note(&self, kind: NoteKind, ttl: Duration, stamp: Stamp, now: Moment) -> Record {

@@ -11,7 +11,7 @@ use crate::cache::request::{CacheRequest, Intent, Variant};
 use crate::clock::Moment;
 use crate::origin::Turn;
 use crate::policy::backoff::{Backoff, Scope};
-use crate::policy::conditional::{add_validators, ask_for_whole};
+use crate::policy::conditional::{add_validators, answers_range_or_condition, ask_for_whole};
 use crate::policy::draft::Draft;
 use crate::policy::entry::{Entry, NoteKind, Record};
 use crate::policy::exchange::Exchange;
@@ -160,10 +160,7 @@ impl Fill {
     pub(super) fn origin_request(&self, stale: Option<&Entry>) -> Request<Body> {
         let mut head = self.request.head.clone();
         if self.fetches_whole() {
-            if head.method == Method::HEAD {
-                head.method = Method::GET;
-            }
-            ask_for_whole(&mut head.headers);
+            ask_for_whole(&mut head);
             if self.request.rules().compress {
                 head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             }
@@ -178,8 +175,7 @@ impl Fill {
     pub(in crate::cache) fn on_head(&self, exchange: &Exchange, purges: &Mirror) -> HeadVerdict {
         let rules = self.request.rules();
         if let Some(reason) = self.sent_unchanged()
-            && (exchange.request.method == Method::HEAD
-                || matches!(exchange.status.as_u16(), 206 | 304 | 412 | 416))
+            && (exchange.request.method == Method::HEAD || answers_range_or_condition(exchange.status))
         {
             return HeadVerdict::OneOff(reason);
         }

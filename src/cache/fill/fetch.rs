@@ -9,9 +9,9 @@ use tokio::time::timeout;
 
 use super::audience::Audience;
 use super::decide::{Fill, HeadVerdict, Verdict};
-use crate::body::{Body, BodyError};
+use crate::body::Body;
 use crate::budget::SMALL;
-use crate::cache::buffer::{BodyBuffer, Stop};
+use crate::cache::buffer::{BodyBuffer, Stop, broken_response};
 use crate::cache::engine::Engine;
 use crate::cache::event::{FlightEvent, Report, Resolution};
 use crate::clock::Moment;
@@ -126,8 +126,7 @@ impl Fetch<'_> {
             Ok(Err(Stop::BuffersFull)) => {
                 fill.unstorable(Reason::BuffersFull, head.parts, buffer.hand_over())
             }
-            Ok(Err(Stop::Broken(BodyError::Stalled))) => Verdict::Failed(Reason::Timeout.into(), None),
-            Ok(Err(Stop::Broken(error))) => Verdict::Failed(Failure::caused(Reason::CutOff, error), None),
+            Ok(Err(Stop::Broken(error))) => Verdict::Failed(broken_response(error), None),
             Err(_) => {
                 let response = buffer.hand_over().map(|body| Response::from_parts(head.parts, body));
                 Verdict::Failed(Reason::Timeout.into(), response)
