@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use crate::cache::{Found, Intent, Resolution};
 use crate::clock::Moment;
-use crate::policy::outcome::{Outcome, Reason};
+use crate::policy::outcome::{Failure, Outcome, Reason};
 use crate::proxy::{Site, Target};
 
 /// How many URLs of one list are fetched at once.
@@ -85,12 +85,7 @@ pub(crate) async fn fill(
         Resolution::Relay(
             response,
             Outcome::Uncached(reason @ (Reason::OriginError | Reason::ErrorIf | Reason::Timeout)),
-        ) => Err(FillError::Failed(format!(
-            "{} {}: {}",
-            response.status().as_u16(),
-            reason.name(),
-            reason.advice()
-        ))),
+        ) => Err(FillError::Failed(Failure { status: response.status(), ..reason.into() }.to_string())),
         Resolution::Relay(_, Outcome::Uncached(reason)) | Resolution::Pass(reason) => {
             Err(FillError::NotCached(reason))
         }

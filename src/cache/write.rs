@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
-use url::Url;
 
 use super::backend::Backend;
 use super::context::Context;
@@ -17,7 +16,7 @@ use crate::policy::fields::X_FORWARDED_HOST;
 use crate::policy::graphql::Operation;
 use crate::policy::marker::{KeyHash, Marker};
 use crate::policy::outcome::{Failure, Outcome, Reason};
-use crate::policy::path::hostname;
+use crate::policy::path::{OWN_HOST, base_url, hostname};
 use crate::route::{Interpretation, Routes};
 
 /// A write on its way to the origin. If it is dropped before its response arrives, it still purges.
@@ -191,13 +190,11 @@ impl Target {
 
     /// The paths on the same host that `Location` and `Content-Location` name (RFC 9111 §4.4).
     fn locations(&self, response: &HeaderMap) -> Vec<Interpretation> {
-        // The base for a relative location, which is on the same host whatever the request called that.
-        const HERE: &str = "here.invalid";
         let named = self.hosts.values().filter_map(|host| host.to_str().ok());
-        let hosts: Vec<_> = named.chain([HERE]).map(hostname).collect();
+        let hosts: Vec<_> = named.chain([OWN_HOST]).map(hostname).collect();
         let located = |name| {
             let location = str::from_utf8(response.get(name)?.as_bytes()).ok()?;
-            let url = Url::parse(&format!("http://{HERE}{}", self.uri.path())).ok()?.join(location).ok()?;
+            let url = base_url(&self.uri)?.join(location).ok()?;
             hosts
                 .contains(&hostname(url.host_str()?))
                 .then(|| self.routes.interpretations(&self.hosts, url.path()))?

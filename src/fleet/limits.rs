@@ -28,7 +28,7 @@ impl Limits {
         interval: Duration,
         burst: u32,
     ) -> Result<Duration, RedisError> {
-        let key = format!("{}:limit:{}", self.names.prefix, client.to_hex());
+        let key = self.names.key(&format!("limit:{client}"));
         self.wait(&BUCKET, &key, args![interval.as_micros(), burst]).await
     }
 
@@ -39,7 +39,7 @@ impl Limits {
         rate: Rate,
         longest_wait: Duration,
     ) -> Result<Duration, RedisError> {
-        let key = format!("{}:rate:{}", self.names.prefix, blake3::hash(origin.as_bytes()).to_hex());
+        let key = self.names.key(&format!("rate:{}", blake3::hash(origin.as_bytes())));
         self.wait(&WINDOW, &key, args![rate.count, rate.period.as_micros(), longest_wait.as_micros()]).await
     }
 

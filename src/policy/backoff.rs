@@ -27,9 +27,7 @@ impl Likeness {
         parts.push_list(
             lines.into_iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]),
         );
-        let mut hash = [0; 8];
-        blake3::Hasher::new().update(parts.as_bytes()).finalize_xof().fill(&mut hash);
-        Self(u64::from_le_bytes(hash))
+        Self(u64::from_le_bytes(parts.digest()))
     }
 }
 

@@ -76,8 +76,7 @@ impl Rules {
         // A token may follow a scheme or a cookie's name, or stand in quotes.
         let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'_' | b'.');
         let keyed_lines = self.key.headers.iter().flat_map(|name| headers.get_all(name));
-        let keyed_cookies = cookies(headers).filter(|(name, _)| self.keys_cookie(name));
-        (self.credentials_in(headers).chain(keyed_cookies).map(|(_, value)| value))
+        (self.credentials_in(headers).chain(self.keyed_cookies(headers)).map(|(_, value)| value))
             .chain(keyed_lines.map(HeaderValue::as_bytes))
             .flat_map(move |value| value.split(is_separator))
             .filter_map(jwt_payload)
@@ -90,6 +89,14 @@ impl Rules {
     /// Whether the request has credentials, and the route does not cache such requests.
     pub(crate) fn bypasses_credentials(&self, headers: &HeaderMap) -> bool {
         self.credentials == Some(Credentials::Bypass) && self.has_credentials(headers)
+    }
+
+    /// The name and value of each cookie that `key.cookies` lists.
+    pub(crate) fn keyed_cookies<'a>(
+        &self,
+        headers: &'a HeaderMap,
+    ) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        cookies(headers).filter(|(name, _)| self.keys_cookie(name))
     }
 
     fn keys_cookie(&self, name: &[u8]) -> bool {

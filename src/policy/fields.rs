@@ -99,6 +99,12 @@ pub(crate) fn is_byte_range(range: &HeaderValue) -> bool {
     cut(range.as_bytes(), b'=').0.eq_ignore_ascii_case(b"bytes")
 }
 
+/// Whether an origin may take one header's name for the other. CGI, WSGI and PHP read `_` and `-` alike.
+pub(crate) fn is_same_name(a: &[u8], b: &str) -> bool {
+    let folded = |byte| if byte == b'_' { b'-' } else { byte };
+    a.len() == b.len() && a.iter().zip(b.bytes()).all(|(&a, b)| folded(a) == folded(b))
+}
+
 /// Whether the header identifies one request. Origins echo these, so a stored value is another client's.
 pub(crate) fn is_request_id(name: &str) -> bool {
     matches!(

@@ -68,6 +68,13 @@ impl KeyParts {
         &self.0
     }
 
+    /// The first `N` bytes of their BLAKE3 hash.
+    pub(super) fn digest<const N: usize>(&self) -> [u8; N] {
+        let mut digest = [0; N];
+        blake3::Hasher::new().update(self.as_bytes()).finalize_xof().fill(&mut digest);
+        digest
+    }
+
     pub(crate) fn finish(&self) -> Key {
         self.as_bytes().into()
     }
@@ -111,9 +118,7 @@ impl Fingerprint {
             parts.push_list(&names.0);
         }
 
-        let mut print = [0; 12];
-        blake3::Hasher::new().update(parts.as_bytes()).finalize_xof().fill(&mut print);
-        Self(print)
+        Self(parts.digest())
     }
 
     pub(crate) fn start_key(self) -> KeyParts {

@@ -3,7 +3,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use super::fields::{cut, is_byte_range, members};
+use super::fields::{cut, is_byte_range, is_same_name, members};
 use super::rules::Rules;
 
 const NAMES: [&str; 6] =
@@ -86,12 +86,6 @@ fn is_override(name: &str) -> bool {
         },
         name => NAMES.iter().any(|known| is_same_name(name, known)),
     }
-}
-
-/// CGI, WSGI and PHP read `_` and `-` in a header's name alike.
-fn is_same_name(name: &[u8], known: &str) -> bool {
-    name.len() == known.len()
-        && name.iter().zip(known.bytes()).all(|(&a, b)| a == b || (a, b) == (b'_', b'-'))
 }
 
 /// A `Forwarded` value (RFC 7239) less its `for` and `by`, which would give every client its own entries.

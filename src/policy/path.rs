@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use http::Uri;
 use percent_encoding::percent_decode_str;
+use url::Url;
 
 /// Decodes a path and merges its repeated slashes. `None` if it is relative or has a dot segment.
 pub(crate) fn canonical(path: &str) -> Option<Cow<'_, str>> {
@@ -39,6 +41,14 @@ fn is_dot_segment(segment: &str) -> bool {
 pub(crate) fn hostname(host: &str) -> String {
     let name = host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map_or(host, |(name, _)| name);
     name.trim_end_matches('.').to_ascii_lowercase()
+}
+
+/// Stands for the request's own host, whatever the request called that.
+pub(crate) const OWN_HOST: &str = "here.invalid";
+
+/// The URL that a relative location is resolved against, for a request to `uri`.
+pub(crate) fn base_url(uri: &Uri) -> Option<Url> {
+    Url::parse(&format!("http://{OWN_HOST}{}", uri.path())).ok()
 }
 
 #[cfg(test)]

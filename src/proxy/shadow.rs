@@ -17,7 +17,6 @@ use crate::evidence::{Field, Observation, Recorder, Reply, Requester, hash, sugg
 use crate::policy::coding::Coding;
 use crate::policy::comparison::Content;
 use crate::policy::conditional::answers_range_or_condition;
-use crate::policy::credentials::cookies;
 use crate::policy::exchange::{Arrival, Exchange};
 use crate::policy::outcome::Reason;
 use crate::policy::path::path_of;
@@ -146,8 +145,7 @@ fn variant(head: &Parts, rules: &Rules, vary: &Vary) -> u64 {
         vary.0.iter().chain(&rules.key.headers).filter(|name| !rules.credential_headers.contains(name));
     let lines: Vec<_> =
         names.flat_map(|name| head.headers.get_all(name).iter().map(move |line| (name, line))).collect();
-    let is_keyed = |name: &[u8]| rules.key.cookies.iter().any(|keyed| keyed.as_bytes() == name);
-    hash((lines, cookies(&head.headers).filter(|(name, _)| is_keyed(name)).collect::<Vec<_>>()))
+    hash((lines, rules.keyed_cookies(&head.headers).collect::<Vec<_>>()))
 }
 
 /// What is kept of a body as it passes.

@@ -7,10 +7,7 @@ use percent_encoding::percent_decode;
 use url::{Position, Url};
 
 use crate::policy::fields::X_FORWARDED_HOST;
-use crate::policy::path::hostname;
-
-/// The base for a location that names no host.
-const HERE: &str = "here.invalid";
+use crate::policy::path::{OWN_HOST, base_url, hostname};
 
 #[derive(Debug)]
 pub(crate) struct StripPrefix {
@@ -47,11 +44,10 @@ impl StripPrefix {
             .get(X_FORWARDED_HOST)
             .into_iter()
             .flat_map(|host| [Some(host), headers.get(header::HOST)]);
-        let url = |uri: &Uri| Url::parse(&format!("http://{HERE}{}", uri.path())).ok();
         let found = Stripped {
             prefix: self,
-            client_url: url(uri)?,
-            origin_url: url(&stripped)?,
+            client_url: base_url(uri)?,
+            origin_url: base_url(&stripped)?,
             hosts: hosts.filter_map(|host| host?.to_str().ok()).map(hostname).collect(),
         };
         *request.uri_mut() = stripped;
@@ -103,7 +99,7 @@ impl Stripped<'_> {
     fn restore(&self, location: &str) -> Option<HeaderValue> {
         let mut url = self.origin_url.join(location).ok()?;
         let host = hostname(url.host_str()?);
-        let is_ours = host == HERE || self.hosts.contains(&host);
+        let is_ours = host == OWN_HOST || self.hosts.contains(&host);
         if !is_ours || (self.prefix.is_known_to_origin && self.prefix.rest_of(url.path()).is_some()) {
             return None;
         }
@@ -113,7 +109,7 @@ impl Stripped<'_> {
             return None;
         }
         let restored = match location.starts_with("//") {
-            _ if host == HERE => &url[Position::BeforePath..],
+            _ if host == OWN_HOST => &url[Position::BeforePath..],
             true => &url[Position::AfterScheme..][1..],
             false => url.as_str(),
         };

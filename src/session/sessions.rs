@@ -11,10 +11,11 @@ use super::jwt::Jwt;
 use super::logins::Logins;
 use super::lookup::{self, Lookup};
 use super::settings::{SessionSettings, SourceSettings};
-use super::token::{Token, reads_as};
+use super::token::Token;
 use crate::cache::Engine;
 use crate::clock::Moment;
 use crate::policy::claims::{ClaimName, Claims};
+use crate::policy::fields::is_same_name;
 use crate::policy::marker::KeyHash;
 use crate::upstream::Upstream;
 
@@ -97,7 +98,7 @@ impl Sessions {
 
     /// Whether only the proxy may set this header.
     pub(crate) fn forwards(&self, name: &str) -> bool {
-        self.settings.forward.iter().any(|(_, ours)| reads_as(name, ours))
+        self.settings.forward.iter().any(|(_, ours)| is_same_name(name.as_bytes(), ours.as_str()))
     }
 
     /// Whether a token has to be identified even on a route that makes no use of its claims: to

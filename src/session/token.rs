@@ -5,7 +5,7 @@ use std::fmt;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use crate::policy::credentials::cookie_pairs;
-use crate::policy::fields::cut;
+use crate::policy::fields::{cut, is_same_name};
 
 /// The longest token that is verified or looked up.
 pub(super) const LONGEST_TOKEN: usize = 16 << 10;
@@ -42,7 +42,7 @@ impl TokenPlace {
                 first_of(request.get_all(wanted).into_iter().map(|value| (true, value.as_bytes())))
             }
             Self::Header(wanted) => {
-                let alike = request.iter().filter(|(name, _)| reads_as(name.as_str(), wanted));
+                let alike = request.iter().filter(|(name, _)| is_same_name(name.as_ref(), wanted.as_str()));
                 first_of(alike.map(|(name, value)| (name == wanted, value.as_bytes())))
             }
         }
@@ -73,12 +73,6 @@ fn first_of<'a>(candidates: impl Iterator<Item = (bool, &'a [u8])>) -> Option<To
         has_rival |= !is_exact || *first.get_or_insert(value) != value;
     }
     (first.is_some() || has_rival).then(|| Token { sent: first.unwrap_or_default(), is_ambiguous: has_rival })
-}
-
-/// Whether an origin may take the header `name` for `ours`. Some read `x_user` as `x-user`.
-pub(super) fn reads_as(name: &str, ours: &HeaderName) -> bool {
-    let folded = |byte| if byte == b'_' { b'-' } else { byte };
-    ours.as_str().len() == name.len() && ours.as_str().bytes().map(folded).eq(name.bytes().map(folded))
 }
 
 impl<'a> Token<'a> {
