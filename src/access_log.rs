@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode, Uri};
 
+use crate::clock::milliseconds;
 use crate::policy::outcome::Outcome;
 use crate::trace::Span;
 
@@ -42,7 +43,7 @@ impl LogLine {
             outcome,
             reason,
             route,
-            ms = (took.as_secs_f64() * 1e6).round() / 1e3,
+            ms = milliseconds(took),
             trace_id = span.trace_id(),
             "request"
         );

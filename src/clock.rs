@@ -48,3 +48,8 @@ pub(crate) fn micros(span: Duration) -> i64 {
 pub(crate) fn seconds_rounded_up(span: Duration) -> u64 {
     span.as_secs().saturating_add(u64::from(span.subsec_nanos() > 0))
 }
+
+/// To the microsecond, as logs show it.
+pub(crate) fn milliseconds(span: Duration) -> f64 {
+    (span.as_secs_f64() * 1e6).round() / 1e3
+}

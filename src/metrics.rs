@@ -61,7 +61,7 @@ impl Metrics {
             for stripe in &counters.stripes {
                 let outcomes = stripe.outcomes.each_ref().map(|count| count.load(Relaxed));
                 traffic.requests += outcomes.iter().sum::<u64>();
-                traffic.hits += outcomes[..Outcome::Miss.index()].iter().sum::<u64>();
+                traffic.hits += outcomes[..Outcome::HITS.len()].iter().sum::<u64>();
                 traffic.origin_calls += stripe.origin_calls.load(Relaxed);
             }
         }
@@ -269,6 +269,13 @@ pub(crate) struct RouteTotals {
     pub(crate) refreshes: Comparisons,
     pub(crate) verified: Comparisons,
     pub(crate) latency: Latency,
+}
+
+impl RouteTotals {
+    /// How many requests had one of the named outcomes.
+    pub(crate) fn count(&self, outcomes: &[&str]) -> u64 {
+        outcomes.iter().filter_map(|outcome| self.outcomes.get(outcome)).sum()
+    }
 }
 
 /// How often an entry was the same as a newer answer from the origin, and how often it was not.

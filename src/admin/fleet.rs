@@ -10,9 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::instance::Instance;
 use crate::fleet::Roster;
 use crate::metrics::RouteTotals;
-
-/// The outcomes of requests that were answered from the cache.
-const HITS: [&str; 4] = ["memory", "redis", "stale", "waited"];
+use crate::policy::outcome::Outcome;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FleetReport {
@@ -96,7 +94,7 @@ impl Totals {
     fn of(route: &RouteTotals) -> Self {
         Self {
             requests: route.outcomes.values().sum(),
-            hits: HITS.iter().filter_map(|outcome| route.outcomes.get(outcome)).sum(),
+            hits: route.count(Outcome::HITS),
             origin_calls: route.origin_calls,
             purges: 0,
             saved_seconds: route.saved_seconds,

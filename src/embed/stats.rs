@@ -1,7 +1,7 @@
 //! The figures that a program can read from its cache.
 
 use crate::cache::Engine;
-use crate::metrics::RouteTotals;
+use crate::policy::outcome::Outcome;
 
 /// One instance's figures. Counts run from when the cache was made, and count requests and calls for values alike.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,14 +30,9 @@ pub struct Stats {
 impl Stats {
     pub(super) fn of(engine: &Engine) -> Self {
         let (routes, memory) = (engine.metrics.all_totals(), engine.memory.usage());
-        let count = |outcomes: &[&str]| {
-            let of_route = |route: &RouteTotals| {
-                outcomes.iter().filter_map(|outcome| route.outcomes.get(outcome)).sum::<u64>()
-            };
-            routes.iter().map(of_route).sum()
-        };
+        let count = |outcomes| routes.iter().map(|route| route.count(outcomes)).sum();
         Self {
-            hits: count(&["memory", "redis", "stale", "waited"]),
+            hits: count(Outcome::HITS),
             misses: count(&["miss", "refresh"]),
             passes: count(&["pass"]),
             failures: count(&["failed", "refused"]),

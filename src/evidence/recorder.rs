@@ -12,7 +12,7 @@ use super::observation::Observation;
 use super::tail::{Tail, TailLine};
 use super::traces::{Trace, Traces};
 use super::visits::{Event, Top, Visit, Visits, draw};
-use crate::clock::Moment;
+use crate::clock::{Moment, milliseconds};
 use crate::policy::outcome::Outcome;
 use crate::route::Route;
 
@@ -32,18 +32,15 @@ pub(crate) struct Answered<'a> {
 impl Answered<'_> {
     #[cold]
     fn tail_line(&self) -> TailLine {
+        let (outcome, reason) = self.outcome.labels();
         TailLine {
             method: self.method.to_string(),
             path: self.uri.path().into(),
             route: self.route.name.clone(),
             status: self.status.as_u16(),
-            outcome: Outcome::NAMES[self.outcome.index()].into(),
-            reason: if let Outcome::Uncached(reason) = self.outcome {
-                Some(reason.name().into())
-            } else {
-                None
-            },
-            ms: (self.began.elapsed().as_secs_f64() * 1e6).round() / 1e3,
+            outcome: outcome.into(),
+            reason: reason.map(String::from),
+            ms: milliseconds(self.began.elapsed()),
         }
     }
 }

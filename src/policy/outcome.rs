@@ -51,6 +51,9 @@ impl Outcome {
     pub(crate) const NAMES: [&str; 10] =
         ["memory", "redis", "stale", "waited", "miss", "refresh", "pass", "failed", "refused", "purge"];
 
+    /// The names of the outcomes that spared the origin. They come first in [`Self::NAMES`].
+    pub(crate) const HITS: &[&str] = Self::NAMES.split_at(Self::Miss.index()).0;
+
     /// Its name, and the name of the reason if it was not cached, as logs and traces have them.
     pub(crate) fn labels(self) -> (&'static str, Option<&'static str>) {
         let reason = if let Self::Uncached(reason) = self { Some(reason.name()) } else { None };
@@ -58,7 +61,7 @@ impl Outcome {
     }
 
     /// Its place in [`Self::NAMES`].
-    pub(crate) fn index(self) -> usize {
+    pub(crate) const fn index(self) -> usize {
         match self {
             Self::Hit(Tier::Memory) => 0,
             Self::Hit(Tier::Redis) => 1,
@@ -168,7 +171,7 @@ macro_rules! reasons {
                 match self { $($(Self::$reason => $advice,)*)* }
             }
 
-            pub(crate) fn class(self) -> Class {
+            pub(crate) const fn class(self) -> Class {
                 match self { $($(Self::$reason => Class::$class,)*)* }
             }
 
