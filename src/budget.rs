@@ -22,7 +22,7 @@ pub(crate) struct Budget {
 }
 
 /// Some bytes that stay counted until this is dropped.
-pub(crate) struct Claim {
+pub(crate) struct Reservation {
     counter: Arc<AtomicUsize>,
     bytes: usize,
 }
@@ -38,15 +38,15 @@ impl Budget {
     }
 
     /// Counts `bytes`, whether or not there is room.
-    pub(crate) fn claim(&self, bytes: usize) -> Claim {
-        Claim::new(&self.allocated, bytes)
+    fn reserve(&self, bytes: usize) -> Reservation {
+        Reservation::new(&self.allocated, bytes)
     }
 
-    /// Counts `bytes` if that leaves `spare` bytes for others. A claim that is larger than the
+    /// Counts `bytes` if that leaves `spare` bytes for others. A reservation that is larger than the
     /// whole budget is granted while little else is in use, so that any `max_body` can be reached.
-    pub(crate) fn try_claim(&self, bytes: usize, spare: usize) -> Option<Claim> {
-        let claim = self.claim(bytes);
-        (self.in_use() + spare <= LIMIT.max(bytes + LIMIT / 2)).then_some(claim)
+    pub(crate) fn try_reserve(&self, bytes: usize, spare: usize) -> Option<Reservation> {
+        let reservation = self.reserve(bytes);
+        (self.in_use() + spare <= LIMIT.max(bytes + LIMIT / 2)).then_some(reservation)
     }
 
     /// Counts a large body for as long as it, or any slice of it, exists.
@@ -54,24 +54,24 @@ impl Budget {
         if body.len() <= SMALL {
             return body;
         }
-        Bytes::from_owner(Tracked { _claim: self.claim(body.len()), body })
+        Bytes::from_owner(Tracked { _reservation: self.reserve(body.len()), body })
     }
 
     /// Takes tracked bodies of these lengths off the budget, while the memory tier holds them.
-    pub(crate) fn exempt(&self, lengths: impl Iterator<Item = usize>) -> Option<Claim> {
+    pub(crate) fn exempt(&self, lengths: impl Iterator<Item = usize>) -> Option<Reservation> {
         let bytes = lengths.filter(|&length| length > SMALL).sum();
-        (bytes > 0).then(|| Claim::new(&self.in_tier, bytes))
+        (bytes > 0).then(|| Reservation::new(&self.in_tier, bytes))
     }
 }
 
-impl Claim {
+impl Reservation {
     fn new(counter: &Arc<AtomicUsize>, bytes: usize) -> Self {
         counter.fetch_add(bytes, Relaxed);
         Self { counter: counter.clone(), bytes }
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.counter.fetch_sub(self.bytes, Relaxed);
     }
@@ -79,7 +79,7 @@ impl Drop for Claim {
 
 struct Tracked {
     body: Bytes,
-    _claim: Claim,
+    _reservation: Reservation,
 }
 
 impl AsRef<[u8]> for Tracked {
@@ -106,9 +106,9 @@ mod tests {
     }
 
     #[test]
-    fn one_claim_may_be_larger_than_the_budget_but_not_two() {
+    fn one_reservation_may_be_larger_than_the_budget_but_not_two() {
         let budget = Budget::default();
-        let first = budget.try_claim(2 * LIMIT, 0);
-        assert!(first.is_some() && budget.try_claim(2 * LIMIT, 0).is_none());
+        let first = budget.try_reserve(2 * LIMIT, 0);
+        assert!(first.is_some() && budget.try_reserve(2 * LIMIT, 0).is_none());
     }
 }

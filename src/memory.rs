@@ -8,7 +8,7 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use serde::Serialize;
 
-use crate::budget::{Budget, Claim};
+use crate::budget::{Budget, Reservation};
 use crate::policy::entry::{Entry, Record};
 use crate::policy::key::Key;
 
@@ -32,7 +32,7 @@ struct Slot {
     record: Record,
     weight: u64,
     /// Keeps its large bodies off the budget until it is evicted.
-    _exemption: Option<Arc<Claim>>,
+    _exemption: Option<Arc<Reservation>>,
 }
 
 #[derive(Clone)]

@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use super::spool::{Spool, Tap};
 use super::tee::tee;
 use crate::body::{Body, BodyError};
-use crate::budget::{Budget, Claim, SMALL};
+use crate::budget::{Budget, Reservation, SMALL};
 use crate::policy::outcome::{Failure, Reason};
 
 /// A body of unknown length may turn out too large, and then its start stays in memory until its
@@ -30,14 +30,14 @@ pub(super) struct BodyBuffer {
     limit: usize,
     budget: Budget,
     spool: Spool,
-    /// The room that the spool has been given, and the budget's claim for that.
+    /// The room that the spool has been given, and the budget's reservation for that.
     capacity: usize,
-    claim: Option<Claim>,
+    reservation: Option<Reservation>,
     stop: Option<Stop>,
 }
 
 impl BodyBuffer {
-    /// For an origin's response. A known length is claimed at once, or many large bodies could each
+    /// For an origin's response. A known length is reserved at once, or many large bodies could each
     /// get halfway and none be stored.
     pub(super) fn new(body: Body, limit: usize, budget: &Budget) -> Self {
         let mut buffer = Self::for_upload(body, limit, budget);
@@ -47,11 +47,19 @@ impl BodyBuffer {
         buffer
     }
 
-    /// For a client's request. Room is claimed only as the body arrives, or a few clients could take
+    /// For a client's request. Room is reserved only as the body arrives, or a few clients could take
     /// the whole budget by announcing bodies that they never send.
     pub(super) fn for_upload(body: Body, limit: usize, budget: &Budget) -> Self {
         let stop = (announced_length(&body) > limit).then_some(Stop::TooLarge);
-        Self { body, limit, budget: budget.clone(), spool: Spool::new(), capacity: 0, claim: None, stop }
+        Self {
+            body,
+            limit,
+            budget: budget.clone(),
+            spool: Spool::new(),
+            capacity: 0,
+            reservation: None,
+            stop,
+        }
     }
 
     /// Reads until the body ends or has to stop, which [`Self::outcome`] then tells. This may be
@@ -84,8 +92,8 @@ impl BodyBuffer {
 
     fn grow_to(&mut self, capacity: usize, spare: usize) -> Result<(), Stop> {
         if capacity > SMALL {
-            self.claim = None;
-            self.claim = Some(self.budget.try_claim(capacity, spare).ok_or(Stop::BuffersFull)?);
+            self.reservation = None;
+            self.reservation = Some(self.budget.try_reserve(capacity, spare).ok_or(Stop::BuffersFull)?);
         }
         self.capacity = capacity;
         self.spool.reserve(capacity);

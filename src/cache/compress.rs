@@ -37,7 +37,7 @@ impl Compressor {
         let mut room = None;
         if !is_small(length) {
             let Ok(place) = self.places.clone().try_acquire_owned() else { return };
-            let Some(bytes) = self.budget.try_claim(length + ENCODER_STATE, 0) else { return };
+            let Some(bytes) = self.budget.try_reserve(length + ENCODER_STATE, 0) else { return };
             room = Some((place, bytes));
         }
         let (entry, budget) = (entry.clone(), self.budget.clone());

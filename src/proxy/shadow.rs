@@ -10,7 +10,7 @@ use http::{HeaderName, Method};
 use http_body::{Body as _, SizeHint};
 
 use crate::body::{Body, BodyError, Polled};
-use crate::budget::{self, Claim};
+use crate::budget::{self, Reservation};
 use crate::cache::{Answer, Context, Engine};
 use crate::clock::Moment;
 use crate::evidence::{Field, Observation, Recorder, Reply, Requester, hash, suggests_credential};
@@ -153,8 +153,8 @@ struct BodyCopy {
     observation: Observation,
     path: String,
     coding: Option<Coding>,
-    /// The bytes so far and their claims on the budget, or `None` if they were too many.
-    held: Option<(Vec<u8>, Vec<Claim>)>,
+    /// The bytes so far and their reservations in the budget, or `None` if they were too many.
+    held: Option<(Vec<u8>, Vec<Reservation>)>,
     hasher: blake3::Hasher,
     recorder: Arc<Recorder>,
     engine: Arc<Engine>,
@@ -163,13 +163,13 @@ struct BodyCopy {
 impl BodyCopy {
     fn push(&mut self, data: &[u8]) {
         self.hasher.update(data);
-        self.held = self.held.take().and_then(|(mut bytes, mut claims)| {
+        self.held = self.held.take().and_then(|(mut bytes, mut reservations)| {
             let room = bytes.capacity();
             bytes.extend_from_slice(data);
             if bytes.capacity() > room {
-                claims.push(self.engine.buffers.try_claim(bytes.capacity() - room, LEFT_FOR_FILLS)?);
+                reservations.push(self.engine.buffers.try_reserve(bytes.capacity() - room, LEFT_FOR_FILLS)?);
             }
-            (bytes.len() <= LARGEST_HELD).then_some((bytes, claims))
+            (bytes.len() <= LARGEST_HELD).then_some((bytes, reservations))
         });
     }
 
@@ -188,7 +188,7 @@ impl BodyCopy {
         if hasher.count() > rules.max_body as u64 {
             observation.unstorable.get_or_insert(Reason::TooLarge);
         }
-        if let Some((bytes, _claims)) = held {
+        if let Some((bytes, _reservations)) = held {
             let content = Content { status, coding, body: bytes.into() };
             observation.reply = Reply::new(status, &content.decoded(LARGEST_HELD), &rules.volatile);
         } else {

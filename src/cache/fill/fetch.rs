@@ -208,7 +208,7 @@ impl Fetch<'_> {
         let (limit, budget) = (self.fill.request.rules().max_body, self.engine.buffers.clone());
         let decode = move || match coding.decompress(&body, limit) {
             Ok(plain) if plain.len() > limit => Err(Reason::TooLarge),
-            Ok(plain) if plain.len() > SMALL && budget.try_claim(plain.len(), 0).is_none() => {
+            Ok(plain) if plain.len() > SMALL && budget.try_reserve(plain.len(), 0).is_none() => {
                 Err(Reason::BuffersFull)
             }
             Ok(plain) => Ok(budget.track(plain.into())),
