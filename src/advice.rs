@@ -114,7 +114,7 @@ fn advise_route(mut name: String, mut samples: Vec<Sample>, wrong: f64) -> Route
         // A `refresh` that would not have run out even twice has not been tested.
         let longest = rules.ttl.min(watched / 2);
         advice.curve = replay.curve(longest);
-        advice.expect(best(&advice.curve, wrong));
+        advice.recommend(best(&advice.curve, wrong));
         if advice.verdict == Verdict::NoGain {
             samples.iter_mut().for_each(Sample::ignore_timings);
             advice.without_timings = best(&Replay::new(&samples).curve(longest), wrong);

@@ -24,8 +24,8 @@ pub(crate) const CONCURRENCY: usize = 8;
 /// How often a URL that failed is tried again, if it is to be kept fresh.
 const RETRY: Duration = Duration::from_secs(5);
 /// An entry that has been purged is noticed within this.
-const LONGEST_REST: Duration = Duration::from_secs(30);
-const SHORTEST_REST: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct WarmSettings {
@@ -159,5 +159,5 @@ async fn keep_fresh(site: &Site, mut schedule: BinaryHeap<Reverse<(Moment, Strin
 
 fn next_visit(filled: &Result<(Found, Moment), FillError>) -> Moment {
     let now = Moment::now();
-    filled.as_ref().map_or(now + RETRY, |(_, due)| *due).clamp(now + SHORTEST_REST, now + LONGEST_REST)
+    filled.as_ref().map_or(now + RETRY, |(_, due)| *due).clamp(now + SHORTEST_PAUSE, now + LONGEST_PAUSE)
 }

@@ -74,7 +74,7 @@ impl Stats {
                 markers,
                 queued,
                 cut_short,
-                unacknowledged: engine.fleet.purges.unanswered_appends(),
+                unacknowledged: engine.fleet.purges.unacknowledged_appends(),
             },
             upstreams: site.upstreams.iter().map(|upstream| upstream.state()).collect(),
             latency_buckets: LATENCY_BUCKETS.map(|micros| f64::from(micros) / 1e6),

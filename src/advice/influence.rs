@@ -81,14 +81,14 @@ impl Influence {
     }
 
     /// Whether there is good evidence that the factor never makes a difference.
-    pub(super) fn is_none(&self) -> bool {
+    pub(super) fn is_absent(&self) -> bool {
         self.is_slight() && self.exceptions == 0
     }
 
-    /// Like [`Self::is_none`], but for a factor whose values seldom come twice. If the resource is seen
+    /// Like [`Self::is_absent`], but for a factor whose values seldom come twice. If the resource is seen
     /// to change, a few of those will have been alone in getting some version of it.
-    pub(super) fn is_none_but_for_changes(&self) -> bool {
-        self.is_none()
+    pub(super) fn is_absent_but_for_changes(&self) -> bool {
+        self.is_absent()
             || (self.is_slight()
                 && self.changes >= self.exceptions
                 && self.exceptions * 20 <= self.agreements)

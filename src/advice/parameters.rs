@@ -31,8 +31,9 @@ pub(super) fn ignore_irrelevant(samples: &mut [Sample], mut ignored: Globs, only
     candidates.retain(|(name, uses)| {
         let is_tracking = tracking.matches(name.as_bytes());
         // With an API key or a signature left out of the key, anyone would get the answer without one.
-        let may_be_idle = !only_tracking && uses.values.len() >= LEAST_VALUES && !suggests_credential(name);
-        uses.requests.len() >= LEAST_USES && (is_tracking || may_be_idle)
+        let may_be_irrelevant =
+            !only_tracking && uses.values.len() >= LEAST_VALUES && !suggests_credential(name);
+        uses.requests.len() >= LEAST_USES && (is_tracking || may_be_irrelevant)
     });
     candidates.truncate(MOST_EXAMINED);
     // A parameter with a new value each time leaves no two requests alike, and so hides the others
@@ -73,5 +74,5 @@ fn uses(samples: &[Sample]) -> Vec<(String, Uses)> {
 /// Whether requests that would share a key if `ignored` were left out of it got the same answers.
 fn is_safe(samples: &[Sample], ignored: &Globs) -> bool {
     let rest = |sample: &Sample| hash((sample.resource(), sample.user(), sample.query_without(ignored)));
-    Influence::of(samples, rest, |sample| sample.query).is_none_but_for_changes()
+    Influence::of(samples, rest, |sample| sample.query).is_absent_but_for_changes()
 }

@@ -60,7 +60,7 @@ pub(crate) struct RouteAdvice {
 
 impl RouteAdvice {
     /// Advises the `refresh` of this point, or with none, not to cache.
-    pub(super) fn expect(&mut self, point: Option<Point>) {
+    pub(super) fn recommend(&mut self, point: Option<Point>) {
         self.verdict = if point.is_some() { Verdict::Cache } else { Verdict::NoGain };
         self.refresh_seconds = point.map(|point| point.refresh_seconds);
         self.hit_ratio = point.map(|point| point.hit_ratio);

@@ -35,7 +35,7 @@ pub(super) fn judge(samples: &[Sample], hides_data: bool) -> SharedBy {
 
 /// A page that only its owner reads is the same for each of the owner's tokens, which shows nothing.
 fn is_shared(samples: &[Sample], names: &[&str]) -> bool {
-    among(samples, names, Sample::user).is_none()
+    among(samples, names, Sample::user).is_absent()
         && among(samples, names, Sample::person).has_values_taking_turns()
 }
 

@@ -57,9 +57,9 @@ pub(crate) struct Log {
     left: CancellationToken,
     needs_sync: Notify,
     /// The channels that are due an acknowledgement.
-    unacknowledged: Mutex<HashSet<String>>,
+    acknowledgements_due: Mutex<HashSet<String>>,
     needs_acknowledging: Notify,
-    unanswered_appends: AtomicU64,
+    unacknowledged_appends: AtomicU64,
 }
 
 /// Leaves an append's markers to the background sync when it is dropped.
@@ -95,9 +95,9 @@ impl Log {
             followed: CancellationToken::new(),
             left: CancellationToken::new(),
             needs_sync: Notify::new(),
-            unacknowledged: Mutex::default(),
+            acknowledgements_due: Mutex::default(),
             needs_acknowledging: Notify::new(),
-            unanswered_appends: AtomicU64::new(0),
+            unacknowledged_appends: AtomicU64::new(0),
         }
     }
 
@@ -119,8 +119,8 @@ impl Log {
         let local_sequence = self.mirror().enqueue(markers);
         let unfinished = UnfinishedAppend { log: self, local_sequence };
         // The second try is for a connection that is replaced during the first.
-        if Box::pin(self.spread(local_sequence)).await.is_ok()
-            || Box::pin(self.spread(local_sequence)).await.is_ok()
+        if Box::pin(self.propagate(local_sequence)).await.is_ok()
+            || Box::pin(self.propagate(local_sequence)).await.is_ok()
         {
             std::mem::forget(unfinished);
             return Reach::Fleet;
@@ -128,14 +128,14 @@ impl Log {
         Reach::Queued
     }
 
-    async fn spread(&self, local_sequence: u64) -> Result<(), RedisError> {
+    async fn propagate(&self, local_sequence: u64) -> Result<(), RedisError> {
         let synchronizer = &self.synchronizer;
         let connection = self.link.connection_within(synchronizer.lease.duration).await?;
         let position = synchronizer.deliver(&connection, local_sequence).await?;
         if synchronizer.lease.duration.is_zero() || synchronizer.peers.until_applied(position).await {
             return Ok(());
         }
-        self.unanswered_appends.fetch_add(1, Ordering::Relaxed);
+        self.unacknowledged_appends.fetch_add(1, Ordering::Relaxed);
         // If Redis failed over meanwhile, the markers may have gone to the old primary while the
         // others were following the new one. A sync appends them there too.
         let present = self.link.connection_within(synchronizer.lease.duration).await?;
@@ -192,8 +192,8 @@ impl Log {
     }
 
     /// How many appends have stopped waiting for an instance that did not acknowledge them.
-    pub(crate) fn unanswered_appends(&self) -> u64 {
-        self.unanswered_appends.load(Ordering::Relaxed)
+    pub(crate) fn unacknowledged_appends(&self) -> u64 {
+        self.unacknowledged_appends.load(Ordering::Relaxed)
     }
 
     pub(super) fn start_following(&self) {
@@ -231,7 +231,7 @@ impl Log {
 
     fn acknowledge_on(&self, channel: String) {
         if !self.synchronizer.lease.duration.is_zero() {
-            self.unacknowledged.lock().insert(channel);
+            self.acknowledgements_due.lock().insert(channel);
             self.needs_acknowledging.notify_one();
         }
     }
@@ -269,7 +269,7 @@ impl Log {
     async fn keep_acknowledging(&self, connection: &Connection) -> Result<Infallible, RedisError> {
         loop {
             self.needs_acknowledging.notified().await;
-            let channels = std::mem::take(&mut *self.unacknowledged.lock());
+            let channels = std::mem::take(&mut *self.acknowledgements_due.lock());
             let (commands, notice) = (
                 connection.control(),
                 Notice::applied(self.synchronizer.holder, self.mirror().stamp().position),
@@ -309,7 +309,9 @@ impl Log {
     /// Sends what is still queued and gives up the lease. Call it only once nothing more will be served.
     pub(super) async fn leave(&self) {
         self.left.cancel();
-        if let (true, Ok(connection)) = (self.followed.is_cancelled(), self.link.connection()) {
+        if self.followed.is_cancelled()
+            && let Ok(connection) = self.link.connection()
+        {
             let _ = self.synchronizer.deliver(&connection, u64::MAX).await;
             let _ = self.synchronizer.remote.leave(&connection, self.synchronizer.holder).await;
         }

@@ -48,9 +48,10 @@ struct Pace<'a> {
     mirror: &'a Mirror,
     /// The log's position when the last pass began.
     swept: u64,
-    /// [`Mirror::restamp_before`] when last asked, with the time and the position then.
+    /// [`Mirror::restamp_before`], as it was at `asked_at`, when the log stood at `asked_position`.
     restamp_before: u64,
-    asked: (Moment, u64),
+    asked_at: Moment,
+    asked_position: u64,
 }
 
 impl Pace<'_> {
@@ -61,8 +62,9 @@ impl Pace<'_> {
 
     fn is_urgent(&mut self) -> bool {
         let position = self.mirror.stamp().position;
-        if self.asked.0.elapsed() >= self.interval() && position != self.asked.1 {
-            (self.restamp_before, self.asked) = (self.mirror.restamp_before(), (Moment::now(), position));
+        if self.asked_at.elapsed() >= self.interval() && position != self.asked_position {
+            self.restamp_before = self.mirror.restamp_before();
+            (self.asked_at, self.asked_position) = (Moment::now(), position);
         }
         self.restamp_before > self.swept
     }
@@ -88,8 +90,13 @@ impl Sweep {
             sleep(REST).await;
         }
         let mirror = self.purges.mirror();
-        let mut pace =
-            Pace { mirror, swept: mirror.log_start(), restamp_before: 0, asked: (Moment::now(), 0) };
+        let mut pace = Pace {
+            mirror,
+            swept: mirror.log_start(),
+            restamp_before: 0,
+            asked_at: Moment::now(),
+            asked_position: 0,
+        };
         let mut rested = Moment::now() + REST;
         loop {
             sleep(pace.interval().min(REST)).await;

@@ -171,7 +171,7 @@ impl Lookup {
     /// Reads the claims in an entry, and keeps them at hand for as long as the entry is fresh.
     fn open(&self, key: Key, entry: &Entry, token: Token, forward: &Forward) -> Identity {
         let json = Seal::of(token.sent)
-            .open(&entry.body)
+            .decrypt(&entry.body)
             .ok_or(NotLive::Unknown("the stored claims are damaged"))?;
         // The origin has seen the scheme and accepted it, so that need not keep entries apart.
         let claims =

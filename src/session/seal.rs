@@ -14,7 +14,7 @@ impl Seal {
         UnboundKey::new(&CHACHA20_POLY1305, &self.0).ok().map(LessSafeKey::new)
     }
 
-    pub(super) fn close(&self, plain: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn encrypt(&self, plain: &[u8]) -> Option<Vec<u8>> {
         let (nonce, mut sealed): ([u8; NONCE_LEN], _) = (rand::random(), plain.to_vec());
         self.key()?
             .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut sealed)
@@ -22,7 +22,7 @@ impl Seal {
         Some([&nonce[..], &sealed].concat())
     }
 
-    pub(super) fn open(&self, message: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn decrypt(&self, message: &[u8]) -> Option<Vec<u8>> {
         let (nonce, sealed) = message.split_first_chunk()?;
         let mut sealed = sealed.to_vec();
         Some(
@@ -40,9 +40,9 @@ mod tests {
 
     #[test]
     fn only_the_same_token_opens_a_message() {
-        let message = Seal::of(b"ann").close(b"claims").unwrap();
-        assert_eq!(Seal::of(b"ann").open(&message).unwrap(), b"claims");
-        assert_eq!(Seal::of(b"bob").open(&message), None);
-        assert_eq!(Seal::of(b"ann").open(&message[..5]), None);
+        let message = Seal::of(b"ann").encrypt(b"claims").unwrap();
+        assert_eq!(Seal::of(b"ann").decrypt(&message).unwrap(), b"claims");
+        assert_eq!(Seal::of(b"bob").decrypt(&message), None);
+        assert_eq!(Seal::of(b"ann").decrypt(&message[..5]), None);
     }
 }

@@ -67,7 +67,9 @@ impl<'a> Upload<'a> {
         let body_start = u32::try_from(head.len()).map(u32::to_be_bytes);
         let mut value =
             if self.kept_from.is_some() { head } else { format::encode(record, digest, id, offset) };
-        if let (Ok([0, body_start @ ..]), true) = (body_start, value.len() >= ID_END) {
+        if let Ok([0, body_start @ ..]) = body_start
+            && value.len() >= ID_END
+        {
             value[BODY_HASH].copy_from_slice(&body_hash);
             value[BODY_START].copy_from_slice(&body_start);
         }

@@ -49,7 +49,7 @@ impl Call {
         let reading = Limited::new(response.into_body(), LARGEST_ANSWER).collect();
         match (status, tokio::time::timeout(self.timeout(), reading).await) {
             (200..300, Ok(Ok(body))) => {
-                let sealed = self.seal.close(&body.to_bytes()).ok_or(Reason::SessionUnavailable)?;
+                let sealed = self.seal.encrypt(&body.to_bytes()).ok_or(Reason::SessionUnavailable)?;
                 Ok(Response::new(Body::Whole(sealed.into())).into())
             }
             (401 | 403, _) => {
