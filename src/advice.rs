@@ -133,9 +133,9 @@ fn best(curve: &[Point], wrong: f64) -> Option<Point> {
 fn usual_obstacle(samples: &[Sample]) -> Option<Reason> {
     let mut counts = HashMap::<_, usize>::new();
     for reason in samples.iter().filter_map(|sample| sample.seen.unstorable) {
-        *counts.entry(reason.name()).or_default() += 1;
+        *counts.entry(reason).or_default() += 1;
     }
     let is_usual = counts.values().sum::<usize>() * 2 > samples.len();
-    let (name, _) = counts.into_iter().max_by_key(|&(name, count)| (count, name))?;
-    Reason::named(name).filter(|_| is_usual)
+    let (reason, _) = counts.into_iter().max_by_key(|&(reason, count)| (count, reason.name()))?;
+    is_usual.then_some(reason)
 }

@@ -156,7 +156,7 @@ pub(crate) enum Class {
 macro_rules! reasons {
     ($($class:ident $forward:literal { $($reason:ident $name:literal $advice:literal)* })*) => {
         /// Why a response did not come from the cache or go into it.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub(crate) enum Reason { $($($reason,)*)* }
 
         impl Reason {
