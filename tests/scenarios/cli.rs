@@ -2,29 +2,10 @@
 
 use std::net::SocketAddr;
 
-use tempfile::TempDir;
-
-use crate::harness::{Call, Origin, Process, Redis, Reply, Rig, free_port, herdless};
+use crate::harness::{Call, Origin, Process, Redis, Reply, Rig, check, free_port, herdless, run};
 
 const UPSTREAM: &str = "[upstream]\nurl = \"http://127.0.0.1:3000\"\n";
 const ANY_PORTS: [&str; 4] = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"];
-
-/// Runs a command to its end: whether it succeeded, and all that it printed.
-async fn run(args: &[&str]) -> (bool, String) {
-    let process = Process::spawn(herdless().args(args));
-    (process.until_exit().await.success(), process.until_output().await)
-}
-
-async fn check(text: &str) -> (bool, String) {
-    let dir = TempDir::new().unwrap();
-    let file = dir.path().join("shop.toml");
-    std::fs::write(&file, text).unwrap();
-    run(&["check", "--config", file.to_str().unwrap()]).await
-}
-
-async fn ask(rig: &Rig, args: &[&str]) -> (bool, String) {
-    run(&[args, &["--admin", &format!("http://{}", rig.admin_address)]].concat()).await
-}
 
 /// The proxy's address, from a log in the default text format.
 async fn listening(process: &Process) -> SocketAddr {
@@ -68,11 +49,11 @@ async fn serve_says_what_to_do_without_an_upstream_or_with_its_port_taken() {
     let origin = Origin::start().await;
     let taken = format!("127.0.0.1:{}", origin.port);
 
-    let (started, said) = run(&[&["serve"][..], &ANY_PORTS].concat()).await;
+    let (started, said) = run(herdless().arg("serve").args(ANY_PORTS)).await;
     assert!(!started && said.contains("--upstream"), "{said}");
 
     let args = ["serve", "--upstream", &origin.url(), "--listen", &taken, "--admin-listen", "127.0.0.1:0"];
-    let (started, said) = run(&args).await;
+    let (started, said) = run(herdless().args(args)).await;
     assert!(!started && said.contains(&taken) && said.contains("--listen"), "{said}");
 }
 
@@ -165,11 +146,11 @@ async fn purge_takes_urls_prefixes_tags_or_all() {
         (&["purge", "--all"], "None"),
         (&["purge", "--all", "--soft"], "Void"),
     ] {
-        let (done, said) = ask(&rig, args).await;
+        let (done, said) = rig.run(args).await;
         assert!(done, "{said}");
         assert_eq!(rig.get("/shop/1").await.ttl(), ttl, "{args:?}");
     }
-    assert!(!ask(&rig, &["purge"]).await.0, "a purge of nothing in particular must not pass for one of all");
+    assert!(!rig.run(&["purge"]).await.0, "a purge of nothing in particular must not pass for one of all");
 }
 
 #[tokio::test]
@@ -178,9 +159,9 @@ async fn refresh_and_explain_reach_the_variant_that_h_names() {
     rig.origin.on("/shop/1", |seen| seen.version().header("vary", "x-region"));
     rig.get("/shop/1").header("x-region", "north").await;
 
-    let (refreshed, said) = ask(&rig, &["refresh", "/shop/1", "-H", "X-Region: north"]).await;
+    let (refreshed, said) = rig.run(&["refresh", "/shop/1", "-H", "X-Region: north"]).await;
     assert!(refreshed, "{said}");
-    let (_, said) = ask(&rig, &["explain", "/shop/1", "-H", "X-Region: north"]).await;
+    let (_, said) = rig.run(&["explain", "/shop/1", "-H", "X-Region: north"]).await;
 
     assert!(
         said.contains("/shop/{id}") && said.split(|c: char| !c.is_alphabetic()).any(|w| w == "fresh"),
@@ -197,7 +178,7 @@ async fn warm_fills_a_file_of_urls_and_lists_what_failed() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "/menu\n/broken\n").unwrap();
 
-    let (all_warmed, said) = ask(&rig, &["warm", file.path().to_str().unwrap()]).await;
+    let (all_warmed, said) = rig.run(&["warm", file.path().to_str().unwrap()]).await;
 
     assert!(!all_warmed && said.contains("/broken"), "{said}");
     assert_eq!(rig.get("/menu").await.detail(), "memory");
@@ -208,17 +189,17 @@ async fn commands_say_when_the_token_or_the_instance_is_missing() {
     let rig = Rig::with("admin.token = 'sesame'").await;
     let nobody = format!("http://127.0.0.1:{}", free_port());
 
-    assert!(ask(&rig, &["purge", "--all", "--token", "sesame"]).await.0);
-    let (done, said) = ask(&rig, &["purge", "--all"]).await;
+    assert!(rig.run(&["purge", "--all", "--token", "sesame"]).await.0);
+    let (done, said) = rig.run(&["purge", "--all"]).await;
     assert!(!done && said.contains("--token"), "{said}");
-    let (done, said) = run(&["purge", "--all", "--admin", &nobody]).await;
+    let (done, said) = run(herdless().args(["purge", "--all", "--admin", &nobody])).await;
     assert!(!done && said.contains("--admin"), "{said}");
 }
 
 #[tokio::test]
 async fn it_prints_its_version_and_shell_completions() {
-    assert!(run(&["--version"]).await.1.contains(env!("CARGO_PKG_VERSION")));
-    assert!(run(&["completions", "bash"]).await.1.contains("--upstream"));
+    assert!(run(herdless().args(["--version"])).await.1.contains(env!("CARGO_PKG_VERSION")));
+    assert!(run(herdless().args(["completions", "bash"])).await.1.contains("--upstream"));
 }
 
 #[tokio::test]
@@ -238,10 +219,10 @@ async fn check_warns_of_settings_that_do_nothing_or_share_more_than_they_seem_to
 #[tokio::test]
 async fn reload_says_what_is_wrong_with_the_file_and_a_metric_remembers_it() {
     let rig = Rig::start().await;
-    assert_eq!(ask(&rig, &["reload"]).await, (true, "reloaded".to_owned()));
+    assert_eq!(rig.run(&["reload"]).await, (true, "reloaded".to_owned()));
     rig.rewrite_config("defaults.tll = '1m'");
 
-    let (done, said) = ask(&rig, &["reload"]).await;
+    let (done, said) = rig.run(&["reload"]).await;
 
     assert!(!done && said.contains("tll"), "{said}");
     assert!(rig.admin_get("/metrics").await.text().contains("herdless_reload_failed 1"));

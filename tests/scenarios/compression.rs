@@ -1,17 +1,11 @@
 //! One origin call for every `Accept-Encoding`, and bytes that each client can read.
 
-use std::io::{Read, Write};
+use std::io::Read;
 
-use crate::harness::{Answer, Reply, Rig, until_some};
+use crate::harness::{Answer, Reply, Rig, gzip, until_some};
 
 fn menu() -> String {
     r#"{"dish": "lentil soup", "price": 4}"#.repeat(200)
-}
-
-fn gzipped(text: &str) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(vec![], flate2::Compression::fast());
-    encoder.write_all(text.as_bytes()).unwrap();
-    encoder.finish().unwrap()
 }
 
 fn decoded(answer: &Answer) -> String {
@@ -68,7 +62,7 @@ async fn a_plain_client_can_read_what_a_gzip_client_filled() {
 #[tokio::test]
 async fn a_plain_client_can_read_what_an_origin_gzipped_unasked() {
     let rig = Rig::start().await;
-    rig.origin.set("/menu", Reply::json("").body(gzipped(&menu())).header("content-encoding", "gzip"));
+    rig.origin.set("/menu", Reply::json("").body(gzip(menu())).header("content-encoding", "gzip"));
     assert_eq!(decoded(&rig.get("/menu").header("accept-encoding", "gzip").await), menu());
 
     let plain = rig.get("/menu").header("accept-encoding", "identity").await;
@@ -128,13 +122,13 @@ async fn with_compress_off_the_origins_encodings_are_variants() {
     rig.origin.on("/menu", |seen| {
         let plain = Reply::json(&menu()).header("vary", "accept-encoding");
         match seen.header("accept-encoding") {
-            Some("gzip") => plain.body(gzipped(&menu())).header("content-encoding", "gzip"),
+            Some("gzip") => plain.body(gzip(menu())).header("content-encoding", "gzip"),
             _ => plain,
         }
     });
 
     for _ in 0..2 {
-        assert_eq!(rig.get("/menu").header("accept-encoding", "gzip").await.body, gzipped(&menu()));
+        assert_eq!(rig.get("/menu").header("accept-encoding", "gzip").await.body, gzip(menu()));
         assert_eq!(rig.get("/menu").header("accept-encoding", "br").await.text(), menu());
     }
 

@@ -1,8 +1,10 @@
 //! What scenarios are built from: a rig of one origin, one Redis and a fleet of instances.
 
 mod access;
+mod bodies;
 mod certificate;
 mod client;
+mod commands;
 mod fleet;
 mod instance;
 mod ledger;
@@ -21,8 +23,10 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 pub(crate) use access::Access;
+pub(crate) use bodies::{gzip, noise};
 pub(crate) use certificate::Certificate;
 pub(crate) use client::{Answer, Call, Crowd, Wire};
+pub(crate) use commands::{check, run};
 pub(crate) use instance::{Instance, Setup, herdless};
 pub(crate) use load::Load;
 pub(crate) use origin::{Origin, Seen};

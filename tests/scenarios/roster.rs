@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Instance, Origin, Process, Rig, Setup, herdless, until_some};
+use crate::harness::{Instance, Origin, Rig, Setup, until_some};
 
 async fn until_fleet(instance: &Instance, holds: impl Fn(&Value) -> bool) -> Value {
     until_some("/fleet says so", async || Some(instance.admin_get("/fleet").await.json()).filter(&holds))
@@ -54,9 +54,7 @@ async fn the_hash_goes_by_what_settings_mean_and_not_by_addresses_or_secrets() {
     until_fleet(&rig, |fleet| fleet["configs_differ"] == true).await;
     let metric = format!("herdless_config_info{{hash=\"{before}\"}} 1");
     assert!(rig.admin_get("/metrics").await.text().contains(&metric));
-    let command =
-        Process::spawn(herdless().args(["fleet", "--admin", &format!("http://{}", rig.admin_address)]));
-    let printed = command.until_output().await;
+    let (_, printed) = rig.run(&["fleet"]).await;
     for part in [before, config(&rig[1]).await, "configs differ".into()] {
         assert!(printed.contains(&part), "{printed}");
     }

@@ -6,18 +6,12 @@ mod query;
 mod response_headers;
 mod strip_prefix;
 
-use tempfile::TempDir;
-
-use crate::harness::{Process, Rig, herdless};
+use crate::harness::{self, Rig};
 
 /// Whether `herdless check` accepts a route for `/a/{*rest}` with these settings, and what it prints.
 async fn check(settings: &str) -> (bool, String) {
-    let dir = TempDir::new().unwrap();
-    let file = dir.path().join("herdless.toml");
     let text = format!("upstream.url = 'http://127.0.0.1:1'\n[[route]]\npath = '/a/{{*rest}}'\n{settings}");
-    std::fs::write(&file, text).unwrap();
-    let process = Process::spawn(herdless().args(["check", "--config"]).arg(file));
-    (process.until_exit().await.success(), process.until_output().await)
+    harness::check(&text).await
 }
 
 #[tokio::test]

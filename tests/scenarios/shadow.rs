@@ -6,22 +6,9 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Instance, Reply, Rig, Seen, herdless, until, until_some};
+use crate::harness::{Reply, Rig, Seen, until, until_some};
 
 const SHADOW: &str = "[defaults]\nshadow = true";
-
-fn command(instance: &Instance, arguments: &[&str]) -> std::process::Command {
-    let mut command = herdless();
-    command.args(arguments).arg("--admin").arg(instance.admin_address.to_string());
-    command
-}
-
-/// What a command prints, to stdout and then to stderr.
-async fn output(instance: &Instance, arguments: &[&str]) -> String {
-    let mut command = command(instance, arguments);
-    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
-    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-}
 
 #[tokio::test]
 async fn a_shadowed_request_goes_to_the_origin_as_it_was_sent() {
@@ -62,7 +49,7 @@ async fn advice_from_a_shadow_run_is_a_config_that_caches_and_keeps_users_apart(
     });
     rig.origin.on("/me", |seen| Reply::ok(seen.header("authorization").unwrap_or_default()));
     rig.origin.on("/cart", |seen| seen.version().header("cache-control", "private"));
-    assert!(output(&rig, &["advise"]).await.contains("no shadowed GET has been seen"));
+    assert!(rig.run(&["advise"]).await.1.contains("no shadowed GET has been seen"));
 
     let advice = until_some("there is advice for every route", async || {
         for user in ["hunter2", "bob", "cy", "di"] {
@@ -86,7 +73,7 @@ async fn advice_from_a_shadow_run_is_a_config_that_caches_and_keeps_users_apart(
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("routes.toml");
     let advise = ["advise", "--wrong", "2%", "--output", file.to_str().unwrap()];
-    assert!(output(&rig, &advise).await.contains("ignore_query click"));
+    assert!(rig.run(&advise).await.1.contains("ignore_query click"));
     rig.add(&std::fs::read_to_string(&file).unwrap()).await;
     rig[1].get("/shop/1?click=1").await;
     assert_eq!(rig[1].get("/shop/1?click=2").await.detail(), "memory");
@@ -95,7 +82,7 @@ async fn advice_from_a_shadow_run_is_a_config_that_caches_and_keeps_users_apart(
     }
 
     std::fs::write(&file, "[upstream]").unwrap();
-    assert!(output(&rig, &advise).await.contains("holds something other than advice"));
+    assert!(rig.run(&advise).await.1.contains("holds something other than advice"));
 }
 
 #[tokio::test]
@@ -145,7 +132,7 @@ async fn top_counts_refreshes_that_nobody_waits_for_and_shows_no_values() {
 
     let spread = |name, distinct| json!({ "route": "(default)", "name": name, "distinct": distinct });
     assert_eq!(top["parameters"], json!([spread("token", 6), spread("page", 2)]));
-    let printed = output(&rig, &["top"]).await;
+    let printed = rig.run(&["top"]).await.1;
     assert!(
         printed.contains("/menu") && printed.contains("token") && !printed.contains("hunter"),
         "{printed}"
@@ -158,7 +145,7 @@ async fn tail_follows_the_requests_that_pass_its_filters() {
     rig.origin.set("/shop/1", Reply::status(410));
     rig.origin.set("/shop/2", Reply::ok("soup"));
     rig.origin.set("/other", Reply::status(410));
-    let mut tail = command(&rig, &["tail", "--prefix", "/shop", "--status", "4xx"]);
+    let mut tail = rig.command(&["tail", "--prefix", "/shop", "--status", "4xx"]);
     let mut tail = tail.stdout(Stdio::piped()).spawn().unwrap();
     let stdout = BufReader::new(tail.stdout.take().unwrap());
     let lines =
@@ -187,5 +174,5 @@ async fn bad_questions_about_the_record_are_refused() {
         assert_eq!(rig.admin_get(target).await.status, 400, "{target}");
     }
     rig.add("[memory]\nrecord = 0").await;
-    assert!(output(&rig[1], &["top"]).await.contains("memory.record is 0"));
+    assert!(rig[1].run(&["top"]).await.1.contains("memory.record is 0"));
 }

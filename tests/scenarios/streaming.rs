@@ -7,13 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_tungstenite::tungstenite::Message;
 
-use crate::harness::{Crowd, Reply, Rig, Setup, Wire, patiently, until};
-
-fn noise(length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
-    bytes
-}
+use crate::harness::{Crowd, Reply, Rig, Setup, Wire, noise, patiently, until};
 
 #[tokio::test]
 async fn on_a_cold_key_the_fetching_client_gets_bytes_as_they_arrive() {
@@ -78,7 +72,7 @@ async fn hit_and_miss_are_the_same_bytes_from_nothing_to_just_over_max_body() {
     let rig = Rig::fleet(2, "defaults.max_body = 100000").await;
 
     for length in [0, 1, 255, 256, 65_536, 99_999, 100_000, 100_001] {
-        let body = noise(length);
+        let body = noise(length, 1);
         let until_close = Reply::raw([b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n", &body[..]].concat());
         for (framing, reply) in [("sized", Reply::ok(&body)), ("unsized", until_close)] {
             let path = format!("/{framing}/{length}");
@@ -99,13 +93,13 @@ async fn a_body_that_outgrows_max_body_lets_its_waiters_go() {
     let feed = held.next().await.stream(Reply::status(200));
     let waiters = rig.spawn_gets("/dump", 2);
     rig.until_waiters(2).await;
-    held.reply(Reply::ok(noise(2000)));
+    held.reply(Reply::ok(noise(2000, 1)));
 
-    feed.send(noise(1001)).await;
+    feed.send(noise(1001, 1)).await;
 
     assert!(waiters.answers().await.iter().all(|answer| answer.detail() == "too-large"));
     feed.finish().await;
-    assert_eq!(fetcher.await.unwrap().body, noise(1001));
+    assert_eq!(fetcher.await.unwrap().body, noise(1001, 1));
 }
 
 #[cfg(target_os = "linux")]
@@ -155,10 +149,10 @@ async fn an_upload_reaches_the_origin_while_it_is_still_being_sent() {
 async fn an_upload_is_not_bound_by_max_body() {
     let rig = Rig::with("defaults.max_body = 1000").await;
 
-    let answer = rig.call("POST", "/files").body(noise(3 << 20)).await;
+    let answer = rig.call("POST", "/files").body(noise(3 << 20, 1)).await;
 
     assert_eq!((answer.status, answer.detail()), (200, "method"));
-    assert!(rig.origin.last("/files").body == noise(3 << 20));
+    assert!(rig.origin.last("/files").body == noise(3 << 20, 1));
 }
 
 #[tokio::test]
@@ -203,7 +197,7 @@ async fn websockets_are_tunnelled_and_hold_no_permit() {
     }
 
     for socket in &mut sockets {
-        for message in [Message::text("hello"), Message::binary(noise(200_000))] {
+        for message in [Message::text("hello"), Message::binary(noise(200_000, 1))] {
             socket.send(message.clone()).await.unwrap();
             assert_eq!(patiently("the echo", socket.next()).await.unwrap().unwrap(), message);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::harness::{Crowd, Instance, Relay, Reply, Rig, until};
+use crate::harness::{Crowd, Instance, Relay, Reply, Rig, noise, until};
 
 const MIB: usize = 1 << 20;
 /// In bytes a second.
@@ -34,13 +34,6 @@ fn assert_no_outage(rig: &Rig) {
     for instance in &rig.instances {
         assert_eq!(instance.process.logs("Redis is away"), [""; 0]);
     }
-}
-
-/// Bytes that do not compress.
-fn noise(length: usize, seed: u64) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes
 }
 
 async fn fill_the_log(rig: &Rig) {

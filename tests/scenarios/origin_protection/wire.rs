@@ -4,17 +4,12 @@ use std::io::Write;
 use std::time::Duration;
 
 use flate2::Compression;
-use flate2::write::{GzEncoder, ZlibEncoder};
+use flate2::write::ZlibEncoder;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{Reply, Rig, Setup, until};
-
-fn gzip(plain: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(vec![], Compression::fast());
-    encoder.write_all(plain).and_then(|()| encoder.finish()).unwrap()
-}
+use crate::harness::{Reply, Rig, Setup, gzip, until};
 
 fn deflate(plain: &[u8]) -> Vec<u8> {
     let mut encoder = ZlibEncoder::new(vec![], Compression::fast());
@@ -53,7 +48,7 @@ async fn transfer_codings_are_undone() {
         ("gzip, chunked", gzip(&plain)),
         ("Deflate,Chunked", deflate(&plain)),
         ("no-such-coding, chunked", plain.clone()),
-        ("deflate, gzip\r\ntransfer-encoding: chunked", gzip(&deflate(&plain))),
+        ("deflate, gzip\r\ntransfer-encoding: chunked", gzip(deflate(&plain))),
     ] {
         rig.origin.set("/menu", chunked(codings, &body));
 

@@ -1,10 +1,8 @@
 //! Tags that come from the query, from JSON bodies and from the origin's headers.
 
-use std::io::Write;
-
 use serde_json::json;
 
-use crate::harness::{Reply, Rig};
+use crate::harness::{Reply, Rig, gzip};
 
 const PRODUCTS: &str = "
     [[route]]
@@ -50,9 +48,7 @@ async fn a_write_purges_the_lists_that_hold_its_row_and_those_that_its_response_
 #[tokio::test]
 async fn a_response_that_is_compressed_unasked_is_still_read() {
     let rig = shop().await;
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    gzip.write_all("\u{feff}{\"shelves\": [2]}".as_bytes()).unwrap();
-    let body = gzip.finish().unwrap();
+    let body = gzip("\u{feff}{\"shelves\": [2]}");
     rig.origin.set("*", Reply::ok(&body).header("content-encoding", "gzip"));
 
     assert_eq!(rig.call("POST", "/products/new").await.body, body);

@@ -1,9 +1,9 @@
 //! What `herdless warm` reads: standard input, sitemaps in files or at the origin, and access logs.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::process::Stdio;
 
-use crate::harness::{Reply, Rig, herdless};
+use crate::harness::{Reply, Rig, gzip, herdless};
 
 /// Runs `herdless warm`: whether it succeeded, and all that it printed.
 async fn warm(rig: &Rig, args: &[&str], input: impl Into<Vec<u8>>) -> (bool, String) {
@@ -36,14 +36,6 @@ fn index(urls: &[&str]) -> String {
     document("sitemapindex", "sitemap", urls)
 }
 
-fn gzip(text: &str) -> Vec<u8> {
-    let mut packed = Vec::new();
-    flate2::read::GzEncoder::new(text.as_bytes(), flate2::Compression::fast())
-        .read_to_end(&mut packed)
-        .unwrap();
-    packed
-}
-
 async fn assert_warm(rig: &Rig, targets: &[&str]) {
     for target in targets {
         assert_eq!(rig.get(target).await.detail(), "memory", "{target}");
@@ -66,7 +58,7 @@ async fn a_gzipped_sitemap_file_warms_its_pages_whatever_host_it_names() {
     let rig = Rig::start().await;
     let file = tempfile::NamedTempFile::new().unwrap();
     let pages = ["https://shop.test/a?x=1&amp;y=2", "https://shop.test/caf\u{e9}"];
-    std::fs::write(&file, gzip(&sitemap(&pages))).unwrap();
+    std::fs::write(&file, gzip(sitemap(&pages))).unwrap();
 
     assert!(warm(&rig, &[file.path().to_str().unwrap()], "").await.0);
     assert_warm(&rig, &["/a?x=1&y=2", "/caf%C3%A9"]).await;
@@ -80,7 +72,7 @@ async fn an_index_at_the_origin_is_followed_through_a_redirect_and_past_the_cach
     rig.origin.set("/sitemap.xml", Reply::status(301).header("location", "https://shop.test/index.xml"));
     let parts = ["https://shop.test/shops.xml.gz", "/menus.xml?p=1", "/menus.xml?p=2", "/plain.txt"];
     rig.origin.set("/index.xml", Reply::ok(index(&parts)));
-    rig.origin.set("/shops.xml.gz", Reply::ok(gzip(&sitemap(&["https://shop.test/shop"]))));
+    rig.origin.set("/shops.xml.gz", Reply::ok(gzip(sitemap(&["https://shop.test/shop"]))));
     rig.origin.on("/menus.xml", |seen| Reply::ok(sitemap(&[&seen.target.replace(".xml", "")])));
     rig.origin.set("/plain.txt", "https://shop.test/about\n");
 
@@ -138,7 +130,7 @@ async fn top_takes_the_most_requested_of_a_log_and_nothing_else() {
         line("POST /orders", 200).repeat(9),
     ];
 
-    let (done, said) = warm(&rig, &["-", "--top", "2"], gzip(&log.concat())).await;
+    let (done, said) = warm(&rig, &["-", "--top", "2"], gzip(log.concat())).await;
 
     assert!(done && said.contains("combined format: 1"), "{said}");
     assert_eq!(rig.origin.calls("*"), 2);
