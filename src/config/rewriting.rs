@@ -50,6 +50,8 @@ pub(super) fn response_headers(table: &Table) -> Result<Option<ResponseHeaders>,
             return Err(
                 item.error("one tag for every answer would hide their changes; set etag = true instead")
             );
+        } else if name == header::VARY && value.is_empty() {
+            return Err(item.error("without it, the next cache could show one user's response to another"));
         } else if all.iter().any(|(earlier, _)| *earlier == name) {
             return Err(item.error("this header is set twice; join its values with a comma"));
         }
@@ -66,15 +68,21 @@ pub(super) fn check(
     session: Option<&SessionSettings>,
 ) -> Result<(), ConfigError> {
     let (Some(headers), rules) = (&route.response_headers, &route.rules) else { return Ok(()) };
-    if !rules.cache {
+    let has_passes = rules.shadow
+        || !rules.cache
+        || (rules.credentials == Some(Credentials::Bypass) && rules.key.claims.is_empty());
+    if headers.is_private && has_passes {
+        own.route_warning(
+            "cache-control is set only on stored answers, so requests that go to the origin uncached, such as logged-in ones, keep the origin's",
+        );
+    } else if !rules.cache {
         own.warn_unless(
             "response_headers",
             !own.has("path") || !headers.all.iter().any(|(name, _)| steers_caches(name)),
             "cache-control and expires are set only on stored answers, and the route has cache = false",
         );
-        return Ok(());
     }
-    let Some(name) = &headers.shared_by else { return Ok(()) };
+    let Some(name) = headers.shared_by.as_ref().filter(|_| rules.cache) else { return Ok(()) };
     let danger = format!("`{name}` in response_headers lets the next cache share these answers");
     let fix = r#"give the route a value such as cache-control = "private, max-age=60""#;
     let names_user = |name: &HeaderName| {
@@ -90,9 +98,13 @@ pub(super) fn check(
         return Err(own.route_error(format!("{danger}, which are keyed on users or claims; {fix}")));
     } else if route.session == SessionUse::Required {
         own.route_warning(&format!("{danger} with clients that have no session; {fix}"));
-    } else if !rules.key.cookies.is_empty() && !headers.all.iter().any(|(name, _)| name == header::VARY) {
+    } else if !rules.key.cookies.is_empty() && !headers.varies_by(&header::COOKIE) {
         own.route_warning(&format!(
             r#"{danger} whatever their key.cookies; set vary = "Cookie" too, or {fix}"#
+        ));
+    } else if let Some(keyed) = rules.key.headers.iter().find(|keyed| !headers.varies_by(keyed)) {
+        own.route_warning(&format!(
+            r#"{danger} whatever their key.headers; set vary = "{keyed}" too, or {fix}"#
         ));
     }
     Ok(())

@@ -3,8 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use crate::policy::directives::Directives;
-use crate::policy::draft::vary_by_encoding;
-use crate::policy::fields::{expose_to_scripts, lists};
+use crate::policy::fields::{expose_to_scripts, extend_list, list, members};
 use crate::policy::outcome::Outcome;
 
 #[derive(Debug)]
@@ -13,11 +12,15 @@ pub(crate) struct ResponseHeaders {
     pub(crate) all: Vec<(HeaderName, HeaderValue)>,
     /// The first of them that may let a shared cache further on store what the origin did not allow it to.
     pub(crate) shared_by: Option<HeaderName>,
+    /// Their `Cache-Control` forbids a shared cache to store the response.
+    pub(crate) is_private: bool,
 }
 
 /// Whether the header tells other caches what they may store.
 pub(crate) fn steers_caches(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "cache-control" | "cdn-cache-control" | "surrogate-control" | "expires")
+    let name = name.as_str();
+    name.ends_with("cache-control")
+        || matches!(name, "surrogate-control" | "edge-control" | "expires" | "x-accel-expires")
 }
 
 impl ResponseHeaders {
@@ -34,7 +37,7 @@ impl ResponseHeaders {
             // The fields that are aimed at CDNs overrule `Cache-Control`.
             _ => steers_caches(name) && !value.is_empty() && !forbids_sharing(value),
         };
-        Self { shared_by: all.iter().find(shares).map(|(name, _)| name.clone()), all }
+        Self { shared_by: all.iter().find(shares).map(|(name, _)| name.clone()), is_private, all }
     }
 
     pub(crate) fn apply(&self, response: &mut HeaderMap, outcome: Outcome) {
@@ -42,27 +45,42 @@ impl ResponseHeaders {
         // which `set_cookie = "strip"` leaves in the response of the one client that fetched.
         let would_share_cookie = self.shared_by.is_some()
             && response.contains_key(header::SET_COOKIE)
-            && !self.names(&header::SET_COOKIE);
+            && !self.value(&header::SET_COOKIE).is_some_and(HeaderValue::is_empty);
         let is_stored = !matches!(outcome, Outcome::Uncached(_)) && !would_share_cookie;
         for (name, value) in self.all.iter().filter(|(name, _)| is_stored || !steers_caches(name)) {
-            let varies_by_coding = name == header::VARY && lists(response, header::VARY, "accept-encoding");
-            if value.is_empty() {
-                response.remove(name);
-            } else {
-                response.insert(name, value.clone());
-            }
-            if varies_by_coding {
-                vary_by_encoding(response);
+            match *name {
+                _ if value.is_empty() => drop(response.remove(name)),
+                header::VARY => add_to_vary(response, value),
+                header::SET_COOKIE => drop(response.append(name, value.clone())),
+                _ => drop(response.insert(name, value.clone())),
             }
         }
-        if self.names(&header::ACCESS_CONTROL_ALLOW_ORIGIN)
-            && !self.names(&header::ACCESS_CONTROL_EXPOSE_HEADERS)
+        if self.value(&header::ACCESS_CONTROL_ALLOW_ORIGIN).is_some()
+            && self.value(&header::ACCESS_CONTROL_EXPOSE_HEADERS).is_none()
         {
             expose_to_scripts(response);
         }
     }
 
-    fn names(&self, wanted: &HeaderName) -> bool {
-        self.all.iter().any(|(name, _)| name == wanted)
+    /// Whether the `vary` that is set here lists this request header.
+    pub(crate) fn varies_by(&self, name: &HeaderName) -> bool {
+        self.value(&header::VARY).is_some_and(|value| {
+            members(value.as_bytes()).any(|member| member.eq_ignore_ascii_case(name.as_ref()))
+        })
+    }
+
+    fn value(&self, wanted: &HeaderName) -> Option<&HeaderValue> {
+        self.all.iter().find_map(|(name, value)| (name == wanted).then_some(value))
+    }
+}
+
+/// The origin's `Vary` is kept, because it is all that tells the next cache one user's response from another's.
+fn add_to_vary(response: &mut HeaderMap, names: &HeaderValue) {
+    for name in members(names.as_bytes()) {
+        if !list(response, header::VARY).any(|listed| listed.eq_ignore_ascii_case(name))
+            && let Ok(name) = HeaderValue::from_bytes(name)
+        {
+            extend_list(response, header::VARY, name);
+        }
     }
 }

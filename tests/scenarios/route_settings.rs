@@ -42,6 +42,7 @@ async fn check_refuses_what_cannot_work() {
         ("response_headers.content-length = '1'", "connection"),
         ("response_headers.content-encoding = ''", "needs this header"),
         ("response_headers.etag = 'x'", "etag = true"),
+        ("response_headers.vary = ''", "next cache"),
         ("response_headers = { x-a = '1', X-A = '2' }", "twice"),
         ("response_headers.x-a = \"1\\r\\nx-b: 2\"", "line breaks"),
         ("status_ttl.5xx = '1s'", "one status"),
@@ -65,6 +66,10 @@ async fn check_warns_of_what_does_nothing_or_shares_more_than_it_seems_to() {
         ("etag = true\ncache = false", "does nothing"),
         ("response_headers.cache-control = 'no-store'\ncache = false", "only on stored answers"),
         ("response_headers.cache-control = 'max-age=1'\nkey.cookies = ['lang']", "key.cookies"),
+        ("response_headers = { expires = '0', vary = 'Origin' }\nkey.cookies = ['sid']", "key.cookies"),
+        ("response_headers.cache-control = 'max-age=1'\nkey.headers = ['x-user']", "key.headers"),
+        ("response_headers.cache-control = 'max-age=1'\ncache = false", "only on stored answers"),
+        ("response_headers.cache-control = 'private'", "logged-in"),
     ] {
         let (passed, said) = check(setting).await;
 

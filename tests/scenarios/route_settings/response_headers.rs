@@ -74,8 +74,19 @@ async fn vary_keeps_the_coding_and_cors_exposes_the_caches_headers() {
 
     let answer = rig.get("/menu").header("origin", "https://a.test").await;
 
-    assert_eq!(answer.header("vary"), Some("Cookie, Accept-Encoding"));
+    assert_eq!(answer.header("vary"), Some("Accept-Encoding, Cookie"));
     assert!(answer.header("access-control-expose-headers").unwrap().contains("Cache-Status"));
+}
+
+#[tokio::test]
+async fn vary_and_set_cookie_add_to_the_origins() {
+    let rig = Rig::with("defaults.response_headers = { vary = 'cookie, Origin', set-cookie = 'ab=1' }").await;
+    rig.origin.set("/me", Reply::ok("").header("vary", "Cookie, X-User").header("set-cookie", "sid=2"));
+
+    let pass = rig.get("/me").header("cookie", "sid=1").await;
+
+    assert_eq!(pass.header("vary"), Some("Cookie, X-User, Origin"));
+    assert_eq!(pass.listed("set-cookie"), ["sid=2", "ab=1"]);
 }
 
 #[tokio::test]
@@ -89,6 +100,8 @@ async fn check_refuses_to_let_the_next_cache_share_a_users_answers() {
             ("cache-control = 'max-age=60'", false),
             ("cache-control = 'private=\"x-user\", max-age=60'", false),
             ("cache-control = ''", false),
+            ("x-accel-expires = '60'", false),
+            ("cloudflare-cdn-cache-control = 'max-age=60'", false),
             ("cache-control = 'private', cdn-cache-control = 'max-age=60'", false),
         ] {
             let (passed, said) =
