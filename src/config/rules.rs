@@ -81,6 +81,13 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     rules.mode = table.get("mode")?.map_or(rules.mode, |Word(mode)| mode);
     table.set("jitter", &mut rules.jitter)?;
     table.set("negative_ttl", &mut rules.negative_ttl)?;
+    // A route's own `ttl` and `negative_ttl` win over the `status_ttl` that it inherits.
+    if table.has("ttl") {
+        rules.status_ttl.iter_mut().for_each(|(_, ttl)| *ttl = rules.ttl.min(*ttl));
+    }
+    if table.has("negative_ttl") {
+        rules.status_ttl.retain(|(status, _)| !matches!(*status, StatusCode::NOT_FOUND | StatusCode::GONE));
+    }
     if let Some(item) = table.item("status_ttl") {
         rules.status_ttl = item.entries()?.into_iter().map(status_ttl).collect::<Result<_, _>>()?;
     }

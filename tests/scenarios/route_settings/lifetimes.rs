@@ -116,3 +116,15 @@ async fn a_status_that_a_reload_takes_off_the_list_is_no_longer_served() {
 
     assert_eq!(rig.get("/menu").await.detail(), "status");
 }
+
+#[tokio::test]
+async fn a_routes_own_lifetimes_win_over_an_inherited_status_ttl() {
+    let rig = Rig::with(
+        "defaults.status_ttl = { 302 = '5h', 404 = '1s' }
+         route = [{ path = '/own', ttl = '2s', negative_ttl = 0 }, { path = '/inherited' }]",
+    )
+    .await;
+
+    assert_eq!(rig.explain("/own").await["settings"]["status_ttl"], "302: 2s");
+    assert_eq!(rig.explain("/inherited").await["settings"]["status_ttl"], "302: 5h, 404: 1s");
+}
