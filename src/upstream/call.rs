@@ -38,12 +38,13 @@ pub(super) struct Reply {
     /// False if the origin answered in the middle of an upload, which leaves the connection busy.
     pub(super) is_reusable: bool,
     pub(super) was_resent: bool,
+    pub(super) was_told_https: bool,
 }
 
 impl Call<'_> {
     pub(super) async fn run(&self, request: Request<Body>) -> Result<Reply, Failure> {
         let (mut head, mut body) = request.into_parts();
-        let is_write = !head.method.is_safe();
+        let (is_write, was_told_https) = (!head.method.is_safe(), self.settings.tells_https(&head.headers));
         let (mut tried, mut was_resent) = (Vec::new(), false);
         let mut checkout = self.balancer.checkout(&tried, Moment::now()).await.map_err(unreachable)?;
         loop {
@@ -54,7 +55,14 @@ impl Call<'_> {
             self.transfer.lock().judge(verdict(result.as_ref().map(|(response, _)| response.status())));
             let failure = match result {
                 Ok((response, is_reusable)) => {
-                    return Ok(Reply { response, replica, connection, is_reusable, was_resent });
+                    return Ok(Reply {
+                        response,
+                        replica,
+                        connection,
+                        is_reusable,
+                        was_resent,
+                        was_told_https,
+                    });
                 }
                 Err(failure) => failure,
             };

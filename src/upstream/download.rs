@@ -21,7 +21,7 @@ use crate::policy::outcome::Failure;
 /// The body carries `transfer`, and with it the call's place in `max_concurrency`. Tunnels and
 /// event streams have no end in sight, so they give their place up here.
 pub(super) fn relay(
-    Reply { response, replica, connection, is_reusable, .. }: Reply,
+    Reply { response, replica, connection, is_reusable, was_told_https, .. }: Reply,
     transfer: Arc<Mutex<Transfer>>,
     settings: &UpstreamSettings,
     slow_clients: &SlowClients,
@@ -35,7 +35,7 @@ pub(super) fn relay(
     let expires = now + reusable_for(&head.headers, settings.idle_timeout);
     let decoders = if body.is_end_stream() { Vec::new() } else { decoders(&head.headers)? };
     strip_hop_by_hop(&mut head.headers, |_| false);
-    settings.rewrite_locations(&mut head.headers, &replica.connector.url);
+    settings.rewrite_locations(&mut head.headers, &replica.connector.url, was_told_https);
 
     let body = if body.is_end_stream() {
         if is_reusable {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
+use crate::policy::fields::X_FORWARDED_PROTO;
 use crate::route::Rate;
 use crate::tls::ClientTls;
 
@@ -84,8 +85,15 @@ impl UpstreamSettings {
         [path, if pairs.is_empty() { "" } else { "?" }, &pairs.join("&")].concat()
     }
 
+    /// Whether the origin is told that the client of this request came by HTTPS.
+    pub(super) fn tells_https(&self, request: &HeaderMap) -> bool {
+        let fixed =
+            self.headers.iter().find_map(|(name, value)| (name == X_FORWARDED_PROTO).then_some(value));
+        fixed.or_else(|| request.get(X_FORWARDED_PROTO)).is_some_and(|scheme| scheme == "https")
+    }
+
     /// Turns locations inside the upstream into the paths that clients reach them by.
-    pub(super) fn rewrite_locations(&self, response: &mut HeaderMap, url: &OriginUrl) {
+    pub(super) fn rewrite_locations(&self, response: &mut HeaderMap, url: &OriginUrl, was_told_https: bool) {
         for (name, value) in response {
             let is_location = matches!(*name, header::LOCATION | header::CONTENT_LOCATION);
             if !is_location && (self.query.is_empty() || name != header::LINK) {
@@ -93,11 +101,7 @@ impl UpstreamSettings {
             }
             let Ok(text) = str::from_utf8(value.as_bytes()) else { continue };
             let rewritten: String = if is_location {
-                let path = text.strip_prefix(&url.root).unwrap_or(text).strip_prefix(&url.base);
-                self.scrub(
-                    path.filter(|path| path.starts_with('/') && !path[1..].starts_with(['/', '\\']))
-                        .unwrap_or(text),
-                )
+                self.scrub(url.path_of(text, was_told_https).as_deref().unwrap_or(text))
             } else {
                 text.split_inclusive('>').map(|link| self.scrub(link)).collect()
             };
@@ -135,6 +139,30 @@ pub(crate) struct OriginUrl {
 }
 
 impl OriginUrl {
+    /// What follows the base path in a location that points into this origin.
+    ///
+    /// An origin that was told of HTTPS puts that scheme before its own address. From any other, such a
+    /// location asks the client to change to HTTPS, and as a path it would redirect to itself.
+    fn path_of(&self, location: &str, was_told_https: bool) -> Option<String> {
+        let (scheme, address) = self.root.split_once("//")?;
+        let path = match location.split_once("//") {
+            Some((said, rest))
+                if said.is_empty() || said == scheme || (said == "https:" && was_told_https) =>
+            {
+                rest.strip_prefix(address)?
+            }
+            _ if location.starts_with('/') => location,
+            _ => return None,
+        };
+        let rest = path.strip_prefix(&self.base)?;
+        match rest.as_bytes() {
+            [] | [b'?' | b'#', ..] => Some(format!("/{rest}")),
+            // A browser would take what follows for a host.
+            [b'/', b'/' | b'\\', ..] => None,
+            _ => rest.starts_with('/').then(|| rest.into()),
+        }
+    }
+
     /// The address, if the host is written as one and not as a name.
     pub(super) fn literal_address(&self) -> Option<SocketAddr> {
         Some(SocketAddr::new(self.host.parse().ok()?, self.port))
