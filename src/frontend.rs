@@ -22,6 +22,7 @@ use tower::{BoxError, Service};
 use crate::body::Body;
 use crate::cache::{Answer, Backend, Context, CorsRequest, Engine};
 use crate::evidence::Answered;
+use crate::policy::outcome::Reason;
 use crate::trace::Span;
 
 /// What stands between clients and the engine, and is all that the proxy and the layer differ in.
@@ -147,12 +148,39 @@ where
 /// The router's handler for every method and path.
 async fn forward<G: Gateway>(mut request: axum::extract::Request) -> axum::response::Response {
     // It is taken out, where axum's `Extension` extractor would copy it.
-    let Some(Admitted::<G> { gateway, connection, mut context }) = request.extensions_mut().remove() else {
+    let Some(admitted) = request.extensions_mut().remove::<Admitted<G>>() else {
         unreachable!("only `Frontend::call` calls the router, and it admits every request first")
     };
     let (method, uri) = (request.method().clone(), request.uri().clone());
-    let answer = gateway.forward(request, &mut context, &connection).await;
-    finish(answer, &method, &uri, &*gateway, &context, &Span::current()).map(axum::body::Body::new)
+    let mut forwarded = Forwarded { admitted, method, uri, span: Span::current(), is_finished: false };
+    let Admitted { gateway, connection, context } = &mut forwarded.admitted;
+    let answer = gateway.forward(request, context, connection).await;
+    forwarded.finish(answer).map(axum::body::Body::new)
+}
+
+/// A request that is waiting for its response. If its client hangs up, it is dropped, and is still counted and logged.
+struct Forwarded<G: Gateway> {
+    admitted: Admitted<G>,
+    method: Method,
+    uri: Uri,
+    span: Span,
+    is_finished: bool,
+}
+
+impl<G: Gateway> Forwarded<G> {
+    fn finish(&mut self, answer: Answer) -> Response<Body> {
+        self.is_finished = true;
+        let Admitted { gateway, context, .. } = &self.admitted;
+        finish(answer, &self.method, &self.uri, &**gateway, context, &self.span)
+    }
+}
+
+impl<G: Gateway> Drop for Forwarded<G> {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            self.finish(Answer::failed(&Reason::ClientGone.into()));
+        }
+    }
 }
 
 /// The last step for every request: an error gets its CORS headers, the response gets its route's

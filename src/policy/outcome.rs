@@ -228,6 +228,7 @@ reasons! {
         BadRequest "bad-request" "the request was malformed, had a dot segment or too many interpretations in its path, or did not name one Host"
         UriTooLong "uri-too-long" "the URL is over 16 KiB"
         SlowRequest "slow-request" "the client stopped sending its body"
+        ClientGone "client-gone" "the client hung up before the response began"
         MethodNotAllowed "method-not-allowed" "the method is not in allow_methods"
         RateLimited "rate-limited" "the client is over the route's rate_limit"
         NoSession "no-session" "the route has session = \"required\" and the request has no live token"
@@ -257,6 +258,8 @@ impl Reason {
             Self::BadRequest | Self::BadPurge => StatusCode::BAD_REQUEST,
             Self::UriTooLong => StatusCode::URI_TOO_LONG,
             Self::SlowRequest => StatusCode::REQUEST_TIMEOUT,
+            // Nobody receives this. It is the status that nginx has made usual in logs.
+            Self::ClientGone => StatusCode::from_u16(499).unwrap_or(StatusCode::BAD_REQUEST),
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             Self::NoSession => StatusCode::UNAUTHORIZED,

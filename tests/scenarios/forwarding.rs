@@ -119,6 +119,45 @@ async fn a_location_that_points_into_the_upstream_is_rewritten() {
 }
 
 #[tokio::test]
+async fn the_origins_own_address_is_rewritten_in_every_form_but_a_change_to_https() {
+    let rig = Rig::with("server.trusted_proxies = ['127.0.0.1']").await;
+    let address = rig.origin.url().replace("http://", "");
+
+    for (scheme, sent, relayed) in [
+        ("https", "https://ORIGIN/login", "/login"),
+        ("http", "https://ORIGIN/login", "https://ORIGIN/login"),
+        ("http", "//ORIGIN/8", "/8"),
+        ("http", "http://ORIGIN", "/"),
+        ("http", "http://ORIGIN?a=1", "/?a=1"),
+        ("http", "http://ORIGIN0/a", "http://ORIGIN0/a"),
+        ("http", "http://ORIGIN//other.test", "http://ORIGIN//other.test"),
+        ("http", "?next=//ORIGIN/a", "?next=//ORIGIN/a"),
+    ] {
+        rig.origin.set("/shop", Reply::status(303).header("location", &sent.replace("ORIGIN", &address)));
+
+        let answer = rig.call("POST", "/shop").header("x-forwarded-proto", scheme).await;
+
+        assert_eq!(answer.header("location"), Some(&*relayed.replace("ORIGIN", &address)));
+    }
+}
+
+#[tokio::test]
+async fn a_request_whose_client_hangs_up_is_logged_as_499() {
+    let rig = Rig::with("server.access_log = true").await;
+    let mut held = rig.origin.hold("/shop/1");
+    let mut client = Wire::open(rig.address).await;
+    client.send("DELETE /shop/1 HTTP/1.1\r\nhost: shop.test\r\n\r\n").await;
+    let _unanswered = held.next().await;
+
+    drop(client);
+
+    let line = rig.process.until_log(r#""message":"request""#).await;
+    let entry: serde_json::Value = serde_json::from_str(&line).unwrap();
+    assert_eq!([&entry["method"], &entry["reason"]], ["DELETE", "client-gone"]);
+    assert_eq!(entry["status"], 499);
+}
+
+#[tokio::test]
 async fn the_access_log_and_the_origin_share_a_request_id() {
     let rig = Rig::with("server.access_log = true\nroute = [{ path = '/shop/{id}' }]").await;
     let trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
