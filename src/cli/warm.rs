@@ -18,7 +18,7 @@ use crate::warm::{CONCURRENCY, Failed, Report};
 
 /// As many as the protocol allows in one index.
 const MOST_SITEMAPS: usize = 50_000;
-/// How many indexes and redirects may lie on the way to a sitemap.
+/// How many indexes may lie on the way to a sitemap.
 const DEEPEST: usize = 5;
 
 pub(super) struct Warmer {
@@ -92,7 +92,7 @@ impl Warmer {
             let Some((url, its_depth)) = queue.pop_front() else { return Ok((urls, failed)) };
             depth = its_depth;
             let fetched = if depth > DEEPEST {
-                Err(format!("it lies behind over {DEEPEST} indexes and redirects"))
+                Err(format!("it lies behind over {DEEPEST} indexes"))
             } else {
                 self.fetch_sitemap(&url).await
             };

@@ -64,6 +64,8 @@ fn read_location(reader: &mut Reader<&[u8]>) -> Result<String, String> {
         match next(reader)? {
             Event::Text(text) => url.push_str(&text),
             Event::CData(text) => url.push_str(&text),
+            // This is a query's parameter that has a `;` after it, and no entity.
+            Event::GeneralRef(name) if name.contains('=') => url.extend(["&", &name, ";"]),
             Event::GeneralRef(name) => {
                 let reference = format!("&{};", &*name);
                 url.push_str(&unescape(&reference).map_err(|_| "unknown entity; write & as &amp;")?);
@@ -100,12 +102,12 @@ mod tests {
               <url><loc>
                 <![CDATA[https://shop.test/b?x=1&y=2]]>
               </loc></url>
-              <url><loc>/c?x=1&y=2&amp;z=3</loc></url>
+              <url><loc>/c?x=1&y=2&amp;z=3&w=4;5</loc></url>
               <url><loc/></url>
             </urlset>"#;
         assert_eq!(
             parse(xml).unwrap().urls,
-            ["https://shop.test/a?x=1&y=2", "https://shop.test/b?x=1&y=2", "/c?x=1&y=2&z=3"]
+            ["https://shop.test/a?x=1&y=2", "https://shop.test/b?x=1&y=2", "/c?x=1&y=2&z=3&w=4;5"]
         );
     }
 

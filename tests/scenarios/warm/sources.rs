@@ -102,6 +102,26 @@ async fn broken_circular_and_endless_sitemaps_are_listed_and_stop_no_other() {
 }
 
 #[tokio::test]
+async fn a_sitemaps_redirect_is_relative_to_its_url_and_a_loop_is_listed() {
+    let rig = Rig::with("upstream.preserve_host = true").await;
+    for (path, location) in
+        [("/old.xml", "/maps/moved.xml"), ("/maps/moved.xml", "new.xml"), ("/loop.xml", "/loop.xml")]
+    {
+        rig.origin.set(path, Reply::status(301).header("location", location));
+    }
+    rig.origin.set("/maps/new.xml", Reply::ok(sitemap(&["https://shop.test/a"])));
+
+    let (_, said) =
+        warm(&rig, &["-"], index(&["https://shop.test/old.xml", "https://shop.test/loop.xml"])).await;
+
+    assert!(
+        said.starts_with("1 warmed, 0 already fresh, 1 failed") && said.contains("redirected over 5"),
+        "{said}"
+    );
+    assert_eq!(rig.origin.last("/maps/new.xml").header("host"), Some("shop.test"));
+}
+
+#[tokio::test]
 async fn a_name_that_is_neither_a_file_nor_at_the_origin_says_both() {
     let rig = Rig::start().await;
     rig.origin.set("*", Reply::status(404));
