@@ -5,6 +5,7 @@
 
 mod collector;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ use crate::tls::{ClientTls, Identity, certificates};
 use crate::trace;
 use crate::upstream::{Connector, OriginUrl};
 
-const BAD_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT must be a URL such as http://127.0.0.1:4318, with any secret in OTEL_EXPORTER_OTLP_HEADERS";
+const BAD_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT, or its TRACES form, must be a URL such as http://127.0.0.1:4318, with any secret in OTEL_EXPORTER_OTLP_HEADERS";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an exit waits for the last spans to be sent.
 const LONGEST_FLUSH: Duration = Duration::from_secs(2);
@@ -49,11 +50,7 @@ fn provider() -> Result<Option<SdkTracerProvider>, String> {
     else {
         return Ok(None);
     };
-    if exporter_variable("PROTOCOL").is_some_and(|protocol| !protocol.eq_ignore_ascii_case("http/protobuf")) {
-        return Err(
-            "OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, which collectors take on port 4318".into()
-        );
-    }
+    check_exporter()?;
     check_sampler()?;
     let url: OriginUrl = endpoint.parse().map_err(|_| BAD_ENDPOINT)?;
     let connector = Connector::new(url, &tls()?).map_err(|error| format!("cannot set up TLS: {error}"))?;
@@ -71,12 +68,32 @@ fn provider() -> Result<Option<SdkTracerProvider>, String> {
     Ok(Some(SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build()))
 }
 
+/// The SDK would pass over these mistakes in silence.
+fn check_exporter() -> Result<(), &'static str> {
+    let is_wrong =
+        |name, is_right: fn(&str) -> bool| exporter_variable(name).is_some_and(|set| !is_right(&set));
+    if is_wrong("PROTOCOL", |protocol| protocol.eq_ignore_ascii_case("http/protobuf")) {
+        Err("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, which collectors take on port 4318")
+    } else if is_wrong("COMPRESSION", |coding| matches!(&*coding.to_lowercase(), "gzip" | "none")) {
+        Err("OTEL_EXPORTER_OTLP_COMPRESSION must be gzip or none")
+    } else if is_wrong("HEADERS", |headers| headers.split_terminator(',').all(|pair| pair.contains('='))) {
+        Err("OTEL_EXPORTER_OTLP_HEADERS must be name=value pairs, with commas between them")
+    } else if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_some_and(|size| size.parse::<NonZeroUsize>().is_err()) {
+        Err("OTEL_BSP_MAX_QUEUE_SIZE must be a number above 0")
+    } else {
+        Ok(())
+    }
+}
+
 /// The SDK would take a sampler or a share that it does not understand to mean every request.
 fn check_sampler() -> Result<(), &'static str> {
     let read = |name| std::env::var(name).unwrap_or_default();
     let is_share =
         read("OTEL_TRACES_SAMPLER_ARG").parse().is_ok_and(|share: f64| (0.0..=1.0).contains(&share));
     match read("OTEL_TRACES_SAMPLER").trim_start_matches("parentbased_") {
+        "" if variable("OTEL_TRACES_SAMPLER_ARG").is_some() => {
+            Err("OTEL_TRACES_SAMPLER_ARG needs an OTEL_TRACES_SAMPLER, such as parentbased_traceidratio")
+        }
         "" | "always_on" | "always_off" => Ok(()),
         "traceidratio" if is_share || variable("OTEL_TRACES_SAMPLER_ARG").is_none() => Ok(()),
         "traceidratio" => Err("OTEL_TRACES_SAMPLER_ARG must be a number from 0 to 1, such as 0.01"),

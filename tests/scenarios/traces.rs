@@ -228,6 +228,10 @@ async fn when_traces_are_off_or_set_up_wrongly_the_callers_traceparent_passes_un
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://ann:sesame@127.0.0.1:1", true),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", true),
         ("OTEL_TRACES_SAMPLER", "ratio", true),
+        ("OTEL_TRACES_SAMPLER_ARG", "0.01", true),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd", true),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "authorization: Bearer sesame", true),
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "0", true),
     ] {
         let proxy = setup.clone().env(name, value).toml("server.access_log = true").start().await;
 
