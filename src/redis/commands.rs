@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fred::prelude::*;
 use fred::types::{ClusterHash, CustomCommand};
+use futures_util::FutureExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
@@ -105,8 +106,12 @@ impl Commands<'_> {
         Ok((cursor.number(), keys.into_list()))
     }
 
-    pub(super) async fn run<T>(&self, command: impl Future<Output = FredResult<T>>) -> Result<T, RedisError> {
-        self.settle(self.round_trip(command).await?)
+    /// This is no `async fn`, because that would hold `command` unboxed until it is first polled.
+    pub(super) fn run<T>(
+        &self,
+        command: impl Future<Output = FredResult<T>>,
+    ) -> impl Future<Output = Result<T, RedisError>> {
+        self.round_trip(command).map(|reply| self.settle(reply?))
     }
 
     /// Gives the connection up if the reply is an error that the next call would get too.
