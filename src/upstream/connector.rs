@@ -84,9 +84,10 @@ async fn handshake(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static)
     Ok(Connection { requests, task, timer: Box::pin(sleep(Duration::ZERO)) })
 }
 
-/// A request that broke off. hyper's own message is often just "connection error", so its source
+/// A request that broke off. hyper's own message is often just "connection error", so its root cause
 /// is given too: that is where a refused client certificate shows.
 pub(super) fn cut_off(error: &hyper::Error) -> Failure {
-    let message = error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
+    let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    let message = root.map_or_else(|| error.to_string(), |root| format!("{error}: {root}"));
     Failure::caused(Reason::CutOff, message)
 }
