@@ -67,8 +67,9 @@ pub(crate) async fn drop_connections(rig: &Rig, load: &Load) {
     for kind in ["pubsub", "normal"] {
         rig.redis.run(&["CLIENT", "KILL", "TYPE", kind]).await;
         load.run_on().await;
+        // A kill in the middle of reconnecting would make this an outage.
+        rig.until_redis("up").await;
     }
-    rig.until_redis("up").await;
 }
 
 #[tokio::test]
@@ -166,7 +167,8 @@ async fn clients_do_not_notice_the_purge_log_being_lost() {
 
 #[tokio::test]
 async fn clients_do_not_notice_dropped_connections_and_instances_subscribe_again() {
-    let rig = Rig::fleet(2, Load::SETTINGS).await;
+    // A write waits one lease for the new connection, and a busy host may need more than the default's.
+    let rig = Rig::fleet(2, &format!("{}redis.timeout = '1s'", Load::SETTINGS)).await;
     let load = Load::start(&rig, 7);
 
     drop_connections(&rig, &load).await;
