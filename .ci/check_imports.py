@@ -1,7 +1,8 @@
 """Checks that imports in src/ go one way.
 
-No files may import each other in a circle, and a top-level module may import only from its own row
-and the rows above it in the table of modules in docs/architecture.md.
+No files may import each other in a circle, and a module may import only from its own row and the
+rows above it in the table of modules in docs/architecture.md. A module that the table does not
+name is in the row of its nearest ancestor.
 """
 
 import graphlib
@@ -54,11 +55,19 @@ def resolve(path: list[str], importer: Module, modules: dict[Module, Path]) -> M
     return found or None
 
 
-def documented_rows() -> dict[str, int]:
-    """The row of each top-level module in the manual's table."""
+def documented_rows() -> dict[Module, int]:
+    """The row of each module that the manual's table names."""
     section = (ROOT / "docs/architecture.md").read_text().split("## Modules")[1].split("\n## ")[0]
     cells = re.findall(r"^\| (`.*?`) \|", section, re.MULTILINE)
-    return {name: row for row, cell in enumerate(cells) for name in re.findall(r"`(\w+)`", cell)}
+    return {
+        tuple(name.split("::")): row
+        for row, cell in enumerate(cells)
+        for name in re.findall(r"`([\w:]+)`", cell)
+    }
+
+
+def row_of(module: Module, rows: dict[Module, int]) -> int:
+    return rows[module] if module in rows else row_of(module[:-1], rows)
 
 
 def problems() -> Iterator[str]:
@@ -68,13 +77,15 @@ def problems() -> Iterator[str]:
         resolved = (resolve(path, module, modules) for path in paths_in(code_of(file)))
         imports[module] = {other for other in resolved if other and other != module}
 
-    if mismatched := {module[0] for module in modules} ^ rows.keys():
-        yield f"src/ and the table in docs/architecture.md disagree about {sorted(mismatched)}"
+    if mismatched := ({module[:1] for module in modules} - rows.keys()) | (rows.keys() - modules.keys()):
+        names = sorted("::".join(module) for module in mismatched)
+        yield f"src/ and the table in docs/architecture.md disagree about {names}"
         return
     for module, imported in imports.items():
-        for name in sorted({other[0] for other in imported if rows[other[0]] > rows[module[0]]}):
-            file = modules[module].relative_to(ROOT)
-            yield f"{file} imports {name}, which is below it in docs/architecture.md"
+        for other in sorted(imported):
+            if row_of(other, rows) > row_of(module, rows):
+                file = modules[module].relative_to(ROOT)
+                yield f"{file} imports {'::'.join(other)}, which is below it in docs/architecture.md"
     try:
         graphlib.TopologicalSorter(imports).prepare()
     except graphlib.CycleError as error:

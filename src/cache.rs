@@ -6,6 +6,7 @@
 
 mod backend;
 mod backoff;
+pub(crate) mod budget;
 mod buffer;
 mod compress;
 mod context;
@@ -13,9 +14,13 @@ mod cors;
 mod engine;
 mod event;
 mod fill;
+pub(crate) mod flight;
+pub(crate) mod frontend;
 mod inspect;
 mod invalidation;
 mod lookup;
+pub(crate) mod memory;
+pub(crate) mod origin;
 mod persisted;
 mod request;
 mod respond;

@@ -9,6 +9,7 @@ mod locks;
 mod log;
 mod namespace;
 mod queries;
+pub(crate) mod redis;
 mod roster;
 mod sessions;
 mod store;
@@ -30,7 +31,7 @@ pub(crate) use self::roster::Roster;
 pub(crate) use self::sessions::SessionStore;
 pub(crate) use self::store::Store;
 use self::sweep::Sweep;
-use crate::redis::{Connection, Link, Message, Purpose, RedisError, RedisSettings, Subscription};
+use crate::fleet::redis::{Connection, Link, Message, Purpose, RedisError, RedisSettings, Subscription};
 use crate::tasks::Tasks;
 
 /// How many learned ids the fleet remembers.

@@ -30,68 +30,28 @@
     expect(dead_code, unused_imports, reason = "parts of the engine are only for the proxy or the server")
 )]
 
-mod access_log;
-mod body;
-mod budget;
 mod cache;
 mod clock;
 mod embed;
-mod evidence;
 mod fleet;
-mod flight;
-mod frontend;
-mod memory;
-mod metrics;
-mod origin;
+mod http;
 mod policy;
-mod redis;
-mod route;
-mod tasks;
-mod template;
-mod tls;
-mod trace;
-
-#[cfg(feature = "proxy")]
-mod config;
-#[cfg(feature = "proxy")]
-mod guard;
-#[cfg(feature = "proxy")]
-mod list;
-#[cfg(feature = "proxy")]
-mod postgres;
 #[cfg(feature = "proxy")]
 mod proxy;
-#[cfg(feature = "proxy")]
 mod purge;
-#[cfg(feature = "proxy")]
-mod running;
-#[cfg(feature = "proxy")]
-mod session;
-#[cfg(feature = "proxy")]
-mod upstream;
-#[cfg(feature = "proxy")]
-mod warm;
-
-#[cfg(feature = "server")]
-mod admin;
-#[cfg(feature = "server")]
-mod advice;
-#[cfg(feature = "server")]
-mod cli;
-#[cfg(feature = "server")]
-mod demo;
+mod route;
 #[cfg(feature = "server")]
 mod server;
+mod tasks;
+mod telemetry;
+mod tls;
 
-#[cfg(feature = "opentelemetry")]
-mod otlp;
-
-#[cfg(feature = "server")]
-#[doc(hidden)]
-pub use crate::cli::run_command_line;
 #[cfg(feature = "proxy")]
 pub use crate::embed::Proxy;
 pub use crate::embed::{Builder, Cache, CacheLayer, CacheService, Cached, Error, Policy, Stats};
 pub use crate::fleet::Reach;
 pub use crate::policy::outcome::Ttl;
 pub use crate::policy::rules::{Credentials, Mode};
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub use crate::server::cli::run_command_line;

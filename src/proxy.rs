@@ -1,15 +1,12 @@
-//! The proxy's side of a request: its forwarding headers, its route, and the route's guards.
+//! The `proxy` feature: the engine in front of HTTP upstreams, configured in TOML.
 
-mod admission;
-mod forwarding;
-mod gateway;
-mod purging;
-mod session_check;
-mod shadow;
-mod site;
-mod target;
-mod tunnel;
-
-pub(crate) use self::forwarding::Peer;
-pub(crate) use self::site::{Site, SiteSettings};
-pub(crate) use self::target::Target;
+pub(crate) mod config;
+pub(crate) mod gateway;
+pub(crate) mod guard;
+pub(crate) mod list;
+pub(crate) mod postgres;
+pub(crate) mod purge_request;
+pub(crate) mod running;
+pub(crate) mod session;
+pub(crate) mod upstream;
+pub(crate) mod warm;

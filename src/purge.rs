@@ -1,9 +1,7 @@
-//! Purges as people and programs ask for them, before they become markers in the purge log.
+//! What a purge is, and the one test of whether it covers a record. There is no I/O and no clock here.
+//!
+//! `fleet::log` carries purges between instances, and `cache::write` makes them for writes.
 
-mod pattern;
-mod request;
-mod target;
-pub(crate) mod varnish;
-
-pub(crate) use self::request::{PurgeRequest, status_of};
-pub(crate) use self::target::{MOST_TARGETS, Target};
+pub(crate) mod marker;
+pub(crate) mod mirror;
+pub(crate) mod tags;

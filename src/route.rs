@@ -10,6 +10,7 @@ mod settings;
 mod strip_prefix;
 mod table;
 mod tag;
+pub(crate) mod template;
 mod url;
 
 pub(crate) use self::interpretation::Interpretation;

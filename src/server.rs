@@ -1,12 +1,13 @@
 //! A running instance: its wiring, its reloads and its shutdown.
 
-mod activity;
-mod connection;
-mod cork;
+pub(crate) mod admin;
+pub(crate) mod advice;
+pub(crate) mod cli;
+pub(crate) mod demo;
 mod health_path;
-mod http2;
 mod listener;
-mod socket;
+#[cfg(feature = "opentelemetry")]
+pub(crate) mod otlp;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,15 +18,14 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-pub(crate) use self::connection::for_every_peer;
+use self::admin::{Instance, Readiness, Reloaded};
 use self::health_path::HealthPath;
-pub(crate) use self::listener::{ConnectionSettings, Listener, bind};
-use crate::admin::{self, Instance, Readiness, Reloaded};
+pub(crate) use self::listener::{ConnectionSettings, Listener, bind, for_every_peer};
 use crate::clock::Moment;
-use crate::config::{AdminSettings, Config, Inputs, ServerSettings};
 use crate::fleet::Reach;
-use crate::redis::RedisSettings;
-use crate::running::RunningProxy;
+use crate::fleet::redis::RedisSettings;
+use crate::proxy::config::{AdminSettings, Config, Inputs, ServerSettings};
+use crate::proxy::running::RunningProxy;
 
 const ADMIN_CONNECTIONS: usize = 512;
 /// How long a shutdown waits for Redis to come back, if purges are queued for it.

@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::trace::Span;
+use crate::telemetry::trace::Span;
 
 #[derive(Clone, Default)]
 pub(crate) struct Tasks {

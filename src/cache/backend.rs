@@ -7,15 +7,15 @@ use http::{Method, Request, header};
 
 use super::context::Context;
 use super::respond::Answer;
-use crate::body::Body;
+use crate::cache::origin::{Origin, OriginResponse, Turn};
 use crate::clock::Moment;
-use crate::evidence::Recorder;
-use crate::metrics::RouteMetrics;
-use crate::origin::{Origin, OriginResponse, Turn};
+use crate::http::body::Body;
 use crate::policy::etag;
 use crate::policy::graphql::persisted::UrlWithText;
 use crate::policy::outcome::{Failure, Outcome, Reason};
 use crate::route::Route;
+use crate::telemetry::evidence::Recorder;
+use crate::telemetry::metrics::RouteMetrics;
 
 pub(crate) struct Backend {
     pub(crate) route: Arc<Route>,

@@ -7,7 +7,7 @@ use quick_cache::sync::Cache;
 use super::request::{CacheRequest, Variant};
 use crate::clock::Moment;
 use crate::policy::backoff::Backoff;
-use crate::policy::mirror::Mirror;
+use crate::purge::mirror::Mirror;
 
 const MOST_KEYS: usize = 16_384;
 

@@ -8,8 +8,8 @@ use http_body_util::BodyExt;
 
 use super::spool::{Spool, Tap};
 use super::tee::tee;
-use crate::body::{Body, BodyError};
-use crate::budget::{Budget, Reservation, SMALL};
+use crate::cache::budget::{Budget, Reservation, SMALL};
+use crate::http::body::{Body, BodyError};
 use crate::policy::outcome::{Failure, Reason};
 
 /// A body of unknown length may turn out too large, and then its start stays in memory until its

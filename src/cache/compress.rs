@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use crate::budget::Budget;
-use crate::policy::coding::Coding;
-use crate::policy::entry::Entry;
+use crate::cache::budget::Budget;
+use crate::http::coding::Coding;
+use crate::policy::record::entry::Entry;
 use crate::tasks::{is_small, offload, workers};
 
 /// The most that an encoder's window and tables take. Brotli's are the largest.

@@ -8,15 +8,15 @@ use http::Uri;
 use http::request::Parts;
 
 use super::cors::CorsRequest;
-use crate::access_log::LogLine;
 use crate::clock::Moment;
-use crate::policy::claims::Claims;
-use crate::policy::claims_lifetime::ClaimsLifetime;
+use crate::http::path::path_of;
+use crate::policy::freshness::claims_lifetime::ClaimsLifetime;
 use crate::policy::key::KeyContext;
-use crate::policy::marker::KeyHash;
+use crate::policy::key::claims::Claims;
 use crate::policy::outcome::Reason;
-use crate::policy::path::path_of;
+use crate::purge::marker::KeyHash;
 use crate::route::{Interpretation, Route};
+use crate::telemetry::access_log::LogLine;
 
 /// Filled in as a request is admitted and passes its guards, and read by the engine.
 #[derive(Clone)]

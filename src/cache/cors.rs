@@ -9,7 +9,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use quick_cache::sync::Cache;
 
-use crate::policy::fields::{cors_origin, expose_to_scripts, extend_list, is_preflight};
+use crate::http::fields::{cors_origin, expose_to_scripts, extend_list, is_preflight};
 use crate::route::Route;
 
 const MOST_SITES: usize = 4096;

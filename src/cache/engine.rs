@@ -14,17 +14,17 @@ use super::event::FlightEvent;
 use super::persisted::PersistedQueries;
 use super::request::{CacheRequest, Variant};
 use super::trim;
-use crate::budget::Budget;
+use crate::cache::budget::Budget;
+use crate::cache::flight::Flights;
+use crate::cache::memory::Memory;
+use crate::fleet::redis::RedisSettings;
 use crate::fleet::{Address, Fleet, Reach};
-use crate::flight::Flights;
-use crate::memory::Memory;
-use crate::metrics::Metrics;
-use crate::policy::entry::{Entry, Record};
 use crate::policy::key::Key;
-use crate::policy::marker::Marker;
-use crate::policy::mirror::Mirror;
-use crate::redis::RedisSettings;
+use crate::policy::record::entry::{Entry, Record};
+use crate::purge::marker::Marker;
+use crate::purge::mirror::Mirror;
 use crate::tasks::Tasks;
+use crate::telemetry::metrics::Metrics;
 
 /// How many refreshes may run with no client waiting for them.
 const BACKGROUND_REFRESHES: usize = 64;

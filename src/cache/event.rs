@@ -6,11 +6,11 @@ use http::{HeaderMap, Response};
 
 use super::request::Variant;
 use super::spool::Tap;
-use crate::body::Body;
+use crate::http::body::Body;
 use crate::policy::backoff::Scope;
-use crate::policy::entry::{Entry, NoteKind};
 use crate::policy::key::Key;
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
+use crate::policy::record::entry::{Entry, NoteKind};
 
 /// How a lookup ended.
 pub(crate) enum Resolution {

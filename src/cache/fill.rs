@@ -26,15 +26,15 @@ use self::write_back::write_back;
 use super::engine::Engine;
 use super::event::{FlightEvent, Report, Resolution};
 use super::verify::compare;
+use crate::cache::flight::Leader;
+use crate::cache::origin::{Permit, Turn};
 use crate::clock::Moment;
 use crate::fleet::{Lock, Release};
-use crate::flight::Leader;
-use crate::origin::{Permit, Turn};
+use crate::http::coding::Coding;
 use crate::policy::backoff::Scope;
-use crate::policy::coding::Coding;
 use crate::policy::comparison::{Change, Content};
-use crate::policy::entry::Entry;
 use crate::policy::key::Key;
+use crate::policy::record::entry::Entry;
 
 /// What came of the leader's read of Redis.
 pub(super) enum InRedis {

@@ -11,12 +11,12 @@ use super::lookup::decide::newest;
 use super::request::{CacheRequest, Variant};
 use crate::clock::{Moment, seconds_rounded_up};
 use crate::policy::backoff::Scope;
-use crate::policy::entry::{Entry, NoteKind, Record};
 use crate::policy::key::is_query_rewritten;
+use crate::policy::key::reuse::{Mismatch, mismatch};
+use crate::policy::key::vary::Vary;
 use crate::policy::outcome::{Outcome, Reason, Tier};
-use crate::policy::reuse::{Mismatch, mismatch};
+use crate::policy::record::entry::{Entry, NoteKind, Record};
 use crate::policy::rules::NEVER;
-use crate::policy::vary::Vary;
 use crate::tasks::offload;
 
 #[derive(Default, Serialize)]

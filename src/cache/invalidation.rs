@@ -11,17 +11,17 @@ use tokio::time::timeout;
 
 use super::buffer::{BodyBuffer, Stop, broken_response};
 use super::context::Context;
-use crate::body::Body;
-use crate::budget::Budget;
-use crate::policy::claims::Claims;
-use crate::policy::coding::Coding;
-use crate::policy::fields::media_type;
+use crate::cache::budget::Budget;
+use crate::http::body::Body;
+use crate::http::coding::Coding;
+use crate::http::fields::media_type;
+use crate::http::json::parse_json;
+use crate::http::path::path_of;
 use crate::policy::graphql::{Operation, entities, was_executed};
-use crate::policy::json::parse_json;
-use crate::policy::marker::Marker;
+use crate::policy::key::claims::Claims;
 use crate::policy::outcome::Failure;
-use crate::policy::path::path_of;
-use crate::policy::tags::{Tags, TooManyTags};
+use crate::purge::marker::Marker;
+use crate::purge::tags::{Tags, TooManyTags};
 use crate::route::{Route, TagSources, TagTemplate};
 use crate::tasks::offload;
 

@@ -13,11 +13,11 @@ use super::event::{FlightEvent, Previous, Report, Resolution};
 use super::fill::decide::{Fill, Role};
 use super::fill::{FillTask, InRedis};
 use super::request::CacheRequest;
+use crate::cache::flight::{Follower, Joined, Leader};
 use crate::clock::Moment;
-use crate::flight::{Follower, Joined, Leader};
 use crate::policy::key::Key;
 use crate::policy::outcome::{Reason, Tier};
-use crate::trace::Span;
+use crate::telemetry::trace::Span;
 
 impl Engine {
     /// Runs a lookup to its end.

@@ -9,15 +9,15 @@ use http::request::Parts;
 use super::backend::Backend;
 use super::context::Context;
 use crate::clock::Moment;
+use crate::http::path::path_of;
 use crate::policy::backoff::Likeness;
 use crate::policy::conditional::is_partial;
-use crate::policy::entry::Entry;
+use crate::policy::key::vary::Vary;
 use crate::policy::key::{self, Key, KeyParts};
-use crate::policy::mirror::{Mirror, PurgeStatus};
 use crate::policy::outcome::Reason;
-use crate::policy::path::path_of;
+use crate::policy::record::entry::Entry;
 use crate::policy::rules::Rules;
-use crate::policy::vary::Vary;
+use crate::purge::mirror::{Mirror, PurgeStatus};
 
 pub(crate) struct CacheRequest {
     pub(crate) backend: Arc<Backend>,

@@ -8,13 +8,13 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header};
 use http_body::Body as _;
 
-use crate::body::Body;
 use crate::clock::{Moment, seconds_rounded_up};
-use crate::policy::coding::Coding;
+use crate::http::body::Body;
+use crate::http::coding::Coding;
+use crate::http::fields::{X_CACHE_TTL, expose_to_scripts};
 use crate::policy::conditional::{Portion, portion};
-use crate::policy::entry::Entry;
-use crate::policy::fields::{X_CACHE_TTL, expose_to_scripts};
 use crate::policy::outcome::{Failure, Outcome, Reason, Ttl};
+use crate::policy::record::entry::Entry;
 use crate::policy::rules::Rules;
 
 /// `Age`, `X-Cache-Ttl`, `Cache-Status` and `Content-Length`.

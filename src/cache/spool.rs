@@ -10,8 +10,8 @@ use http_body_util::{BodyExt, StreamBody};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
-use crate::body::{Body, BodyError};
-use crate::budget::{Budget, SMALL};
+use crate::cache::budget::{Budget, SMALL};
+use crate::http::body::{Body, BodyError};
 
 /// The writing side. Dropping it without [`Spool::close`] cuts its readers off.
 pub(super) struct Spool {

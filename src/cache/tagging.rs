@@ -8,13 +8,13 @@ use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
 use super::request::CacheRequest;
+use crate::http::json::parse_json;
 use crate::policy::comparison::Content;
-use crate::policy::entry::Entry;
 use crate::policy::error_body::is_broken_json;
-use crate::policy::json::parse_json;
-use crate::policy::marker::{KeyHash, PurgeKeys};
 use crate::policy::outcome::Reason;
-use crate::policy::tags::{Tags, TooManyTags};
+use crate::policy::record::entry::Entry;
+use crate::purge::marker::{KeyHash, PurgeKeys};
+use crate::purge::tags::{Tags, TooManyTags};
 use crate::route::TagSources;
 
 impl CacheRequest {

@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, StreamBody};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
-use crate::body::{Body, BodyError};
+use crate::http::body::{Body, BodyError};
 
 /// How many chunks one client may be behind another.
 const WINDOW: usize = 16;

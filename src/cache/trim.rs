@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use crate::cache::memory::Memory;
 use crate::clock::Moment;
 use crate::fleet::Log;
-use crate::memory::Memory;
-use crate::policy::mirror::Mirror;
+use crate::purge::mirror::Mirror;
 use crate::tasks::offload;
 
 /// How often the count of records that trimming has cost is looked at, and the least time between warnings.

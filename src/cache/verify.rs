@@ -9,15 +9,15 @@ use super::buffer::{BodyBuffer, Stop};
 use super::engine::Engine;
 use super::event::Found;
 use super::request::CacheRequest;
-use crate::body::Body;
-use crate::origin::Turn;
+use crate::cache::origin::Turn;
+use crate::http::body::Body;
+use crate::http::json::parse_json;
 use crate::policy::comparison::{Change, Content};
 use crate::policy::conditional::ask_for_whole;
-use crate::policy::entry::Entry;
-use crate::policy::json::parse_json;
-use crate::policy::marker::{KeyHash, Marker};
-use crate::policy::mirror::PurgeStatus;
+use crate::policy::record::entry::Entry;
 use crate::policy::rules::Rules;
+use crate::purge::marker::{KeyHash, Marker};
+use crate::purge::mirror::PurgeStatus;
 use crate::tasks::offload;
 
 /// How `newer` compares with `entry`, by the rules of the request's route.

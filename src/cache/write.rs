@@ -10,13 +10,13 @@ use super::context::Context;
 use super::engine::Engine;
 use super::invalidation::{BodyLimits, Invalidation, invalidated_groups};
 use super::respond::Answer;
-use crate::body::Body;
-use crate::origin::{OriginResponse, Turn};
-use crate::policy::fields::X_FORWARDED_HOST;
+use crate::cache::origin::{OriginResponse, Turn};
+use crate::http::body::Body;
+use crate::http::fields::X_FORWARDED_HOST;
+use crate::http::path::{OWN_HOST, base_url, hostname};
 use crate::policy::graphql::Operation;
-use crate::policy::marker::{KeyHash, Marker};
 use crate::policy::outcome::{Failure, Outcome, Reason};
-use crate::policy::path::{OWN_HOST, base_url, hostname};
+use crate::purge::marker::{KeyHash, Marker};
 use crate::route::{Interpretation, Routes};
 
 /// A write on its way to the origin. If it is dropped before its response arrives, it still purges.

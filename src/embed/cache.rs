@@ -7,13 +7,13 @@ use std::time::Duration;
 use super::error::Error;
 use super::stats::Stats;
 use crate::cache::Engine;
+use crate::cache::memory::Memory;
 use crate::fleet::Reach;
-use crate::memory::Memory;
-use crate::metrics::RouteMetrics;
-use crate::policy::marker::KeyHash;
+use crate::fleet::redis::RedisSettings;
 use crate::policy::rules::{LONGEST, Rules};
-use crate::redis::RedisSettings;
+use crate::purge::marker::KeyHash;
 use crate::route::{Route, Routes, prefix_marker};
+use crate::telemetry::metrics::RouteMetrics;
 use crate::tls::{self, ClientTls, Identity};
 
 /// The name of the route that values count as, in their keys and in the metrics.

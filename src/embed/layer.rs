@@ -17,12 +17,12 @@ use tower::{BoxError, Layer, Service, ServiceExt};
 
 use super::cache::Cache;
 use super::policy::{Policy, as_origin};
-use crate::body::Body;
+use crate::cache::frontend::{Admission, Frontend, Gateway};
+use crate::cache::origin::{Origin, OriginResponse, Turn};
 use crate::cache::{Answer, Backend, Context, Engine};
-use crate::frontend::{Admission, Frontend, Gateway};
-use crate::origin::{Origin, OriginResponse, Turn};
+use crate::http::body::Body;
+use crate::policy::key::overrides::Overrides;
 use crate::policy::outcome::{Failure, Reason};
-use crate::policy::overrides::Overrides;
 use crate::route::{Route, Routes};
 
 const ROUTE: &str = "(layer)";

@@ -7,8 +7,8 @@ use futures_util::FutureExt;
 use http::Response;
 use tower::BoxError;
 
-use crate::body::Body;
-use crate::origin::OriginResponse;
+use crate::cache::origin::OriginResponse;
+use crate::http::body::Body;
 use crate::policy::outcome::{Failure, Reason};
 use crate::policy::rules::{Credentials, LONGEST, Mode, NEVER, Rules};
 use crate::route::{Route, TagTemplate};

@@ -14,10 +14,10 @@ use tower::{BoxError, Service};
 
 use super::cache::Cache;
 use super::error::Error;
-use crate::config::Inputs;
-use crate::frontend::Frontend;
-use crate::proxy::{Peer, Site};
-use crate::running::RunningProxy;
+use crate::cache::frontend::Frontend;
+use crate::proxy::config::Inputs;
+use crate::proxy::gateway::{Peer, Site};
+use crate::proxy::running::RunningProxy;
 
 /// The proxy as a service, built from the TOML that `herdless serve` reads. Clones share it.
 ///

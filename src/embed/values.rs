@@ -15,16 +15,16 @@ use tower::BoxError;
 use super::cache::{Cache, VALUES_ROUTE};
 use super::error::{Error, Unreadable};
 use super::policy::{Policy, as_origin};
-use crate::body::Body;
+use crate::cache::origin::{Origin, OriginResponse, Turn};
 use crate::cache::{Backend, CacheRequest, Context, Intent, Resolution};
 use crate::clock::Moment;
 use crate::fleet::Reach;
-use crate::origin::{Origin, OriginResponse, Turn};
-use crate::policy::entry::Entry;
+use crate::http::body::Body;
 use crate::policy::key::{Fingerprint, KeyParts};
-use crate::policy::marker::KeyHash;
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier, Ttl};
+use crate::policy::record::entry::Entry;
 use crate::policy::rules::Rules;
+use crate::purge::marker::KeyHash;
 use crate::route::Route;
 
 /// Values have one fingerprint whatever their policy, so that a key has one value.

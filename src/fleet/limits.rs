@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::namespace::Namespace;
-use crate::redis::{Link, RedisError, Script, Value, args};
+use crate::fleet::redis::{Link, RedisError, Script, Value, args};
 use crate::route::Rate;
 
 static BUCKET: Script = Script::new(include_str!("bucket.lua"));

@@ -16,9 +16,9 @@ use self::wakeups::{ReleaseListener, Wakeups};
 use super::namespace::{Address, Namespace};
 use super::store::{LONGEST_QUEUE, Store, Stored};
 use crate::clock::Moment;
+use crate::fleet::redis::{Connection, Link, RedisError, Script, args};
 use crate::policy::backoff::Backoff;
-use crate::policy::format::ID_END;
-use crate::redis::{Connection, Link, RedisError, Script, args};
+use crate::policy::record::format::ID_END;
 use crate::tasks::Tasks;
 
 static LOCK: Script = Script::new(include_str!("locks/lock.lua"));

@@ -30,9 +30,9 @@ use self::sync::{Renewal, Synchronizer};
 use super::clock::Clock;
 use super::namespace::Namespace;
 use crate::clock::Moment;
-use crate::policy::marker::Marker;
-use crate::policy::mirror::Mirror;
-use crate::redis::{Connection, Link, RedisError};
+use crate::fleet::redis::{Connection, Link, RedisError};
+use crate::purge::marker::Marker;
+use crate::purge::mirror::Mirror;
 
 /// The longest that a request waits for a log that keeps growing faster than it can be read.
 const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::redis::RedisSettings;
+use crate::fleet::redis::RedisSettings;
 
 /// Where a key's record lives. A variant shares its base key's hash tag, so one script can write both.
 #[derive(Clone)]

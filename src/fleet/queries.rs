@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::namespace::Namespace;
+use crate::fleet::redis::{Link, RedisError, Script, Value, args};
 use crate::policy::graphql::persisted::{LONGEST_TEXT, QueryHash};
-use crate::redis::{Link, RedisError, Script, Value, args};
 
 const LIFETIME: Duration = Duration::from_hours(24);
 /// A request waits for this, and its client can always send the text again.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::namespace::Namespace;
-use crate::redis::{Link, RedisError, Script, Value, args};
+use crate::fleet::redis::{Link, RedisError, Script, Value, args};
 
 /// How long an instance stays listed after its last report.
 const LIFETIME: Duration = Duration::from_secs(3);

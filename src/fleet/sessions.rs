@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::redis::{Link, Purpose, RedisError, RedisSettings, Script, Value, args};
+use crate::fleet::redis::{Link, Purpose, RedisError, RedisSettings, Script, Value, args};
 
 static SESSION: Script = Script::new(include_str!("session.lua"));
 

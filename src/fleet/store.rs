@@ -12,10 +12,10 @@ use super::clock::Clock;
 use super::log::Log;
 use super::namespace::{Address, Namespace};
 use crate::clock::Moment;
-use crate::policy::entry::Record;
-use crate::policy::format::{self, ID_END};
-use crate::policy::mirror::PurgeStatus;
-use crate::redis::{Connection, Link, RedisError, Script, Value, args};
+use crate::fleet::redis::{Connection, Link, RedisError, Script, Value, args};
+use crate::policy::record::entry::Record;
+use crate::policy::record::format::{self, ID_END};
+use crate::purge::mirror::PurgeStatus;
 
 /// How long a record waits for others to make room for it, before its fill goes on without Redis.
 pub(super) const LONGEST_QUEUE: Duration = Duration::from_secs(5);

@@ -18,9 +18,9 @@ use super::clock::Clock;
 use super::log::Log;
 use super::namespace::Namespace;
 use crate::clock::Moment;
-use crate::policy::format::{ID_END, decode_metadata, position_patch};
-use crate::policy::mirror::{Mirror, PurgeStatus};
-use crate::redis::{Commands, Connection, RedisError, Script, Value, args};
+use crate::fleet::redis::{Commands, Connection, RedisError, Script, Value, args};
+use crate::policy::record::format::{ID_END, decode_metadata, position_patch};
+use crate::purge::mirror::{Mirror, PurgeStatus};
 
 /// Keys in one step of a pass, and the pause after each step unless the pass is urgent.
 const BATCH: usize = 100;

@@ -7,12 +7,12 @@ use std::net::IpAddr;
 
 use http::{HeaderMap, StatusCode};
 
-use super::fields::is_request_id;
 use super::key::KeyParts;
-use super::marker::{KeyHash, PurgeKeys};
-use super::mirror::{LastCheck, Mirror, PurgeStatus, Stamp};
 use super::outcome::{Failure, Reason};
 use crate::clock::Moment;
+use crate::http::fields::is_request_id;
+use crate::purge::marker::{KeyHash, PurgeKeys};
+use crate::purge::mirror::{LastCheck, Mirror, PurgeStatus, Stamp};
 
 /// A hash of what an origin can tell two requests for one key apart by: their address and headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use serde_json::value::RawValue;
 
-use super::coding::Coding;
-use super::entry::Entry;
-use super::json::{FieldPointer, members, raw_json};
+use super::record::entry::Entry;
 use super::rules::Rules;
+use crate::http::coding::Coding;
+use crate::http::json::{FieldPointer, members, raw_json};
 
 /// How an answer compares with an earlier one to the same request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

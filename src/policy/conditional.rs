@@ -6,10 +6,10 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 
-use super::coding::Coding;
-use super::entry::Entry;
 use super::etag;
-use super::fields::{date, is_byte_range, list};
+use super::record::entry::Entry;
+use crate::http::coding::Coding;
+use crate::http::fields::{date, is_byte_range, list};
 
 /// More than this many ranges get the whole body, which is cheaper for everyone.
 const MOST_RANGES: usize = 16;

@@ -4,10 +4,10 @@ use http::{HeaderMap, StatusCode};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::fields::media_type;
 use super::graphql;
-use super::json::without_bom;
 use super::rules::Rules;
+use crate::http::fields::media_type;
+use crate::http::json::without_bom;
 
 /// Whether a 200 that should be JSON is empty or cut short, as when the origin's worker has died.
 pub(crate) fn is_broken_json(status: StatusCode, response: &HeaderMap, body: &[u8]) -> bool {

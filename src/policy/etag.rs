@@ -7,8 +7,8 @@ use std::borrow::Cow;
 
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 
-use super::fields::list;
 use super::rules::Rules;
+use crate::http::fields::list;
 
 const SUFFIX: &[u8] = b"+coded";
 /// The start of a tag that the cache made.

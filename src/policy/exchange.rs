@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode, header};
 
-use super::fields::{date, delta_seconds, list, retry_after};
 use super::outcome::{Failure, Reason};
 use super::rules::Rules;
 use crate::clock::Moment;
+use crate::http::fields::{date, delta_seconds, list, retry_after};
 
 pub(crate) struct Exchange<'a> {
     pub(crate) request: &'a Parts,

@@ -1,16 +1,21 @@
 //! Decides a response's lifetimes: from the route's settings, or from its headers by RFC 9111.
 
+pub(crate) mod claims_lifetime;
+pub(crate) mod expiry;
+pub(crate) mod learning;
+pub(crate) mod lifetimes;
+
 use std::time::Duration;
 
 use http::{HeaderName, header};
 
-use super::directives::Directives;
-use super::entry::Entry;
+use self::lifetimes::Lifetimes;
 use super::exchange::Exchange;
-use super::fields::{date, lists};
-use super::lifetimes::Lifetimes;
 use super::outcome::Reason;
+use super::record::entry::Entry;
 use super::rules::{Freshness, NEVER, Rules, answers_one_request};
+use crate::http::directives::Directives;
+use crate::http::fields::{date, lists};
 
 /// The longest heuristic lifetime, however old `Last-Modified` is.
 const LONGEST_HEURISTIC: Duration = Duration::from_hours(24);

@@ -1,5 +1,12 @@
 //! What makes two requests the same request.
 
+pub(crate) mod claims;
+pub(crate) mod credentials;
+mod only_query;
+pub(crate) mod overrides;
+pub(crate) mod reuse;
+pub(crate) mod vary;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -8,10 +15,9 @@ use http::{HeaderMap, HeaderName, Method, header};
 use serde_json::Value;
 use smallvec::SmallVec;
 
-use super::claims::{ClaimName, Claims};
-use super::credentials::cookies;
-use super::only_query;
-use super::overrides::Overrides;
+use self::claims::{ClaimName, Claims};
+use self::credentials::cookies;
+use self::overrides::Overrides;
 use super::rules::{ANALYTICS_COOKIES, Choice, Credentials, KeyRules, Rules};
 
 /// What stands for the default `ignore_cookies` in a fingerprint, so that stored keys stay valid.

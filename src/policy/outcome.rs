@@ -7,6 +7,7 @@ use http::{HeaderValue, StatusCode};
 
 use super::rules::NEVER;
 use crate::clock::seconds_rounded_up;
+use crate::purge::tags::TooManyTags;
 
 macro_rules! status {
     ($($text:literal),*) => {
@@ -310,5 +311,11 @@ impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}: {}", self.status.as_u16(), self.reason.name(), self.reason.advice())?;
         self.cause.as_ref().map_or(Ok(()), |cause| write!(f, " ({cause})"))
+    }
+}
+
+impl From<TooManyTags> for Reason {
+    fn from(_: TooManyTags) -> Self {
+        Self::TooManyTags
     }
 }

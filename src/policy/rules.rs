@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use http::{HeaderName, Method, StatusCode, header};
 
-use super::claims::ClaimName;
-use super::json::FieldPointer;
+use super::key::claims::ClaimName;
+use crate::http::json::FieldPointer;
 
 /// As a `ttl`: the entry does not expire.
 pub(crate) const NEVER: Duration = Duration::MAX;

@@ -5,19 +5,19 @@ use std::time::SystemTime;
 use http::{HeaderName, header};
 
 use super::comparison::Change;
-use super::directives::Directives;
-use super::entry::Entry;
 use super::exchange::Exchange;
-use super::expiry;
-use super::fields::is_event_stream;
+use super::freshness::expiry;
+use super::freshness::learning::ChangeHistory;
 use super::freshness::lifetimes;
-use super::learning::ChangeHistory;
-use super::lifetimes::Lifetimes;
+use super::freshness::lifetimes::Lifetimes;
+use super::key::reuse::{depends_on_cors_origin, is_rewritten_redirect};
+use super::key::vary::Vary;
 use super::outcome::Reason;
-use super::reuse::{depends_on_cors_origin, is_rewritten_redirect};
+use super::record::entry::Entry;
 use super::rules::{Rules, SetCookie};
-use super::vary::Vary;
 use crate::clock::Moment;
+use crate::http::directives::Directives;
+use crate::http::fields::is_event_stream;
 
 /// How a response may be stored.
 #[derive(Clone, Debug)]

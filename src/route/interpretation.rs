@@ -10,7 +10,7 @@ use http::{HeaderMap, Method};
 use super::pattern::KEPT_SLASH;
 use super::settings::Route;
 use super::table::Routes;
-use crate::policy::path::canonical;
+use crate::http::path::canonical;
 use crate::policy::rules::Mode;
 
 /// Each normaliser that changes a path can double its spellings. No ordinary path has more than this.

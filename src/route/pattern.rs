@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::policy::path::canonical;
-use crate::template::Template;
+use crate::http::path::canonical;
+use crate::route::template::Template;
 
 /// Stands for a `%2F` that stays inside its path segment. Unicode reserves this character for such internal use.
 pub(super) const KEPT_SLASH: &str = "\u{ffff}";

@@ -4,12 +4,12 @@ use http::Method;
 
 use super::settings::Route;
 use super::tag::{TagSources, TagTemplate};
-use crate::policy::claims::Claims;
+use crate::http::path::merge_slashes;
 use crate::policy::graphql::{Operation, entities};
-use crate::policy::marker::Marker;
-use crate::policy::path::merge_slashes;
-use crate::policy::tags::{Tags, TooManyTags};
-use crate::template::Template;
+use crate::policy::key::claims::Claims;
+use crate::purge::marker::Marker;
+use crate::purge::tags::{Tags, TooManyTags};
+use crate::route::template::Template;
 
 impl Route {
     /// Whether an entry's tags come from its body, which then has to be JSON.

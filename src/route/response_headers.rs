@@ -2,8 +2,8 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use crate::policy::directives::Directives;
-use crate::policy::fields::{expose_to_scripts, extend_list, list, members};
+use crate::http::directives::Directives;
+use crate::http::fields::{expose_to_scripts, extend_list, list, members};
 use crate::policy::outcome::Outcome;
 
 #[derive(Debug)]

@@ -10,11 +10,11 @@ use super::pattern::Pattern;
 use super::response_headers::ResponseHeaders;
 use super::strip_prefix::StripPrefix;
 use super::tag::TagTemplate;
-use crate::policy::claims::ClaimName;
+use crate::policy::key::claims::ClaimName;
 use crate::policy::key::{Fingerprint, keyed_query};
-use crate::policy::marker::KeyHash;
 use crate::policy::rules::{Choice, Rules};
-use crate::template::Template;
+use crate::purge::marker::KeyHash;
+use crate::route::template::Template;
 
 #[derive(Debug)]
 pub(crate) struct Route {

@@ -6,8 +6,8 @@ use http::{HeaderMap, HeaderValue, Request, Uri, header};
 use percent_encoding::percent_decode;
 use url::{Position, Url};
 
-use crate::policy::fields::X_FORWARDED_HOST;
-use crate::policy::path::{OWN_HOST, base_url, hostname};
+use crate::http::fields::X_FORWARDED_HOST;
+use crate::http::path::{OWN_HOST, base_url, hostname};
 
 #[derive(Debug)]
 pub(crate) struct StripPrefix {
@@ -122,7 +122,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::policy::path::canonical;
+    use crate::http::path::canonical;
 
     fn prefix(path: &str) -> StripPrefix {
         StripPrefix { path: path.into(), is_known_to_origin: false }

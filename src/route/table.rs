@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::pattern::{Affixes, Segment};
 use super::settings::Route;
-use crate::policy::path::hostname;
+use crate::http::path::hostname;
 
 /// Routes are known by their index. The route of unmatched paths is the first.
 #[derive(Debug)]

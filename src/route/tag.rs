@@ -8,9 +8,9 @@ use serde_json::Value;
 use serde_json_path::JsonPath;
 
 use super::pattern::Pattern;
-use crate::policy::claims::{ClaimName, Claims};
-use crate::policy::tags::{MOST_TAGS, Tags, TooManyTags, tag_text};
-use crate::template::{Piece, Template};
+use crate::policy::key::claims::{ClaimName, Claims};
+use crate::purge::tags::{MOST_TAGS, Tags, TooManyTags, tag_text};
+use crate::route::template::{Piece, Template};
 
 #[derive(Clone, Debug)]
 enum Hole {

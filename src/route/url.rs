@@ -5,9 +5,9 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::interpretation::Interpretation;
 use super::table::Routes;
-use crate::policy::marker::{KeyHash, Marker};
+use crate::http::path::canonical;
 use crate::policy::outcome::Reason;
-use crate::policy::path::canonical;
+use crate::purge::marker::{KeyHash, Marker};
 
 pub(crate) const LONGEST_URL: usize = 16 << 10;
 /// What a browser escapes in a URL that was typed, besides all that is not ASCII.

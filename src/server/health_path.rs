@@ -13,8 +13,8 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use parking_lot::Mutex;
 use tower::Service;
 
-use crate::admin::Readiness;
-use crate::body::Body;
+use crate::http::body::Body;
+use crate::server::admin::Readiness;
 
 pub(super) struct HealthPath {
     path: ArcSwapOption<String>,

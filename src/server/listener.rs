@@ -1,5 +1,11 @@
 //! Accepts connections up to a cap, closes those that have gone quiet, and drains the rest.
 
+mod activity;
+mod connection;
+mod cork;
+mod http2;
+mod socket;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
@@ -14,10 +20,11 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::activity::{Activity, Order};
-use super::connection::{self, HttpService};
-use crate::config::ServerSettings;
-use crate::proxy::Peer;
+use self::activity::{Activity, Order};
+use self::connection::HttpService;
+pub(crate) use self::connection::for_every_peer;
+use crate::proxy::config::ServerSettings;
+use crate::proxy::gateway::Peer;
 
 const BACKLOG: u32 = 4096;
 /// When TCP keep-alive probes begin. They find the dead peers of tunnels and event streams, which

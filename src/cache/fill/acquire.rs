@@ -6,9 +6,9 @@ use super::audience::Audience;
 use super::decide::Fill;
 use crate::cache::engine::Engine;
 use crate::cache::event::{FlightEvent, Report};
+use crate::cache::origin::Permit;
 use crate::clock::Moment;
 use crate::fleet::{LEASE, Lock, LockOutcome, LockRequest};
-use crate::origin::Permit;
 use crate::policy::backoff::Scope;
 use crate::policy::outcome::Reason;
 

@@ -3,7 +3,7 @@
 use tokio::sync::oneshot;
 
 use crate::cache::event::{FlightEvent, Report, Resolution};
-use crate::flight::Leader;
+use crate::cache::flight::Leader;
 use crate::policy::key::Key;
 
 pub(super) struct Audience {

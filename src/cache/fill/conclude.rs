@@ -7,19 +7,19 @@ use std::time::Duration;
 use http::{HeaderMap, Response, StatusCode};
 
 use super::decide::{Fill, Role, Verdict};
-use crate::body::Body;
 use crate::cache::event::{FlightEvent, Found, Previous, Resolution, Stream};
 use crate::cache::request::{Intent, Variant};
 use crate::cache::spool::Tap;
 use crate::clock::Moment;
+use crate::http::body::Body;
 use crate::policy::backoff::{Backoff, Scope};
 use crate::policy::conditional::asks_for_bytes;
-use crate::policy::draft::Draft;
-use crate::policy::entry::{Entry, Metadata, Note, NoteKind, Record};
-use crate::policy::marker::{KeyHash, PurgeKeys};
-use crate::policy::mirror::{Mirror, Stamp};
+use crate::policy::key::vary::Vary;
 use crate::policy::outcome::{Class, Failure, Outcome, Reason, Tier};
-use crate::policy::vary::Vary;
+use crate::policy::record::draft::Draft;
+use crate::policy::record::entry::{Entry, Metadata, Note, NoteKind, Record};
+use crate::purge::marker::{KeyHash, PurgeKeys};
+use crate::purge::mirror::{Mirror, Stamp};
 
 /// The longest backoff that an origin's `Retry-After` can ask for.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
 
-use crate::body::Body;
 use crate::cache::event::{FlightEvent, Previous, Stale};
+use crate::cache::origin::Turn;
 use crate::cache::request::{CacheRequest, Intent, Variant};
 use crate::clock::Moment;
-use crate::origin::Turn;
+use crate::http::body::Body;
 use crate::policy::backoff::{Backoff, Scope};
 use crate::policy::conditional::{add_validators, answers_range_or_condition, ask_for_whole};
-use crate::policy::draft::Draft;
-use crate::policy::entry::{Entry, NoteKind, Record};
 use crate::policy::exchange::Exchange;
-use crate::policy::mirror::{Mirror, PurgeStatus};
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier};
+use crate::policy::record::draft::Draft;
+use crate::policy::record::entry::{Entry, NoteKind, Record};
 use crate::policy::rules::Credentials;
 use crate::policy::storable::Storable;
+use crate::purge::mirror::{Mirror, PurgeStatus};
 
 /// What is to be fetched, and for whom.
 pub(in crate::cache) struct Fill {

@@ -9,23 +9,23 @@ use tokio::time::timeout;
 
 use super::audience::Audience;
 use super::decide::{Fill, HeadVerdict, Verdict};
-use crate::body::Body;
-use crate::budget::SMALL;
+use crate::cache::budget::SMALL;
 use crate::cache::buffer::{BodyBuffer, Stop, broken_response};
 use crate::cache::engine::Engine;
 use crate::cache::event::{FlightEvent, Report, Resolution};
+use crate::cache::origin::Turn;
 use crate::clock::Moment;
-use crate::origin::Turn;
-use crate::policy::coding::{Coding, DIGESTS, is_compressible};
+use crate::http::body::Body;
+use crate::http::coding::{Coding, DIGESTS, is_compressible};
 use crate::policy::conditional::revalidated;
-use crate::policy::draft::{Draft, vary_by_encoding};
-use crate::policy::entry::Entry;
 use crate::policy::etag;
 use crate::policy::exchange::{Arrival, Exchange};
-use crate::policy::mirror::Stamp;
 use crate::policy::outcome::{Failure, Outcome, Reason};
+use crate::policy::record::draft::{Draft, vary_by_encoding};
+use crate::policy::record::entry::Entry;
 use crate::policy::storable::Storable;
-use crate::policy::tags::Tags;
+use crate::purge::mirror::Stamp;
+use crate::purge::tags::Tags;
 use crate::tasks::offload;
 
 /// A body that is complete this soon is answered from its entry, where it can be compressed.

@@ -5,9 +5,9 @@ use super::decide::Fill;
 use crate::cache::engine::Engine;
 use crate::cache::request::{Intent, Variant};
 use crate::clock::Moment;
-use crate::policy::entry::Metadata;
-use crate::policy::marker::{KeyHash, Marker, PurgeKeys};
-use crate::policy::mirror::{PurgeStatus, Stamp};
+use crate::policy::record::entry::Metadata;
+use crate::purge::marker::{KeyHash, Marker, PurgeKeys};
+use crate::purge::mirror::{PurgeStatus, Stamp};
 
 /// Setting a key that the fleet is known to have nothing for needs no purge, so that warming many
 /// keys does not fill the purge log.

@@ -5,7 +5,7 @@ use super::decide::{Fill, Role};
 use crate::cache::engine::Engine;
 use crate::cache::request::Variant;
 use crate::fleet::{Lock, LockOutcome, LockRequest, Release};
-use crate::policy::entry::Record;
+use crate::policy::record::entry::Record;
 
 pub(super) async fn write_back(engine: &Engine, fill: &Fill, what: WriteBack, lock: Option<Lock>) {
     match what {

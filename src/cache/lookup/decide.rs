@@ -10,13 +10,13 @@ use crate::cache::event::{FlightEvent, Previous, Resolution, Stale, Stream};
 use crate::cache::request::{CacheRequest, Intent, Variant};
 use crate::clock::Moment;
 use crate::policy::backoff::{Backoff, Scope};
-use crate::policy::entry::{Entry, NoteKind, Record};
+use crate::policy::key::reuse::{Mismatch, mismatch};
+use crate::policy::key::vary::Vary;
 use crate::policy::key::{Key, is_query_rewritten};
-use crate::policy::mirror::{Mirror, PurgeStatus, Stamp};
 use crate::policy::outcome::{Outcome, Reason, Tier};
-use crate::policy::reuse::{Mismatch, mismatch};
+use crate::policy::record::entry::{Entry, NoteKind, Record};
 use crate::policy::rules::Mode;
-use crate::policy::vary::Vary;
+use crate::purge::mirror::{Mirror, PurgeStatus, Stamp};
 
 /// A request that has started over this often stops waiting for others and fetches for itself.
 const MOST_RESTARTS: usize = 15;

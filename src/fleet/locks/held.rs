@@ -10,11 +10,11 @@ use tokio::time::sleep;
 use super::wakeups::RECHECK;
 use crate::clock::Moment;
 use crate::fleet::namespace::Address;
+use crate::fleet::redis::{Connection, Link, RedisError, Script, args};
 use crate::fleet::store::{LONGEST_QUEUE, Store, Upload};
 use crate::policy::backoff::Backoff;
-use crate::policy::entry::Record;
-use crate::policy::format::ID_END;
-use crate::redis::{Connection, Link, RedisError, Script, args};
+use crate::policy::record::entry::Record;
+use crate::policy::record::format::ID_END;
 use crate::tasks::Tasks;
 
 /// How long a lock outlives an instance that dies while holding it.

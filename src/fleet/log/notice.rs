@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::policy::marker::Marker;
-use crate::policy::mirror::Page;
+use crate::purge::marker::Marker;
+use crate::purge::mirror::Page;
 
 /// An instance, as its lease names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,9 +7,9 @@ use super::notice::{Leaseholder, parse_member};
 use crate::clock::Moment;
 use crate::fleet::clock::Clock;
 use crate::fleet::namespace::Namespace;
-use crate::policy::marker::Marker;
-use crate::policy::mirror::Page;
-use crate::redis::{Connection, RedisError, Script, Value, args};
+use crate::fleet::redis::{Connection, RedisError, Script, Value, args};
+use crate::purge::marker::Marker;
+use crate::purge::mirror::Page;
 
 /// Markers in one call, either way: few enough not to hold Redis up.
 pub(super) const PAGE: usize = 1000;

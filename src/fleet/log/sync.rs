@@ -10,9 +10,9 @@ use super::notice::Leaseholder;
 use super::peers::Peers;
 use super::remote::{Exchange, PAGE, Remote, Reply};
 use crate::clock::Moment;
-use crate::policy::marker::Marker;
-use crate::policy::mirror::{Mirror, Page};
-use crate::redis::{Connection, RedisError};
+use crate::fleet::redis::{Connection, RedisError};
+use crate::purge::marker::Marker;
+use crate::purge::mirror::{Mirror, Page};
 
 pub(super) struct Synchronizer {
     pub(super) mirror: Mirror,

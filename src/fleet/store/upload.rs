@@ -9,10 +9,10 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::fleet::namespace::Address;
-use crate::policy::entry::{Entry, Record};
-use crate::policy::format::{self, ID_END, ID_START};
+use crate::fleet::redis::Connection;
+use crate::policy::record::entry::{Entry, Record};
+use crate::policy::record::format::{self, ID_END, ID_START};
 use crate::policy::rules::NEVER;
-use crate::redis::Connection;
 use crate::tasks::offload;
 
 /// Where the parts of a large entry's id are, in its value.

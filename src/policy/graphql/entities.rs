@@ -12,7 +12,7 @@
 use serde_json::Value;
 
 use super::operation::has_errors;
-use crate::policy::tags::{Tags, TooManyTags, tag_text};
+use crate::purge::tags::{Tags, TooManyTags, tag_text};
 
 /// Adds the tags of a query's response. `json` is `None` for one that is not JSON, such as a 404.
 pub(crate) fn tag_query(route: &str, json: Option<&Value>, tags: &mut Tags) -> Result<(), TooManyTags> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::persisted::{UrlWithText, has_hash_in_url};
-use crate::policy::fields::media_type;
+use crate::http::fields::media_type;
 use crate::policy::rules::Rules;
 
 /// Ordered by how much care it needs, so that a batch is the greatest of its members.

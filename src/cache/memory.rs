@@ -1,0 +1,136 @@
+//! The in-process tier: records by key, bounded in bytes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+use serde::Serialize;
+
+use crate::cache::budget::{Budget, Reservation};
+use crate::policy::key::Key;
+use crate::policy::record::entry::{Entry, Record};
+
+/// What the table and the allocator spend on each record.
+const OVERHEAD: usize = 256;
+/// A record must fit in one shard, so shards are kept well above the default `max_body`.
+const SMALLEST_SHARD: u64 = 32 << 20;
+
+pub(crate) struct Memory {
+    /// `None` if the tier is off.
+    cache: Option<Cache<Key, Slot, ByWeight, foldhash::quality::RandomState>>,
+    size: u64,
+    budget: Budget,
+    /// How much of `size` the tier has given up, for evicted bodies that clients are still reading.
+    given_up: AtomicU64,
+}
+
+/// The weight is fixed at insertion, since an entry grows when it is compressed.
+#[derive(Clone)]
+struct Slot {
+    record: Record,
+    weight: u64,
+    /// Keeps its large bodies off the budget until it is evicted.
+    _exemption: Option<Arc<Reservation>>,
+}
+
+#[derive(Clone)]
+struct ByWeight;
+
+impl Weighter<Key, Slot> for ByWeight {
+    fn weight(&self, _: &Key, slot: &Slot) -> u64 {
+        slot.weight
+    }
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Usage {
+    pub(crate) entries: usize,
+    pub(crate) bytes: u64,
+    pub(crate) capacity: u64,
+}
+
+impl Memory {
+    pub(crate) const DEFAULT_SIZE: u64 = 256 << 20;
+
+    /// A size of 0 turns the tier off.
+    pub(crate) fn new(size: u64, budget: &Budget) -> Self {
+        let shards = 1 << (size / SMALLEST_SHARD).clamp(1, 64).ilog2();
+        let expected = usize::try_from(size / 4096).unwrap_or(usize::MAX).clamp(64, 1 << 20);
+        let options = OptionsBuilder::new()
+            .shards(shards)
+            .weight_capacity(size)
+            .estimated_items_capacity(expected)
+            .build();
+        let cache = |options| {
+            Cache::with_options(
+                options,
+                ByWeight,
+                foldhash::quality::RandomState::default(),
+                DefaultLifecycle::default(),
+            )
+        };
+        Self {
+            cache: options.ok().filter(|_| size > 0).map(cache),
+            size,
+            budget: budget.clone(),
+            given_up: 0.into(),
+        }
+    }
+
+    pub(crate) fn get(&self, key: &[u8]) -> Option<Record> {
+        self.cache.as_ref()?.get(key).map(|slot| slot.record)
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record> {
+        self.cache.iter().flat_map(Cache::iter).map(|(_, slot)| slot.record)
+    }
+
+    /// Whether a body of this length is sure to find room.
+    pub(crate) fn can_hold(&self, length: usize) -> bool {
+        self.cache.as_ref().is_some_and(|cache| (length as u64) < cache.shard_capacity() / 2)
+    }
+
+    pub(crate) fn insert(&self, key: &Key, record: &Record) {
+        if let Some(cache) = &self.cache {
+            let weight = (OVERHEAD + key.len() + record.weight()) as u64;
+            let exemption = match record {
+                Record::Entry(entry) => self.budget.exempt(entry.bodies().map(Bytes::len)).map(Arc::new),
+                Record::Note(_) => None,
+            };
+            cache.insert(key.clone(), Slot { record: record.clone(), weight, _exemption: exemption });
+            // Evicting a body frees nothing while a client is reading it. If the budget cannot cover
+            // such bodies, the tier shrinks by the excess, so that the two keep their bound together.
+            let excess = self.budget.excess() as u64;
+            if excess != self.given_up.load(Ordering::Relaxed) {
+                self.given_up.store(excess, Ordering::Relaxed);
+                cache.set_capacity(self.size.saturating_sub(excess));
+            }
+        }
+    }
+
+    /// Counts what `entry` has grown by, if it is still the one held.
+    pub(crate) fn reweigh(&self, key: &Key, entry: &Arc<Entry>) {
+        if let Some(record) = self.get(key)
+            && matches!(&record, Record::Entry(held) if Arc::ptr_eq(held, entry))
+        {
+            self.insert(key, &record);
+        }
+    }
+
+    pub(crate) fn remove(&self, key: &[u8]) {
+        if let Some(cache) = &self.cache {
+            cache.remove(key);
+        }
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let usage = |cache: &Cache<_, _, _, _>| Usage {
+            entries: cache.len(),
+            bytes: cache.weight(),
+            capacity: cache.capacity(),
+        };
+        self.cache.as_ref().map(usage).unwrap_or_default()
+    }
+}

@@ -1,0 +1,154 @@
+//! The commands that can be sent to Redis, and how long each is waited for.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fred::prelude::*;
+use fred::types::{ClusterHash, CustomCommand};
+use futures_util::FutureExt;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use super::client::{Client, Node};
+use super::error::{REDIRECTED, RedisError};
+use super::liveness::Liveness;
+use super::script::Script;
+use super::value::Value;
+use crate::telemetry::trace::Span;
+
+static GET: Script = Script::new(include_str!("get.lua"));
+
+/// Sends commands on one of a connection's clients, each with a deadline.
+pub(crate) struct Commands<'a> {
+    pub(super) client: Arc<Client>,
+    pub(super) liveness: &'a Liveness,
+    /// How much longer than `redis.timeout` a round trip is waited for, unless Redis goes away first.
+    pub(super) extension: Option<Duration>,
+    /// The caller's share of the bytes in flight.
+    pub(super) _reservation: Option<OwnedSemaphorePermit>,
+}
+
+impl Commands<'_> {
+    pub(crate) async fn eval(
+        &self,
+        script: &Script,
+        keys: &[&str],
+        args: Vec<Value>,
+    ) -> Result<Value, RedisError> {
+        let span = Span::of_redis_call("EVALSHA");
+        self.run_script(script, keys, args).await.inspect_err(|error| span.fail(error.kind()))
+    }
+
+    async fn run_script(
+        &self,
+        script: &Script,
+        keys: &[&str],
+        args: Vec<Value>,
+    ) -> Result<Value, RedisError> {
+        let fred = &self.client.fred;
+        let keys: Vec<Key> = keys.iter().map(|&key| key.into()).collect();
+        let args: Vec<_> = args.into_iter().map(|arg| arg.0).collect();
+        let mut reply = self.round_trip(fred.evalsha(script.sha(), keys.clone(), args.clone())).await?;
+        // An unknown script is sent in full. Loading it on every node would wait for a dead one.
+        if reply
+            .as_ref()
+            .is_err_and(|error| error.details().starts_with("NOSCRIPT") || error.details() == REDIRECTED)
+        {
+            reply = self.round_trip(fred.eval(script.source, keys.clone(), args.clone())).await?;
+        }
+        if reply.as_ref().is_err_and(|error| error.details() == REDIRECTED) {
+            return match self.round_trip(self.client.detour().eval(script.source, keys, args)).await? {
+                Ok(value) => Ok(Value(value)),
+                // A fault on the detour's sockets says nothing about this client's.
+                Err(error) => Err(match RedisError::of(&error) {
+                    RedisError::Away(_) => RedisError::Resharding,
+                    error => error,
+                }),
+            };
+        }
+        self.settle(reply).map(Value)
+    }
+
+    /// The first `length` bytes of a value, which are none if the key is missing.
+    pub(crate) async fn get_start(&self, key: &str, length: usize) -> Result<Value, RedisError> {
+        let span = Span::of_redis_call("GETRANGE");
+        match self.run(self.client.fred.getrange(key, 0, length - 1)).await {
+            Err(RedisError::Resharding) => Box::pin(self.eval(&GET, &[key], vec![length.into()])).await,
+            reply => reply.map(Value).inspect_err(|error| span.fail(error.kind())),
+        }
+    }
+
+    /// Goes to the node that owns the channel's slot, for the services where `PUBLISH` is sharded.
+    pub(crate) async fn publish(&self, channel: &str, message: &str) -> Result<(), RedisError> {
+        let command = CustomCommand::new_static("PUBLISH", ClusterHash::FirstValue, false);
+        let span = Span::of_redis_call("PUBLISH");
+        let sent =
+            self.run(self.client.fred.custom::<fred::types::Value, _>(command, vec![channel, message]));
+        sent.await.map(drop).inspect_err(|error| span.fail(error.kind()))
+    }
+
+    pub(crate) fn nodes(&self) -> Vec<Node> {
+        self.client.nodes()
+    }
+
+    /// One step of a `SCAN`. Returns the next cursor, which is 0 at the end, and the keys.
+    pub(crate) async fn scan(
+        &self,
+        node: &Node,
+        cursor: u64,
+        pattern: &str,
+        count: usize,
+    ) -> Result<(u64, Vec<Value>), RedisError> {
+        let args =
+            vec![cursor.to_string(), "MATCH".into(), pattern.into(), "COUNT".into(), count.to_string()];
+        let [cursor, keys] = Value(self.run(self.client.run_on(node, "SCAN", args)).await?).into_tuple();
+        Ok((cursor.number(), keys.into_list()))
+    }
+
+    /// This is no `async fn`, because that would hold `command` unboxed until it is first polled.
+    pub(super) fn run<T>(
+        &self,
+        command: impl Future<Output = FredResult<T>>,
+    ) -> impl Future<Output = Result<T, RedisError>> {
+        self.round_trip(command).map(|reply| self.settle(reply?))
+    }
+
+    /// Gives the connection up if the reply is an error that the next call would get too.
+    fn settle<T>(&self, reply: FredResult<T>) -> Result<T, RedisError> {
+        reply.map_err(|error| RedisError::of(&error)).inspect_err(|error| {
+            if let RedisError::Away(_) = error {
+                self.liveness.fail(error.clone());
+            }
+        })
+    }
+
+    /// Boxes `command`, since fred's futures take kilobytes and every caller's would grow by as much.
+    fn round_trip<F: Future>(&self, command: F) -> impl Future<Output = Result<F::Output, RedisError>> {
+        self.wait_for(Box::pin(command))
+    }
+
+    async fn wait_for<F: Future>(&self, mut command: Pin<Box<F>>) -> Result<F::Output, RedisError> {
+        let liveness = self.liveness;
+        if liveness.is_away() {
+            return Err(liveness.error());
+        }
+        if let Ok(reply) = timeout(liveness.timeout, &mut command).await {
+            return Ok(reply);
+        }
+        liveness.suspect();
+        let Some(extension) = self.extension else { return Err(liveness.error()) };
+        Box::pin(async {
+            tokio::select! {
+                reply = timeout(extension, command) => match reply {
+                    Ok(reply) => return Ok(reply),
+                    // Redis answers pings but not this call, so the call's socket is dead.
+                    Err(_) => liveness.fail(RedisError::Away("a connection has stopped answering".into())),
+                },
+                () = liveness.until_away() => {}
+            }
+            Err(liveness.error())
+        })
+        .await
+    }
+}

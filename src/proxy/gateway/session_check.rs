@@ -1,0 +1,149 @@
+//! What a request's session means for it: a refusal, the claims in its key, or that it is not cached.
+
+use std::sync::Arc;
+
+use http::request::Parts;
+
+use super::site::Site;
+use crate::cache::Context;
+use crate::http::fields::is_preflight;
+use crate::policy::outcome::Reason;
+use crate::policy::rules::Credentials;
+use crate::proxy::session::{Identity, NotLive, Sessions};
+use crate::route::{Route, SessionUse};
+
+/// How far a guard got without waiting.
+#[derive(PartialEq, Eq)]
+pub(super) enum Progress {
+    Done,
+    MustWait,
+}
+
+impl Site {
+    fn routes_of<'a>(&'a self, context: &'a Context) -> impl Iterator<Item = &'a Route> {
+        context.routes(&self.bound(context).backend.route)
+    }
+
+    /// Checks the session if that takes no waiting, as for a JWT or a token that has been looked up.
+    pub(super) fn try_session(&self, head: &mut Parts, context: &mut Context) -> Result<Progress, Reason> {
+        let Some(sessions) = self.sessions.as_deref().filter(|_| !is_preflight(head)) else {
+            return Ok(Progress::Done);
+        };
+        let token = sessions.token(&head.headers);
+        if self.routes_of(context).any(|route| route.invalidates.session) {
+            context.session_tag = token.and_then(|token| sessions.tag(token));
+        }
+        let identity = match token {
+            None => Err(NotLive::NoToken),
+            Some(token) if self.routes_of(context).any(|route| has_use_for(route, sessions)) => {
+                let Some(identity) = sessions.recognise(token, &head.headers, context.began) else {
+                    return Ok(Progress::MustWait);
+                };
+                identity
+            }
+            Some(_) => {
+                // With `session = "off"` nothing vouches for the token, so it must not share by claims.
+                if self.bound(context).backend.route.caches_by_claims() {
+                    context.bypass.get_or_insert(Reason::Credentials);
+                }
+                return Ok(Progress::Done);
+            }
+        };
+        let is_ambiguous = token.is_some_and(|token| token.is_ambiguous);
+        self.apply(sessions, &identity, is_ambiguous, head, context).map(|()| Progress::Done)
+    }
+
+    /// Checks the session, and refuses the request if a route requires one that it lacks.
+    pub(super) async fn check_session(&self, head: &mut Parts, context: &mut Context) -> Result<(), Reason> {
+        let (Progress::MustWait, Some(sessions)) = (self.try_session(head, context)?, &self.sessions) else {
+            return Ok(());
+        };
+        let identity = self.identify(sessions, head, context).await;
+        let is_ambiguous = sessions.token(&head.headers).is_some_and(|token| token.is_ambiguous);
+        self.apply(sessions, &identity, is_ambiguous, head, context)
+    }
+
+    pub(super) async fn identify(&self, sessions: &Sessions, head: &Parts, context: &Context) -> Identity {
+        let wanted: Vec<_> = self.routes_of(context).flat_map(Route::claims).collect();
+        sessions.identify(&head.headers, &wanted).await
+    }
+
+    /// Tells the origin and the cache whose request this is.
+    fn apply(
+        &self,
+        sessions: &Sessions,
+        identity: &Identity,
+        is_ambiguous: bool,
+        head: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Reason> {
+        if let Ok(session) = identity {
+            for (name, value) in &session.forwarded {
+                head.headers.insert(name, value.clone());
+            }
+            context.key.claims = Some(session.claims.clone());
+            context.claims_lifetime = session.lifetime.clone();
+        } else if !head.method.is_safe() {
+            context.signed_claims = sessions.signed_claims(&head.headers).map(Arc::new);
+        }
+        if !matches!(identity, Err(NotLive::NoToken)) {
+            let forward = sessions.settings.forward.iter().map(|(_, name)| name);
+            let unknown = forward.filter(|&name| is_ambiguous || !head.headers.contains_key(name));
+            context.key.unknown_headers = unknown.cloned().collect();
+        }
+        let bypass = bypass(&self.bound(context).backend.route, identity, is_ambiguous, context);
+        context.bypass = context.bypass.or(bypass);
+        context.has_ambiguous_token = is_ambiguous;
+        match identity {
+            Err(why) if self.routes_of(context).any(|route| route.session == SessionUse::Required) => {
+                Err(if matches!(why, NotLive::Unknown(_)) {
+                    Reason::SessionUnavailable
+                } else {
+                    Reason::NoSession
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether a token's identity makes any difference on this route.
+fn has_use_for(route: &Route, sessions: &Sessions) -> bool {
+    match route.session {
+        SessionUse::Required => true,
+        SessionUse::Optional => {
+            route.claims().next().is_some()
+                || is_partitioned(route)
+                || route.rules.shadow
+                || sessions.has_side_effects()
+        }
+        SessionUse::Off => false,
+    }
+}
+
+/// Why the request must not be cached, if its session is the cause. Users who all lack a value that
+/// the key or a tag needs would otherwise share one entry, whatever their tenants.
+fn bypass(route: &Route, identity: &Identity, is_ambiguous: bool, context: &Context) -> Option<Reason> {
+    let key = &route.rules.key;
+    let lacks_header = context.key.unknown_headers.iter().any(|name| key.headers.contains(name));
+    let needs_claims = lacks_header || route.caches_by_claims();
+    // A partition's key says whether its token is live, so that a logout hides the pages of before.
+    let needs_verdict = needs_claims || is_partitioned(route);
+    match identity {
+        _ if is_ambiguous => needs_verdict.then_some(Reason::AmbiguousToken),
+        Ok(session) => {
+            let has_all = key.claims.iter().all(|name| session.claims.get(name).is_some())
+                && route.tags.iter().all(|tag| tag.has_its_claims(Some(&session.claims)));
+            (lacks_header || !has_all).then_some(Reason::MissingClaim)
+        }
+        Err(NotLive::NoToken) => {
+            route.tags.iter().any(|tag| !tag.has_its_claims(None)).then_some(Reason::MissingClaim)
+        }
+        Err(NotLive::Rejected(_)) => needs_claims.then_some(Reason::TokenNotLive),
+        Err(NotLive::Unknown(_)) => needs_verdict.then_some(Reason::TokenUnchecked),
+    }
+}
+
+fn is_partitioned(route: &Route) -> bool {
+    route.rules.cache && route.rules.credentials == Some(Credentials::Partition)
+}

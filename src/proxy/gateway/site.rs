@@ -1,0 +1,154 @@
+//! Everything that a reload swaps: routes, with the upstream and guards of each.
+
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use crate::cache::{Backend, Context, Engine};
+use crate::proxy::guard::{Bloom, RateLimiter};
+use crate::proxy::session::{SessionSettings, Sessions};
+use crate::proxy::upstream::{Upstream, UpstreamSettings};
+use crate::route::{Route, Routes};
+use crate::telemetry::evidence::Recorder;
+
+pub(crate) struct SiteSettings {
+    /// Every route names one of `upstreams`.
+    pub(crate) routes: Routes,
+    pub(crate) upstreams: Vec<UpstreamSettings>,
+    pub(crate) session: Option<SessionSettings>,
+    pub(crate) trusted_proxies: Vec<IpNet>,
+    /// The clients whose `PURGE` and `BAN` requests are taken. With `None`, those go to the origin.
+    pub(crate) purge_from: Option<Vec<IpNet>>,
+    pub(crate) access_log: bool,
+    /// The bound on the traffic record, in bytes.
+    pub(crate) record_size: usize,
+    /// Whether clients come by TLS.
+    pub(crate) secure: bool,
+}
+
+pub(crate) struct Site {
+    pub(crate) routes: Arc<Routes>,
+    pub(crate) upstreams: Vec<Arc<Upstream>>,
+    pub(crate) sessions: Option<Arc<Sessions>>,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) recorder: Arc<Recorder>,
+    /// One for each of `routes`, in their order.
+    pub(super) bound_routes: Vec<BoundRoute>,
+    pub(super) rate_limiter: Arc<RateLimiter>,
+    pub(super) trusted_proxies: Vec<IpNet>,
+    pub(super) purge_from: Option<Vec<IpNet>>,
+    pub(super) access_log: bool,
+    pub(crate) secure: bool,
+}
+
+/// A route, bound to its upstream and its Bloom filter.
+pub(super) struct BoundRoute {
+    pub(super) backend: Arc<Backend>,
+    pub(super) upstream: Arc<Upstream>,
+    pub(super) bloom: Option<Bloom>,
+}
+
+impl Site {
+    /// Whatever is unchanged since `before` is kept, with its connections, counts and queues.
+    pub(crate) fn new(
+        settings: SiteSettings,
+        engine: &Arc<Engine>,
+        before: Option<&Self>,
+    ) -> Result<Self, String> {
+        let upstream = |settings: UpstreamSettings| {
+            let kept =
+                before.into_iter().flat_map(|site| &site.upstreams).find(|kept| kept.settings == settings);
+            let fresh = || {
+                Upstream::new(settings, engine.fleet.limits.clone())
+                    .map_err(|error| format!("cannot set up TLS: {error}"))
+            };
+            kept.cloned().map_or_else(|| fresh().map(Arc::new), Ok)
+        };
+        let upstreams: Vec<_> = settings.upstreams.into_iter().map(upstream).collect::<Result<_, _>>()?;
+        let old_sessions = before.and_then(|site| site.sessions.as_ref());
+        let sessions = settings
+            .session
+            .map(|settings| Sessions::start(settings, &upstreams, engine, old_sessions))
+            .transpose()?;
+        let recorder = match before.map(|site| &site.recorder) {
+            Some(kept) if kept.size == settings.record_size => kept.clone(),
+            _ => Arc::new(Recorder::new(settings.record_size)),
+        };
+        let bind = |route: &Arc<Route>| {
+            let upstream = upstreams.iter().find(|upstream| upstream.settings.name == route.upstream)?;
+            Some(BoundRoute::new(route, upstream, engine, &recorder, before))
+        };
+        Ok(Self {
+            bound_routes: settings
+                .routes
+                .all()
+                .iter()
+                .map(bind)
+                .collect::<Option<_>>()
+                .ok_or("a route has no upstream")?,
+            routes: Arc::new(settings.routes),
+            rate_limiter: before.map_or_else(
+                || Arc::new(RateLimiter::new(engine.fleet.limits.clone())),
+                |site| site.rate_limiter.clone(),
+            ),
+            trusted_proxies: settings.trusted_proxies,
+            purge_from: settings.purge_from,
+            access_log: settings.access_log,
+            secure: settings.secure,
+            engine: engine.clone(),
+            recorder,
+            upstreams,
+            sessions,
+        })
+    }
+
+    /// The route that the request with this context was given.
+    pub(super) fn bound(&self, context: &Context) -> &BoundRoute {
+        &self.bound_routes[context.route]
+    }
+
+    /// The name of each route that the metrics count under.
+    pub(crate) fn route_names(&self) -> Vec<&str> {
+        let lookups = self.sessions.as_ref().and_then(|sessions| sessions.metrics_route());
+        self.routes.all().iter().map(|route| route.name.as_str()).chain(lookups).collect()
+    }
+
+    /// The name of each route that has a Bloom filter, and whether that has loaded.
+    pub(crate) fn blooms(&self) -> impl Iterator<Item = (String, bool)> {
+        self.bound_routes
+            .iter()
+            .filter_map(|bound| Some((bound.backend.route.name.clone(), bound.bloom.as_ref()?.is_loaded())))
+    }
+}
+
+impl BoundRoute {
+    fn new(
+        route: &Arc<Route>,
+        upstream: &Arc<Upstream>,
+        engine: &Engine,
+        recorder: &Arc<Recorder>,
+        before: Option<&Site>,
+    ) -> Self {
+        let metrics = engine.metrics.route(&route.name);
+        let backend = Arc::new(Backend {
+            route: route.clone(),
+            origin: upstream.clone(),
+            metrics,
+            recorder: Some(recorder.clone()),
+        });
+        let bloom = route.bloom.clone().map(|settings| {
+            let is_same = |old: &Route| old.name == route.name && old.bloom == route.bloom;
+            let old = before
+                .into_iter()
+                .flat_map(|site| &site.bound_routes)
+                .find(|bound| is_same(&bound.backend.route));
+            Bloom::start(
+                backend.clone(),
+                settings,
+                engine.fleet.ids.clone(),
+                old.and_then(|bound| bound.bloom.as_ref()),
+            )
+        });
+        Self { backend, upstream: upstream.clone(), bloom }
+    }
+}

@@ -1,0 +1,77 @@
+//! The order of the proxy's steps for one request.
+
+use http::Request;
+use http::request::Parts;
+
+use super::forwarding::{self, Peer};
+use super::session_check::Progress;
+use super::shadow::Watch;
+use super::site::Site;
+use super::tunnel;
+use crate::cache::frontend::{Admission, Gateway};
+use crate::cache::{Answer, Backend, Context, Engine};
+use crate::http::body::Body;
+use crate::telemetry::access_log::LogLine;
+
+impl Gateway for Site {
+    type Connection = Peer;
+
+    fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    fn backend(&self, context: &Context) -> &Backend {
+        &self.bound(context).backend
+    }
+
+    fn admit(&self, head: &mut Parts, context: &mut Context, peer: &Peer) -> Admission {
+        context.is_upgrade = tunnel::is_asked_for(head);
+        // Only the proxy may set the headers that carry a session's fields to the origin.
+        let is_reserved = |name: &str| self.sessions.as_ref().is_some_and(|sessions| sessions.forwards(name));
+        context.client = forwarding::sanitize(head, peer, &self.trusted_proxies, is_reserved);
+        if self.access_log {
+            let id = forwarding::request_id(&mut head.headers).clone();
+            context.log_line = Some(Box::new(LogLine::new(id, context.client, head)));
+        }
+        let routed = self.find_route(head, context, peer.secure);
+        // A purge is for the proxy, so the guards of the origin's route do not apply to it.
+        if routed.is_ok() && self.takes_as_purge(head) {
+            return Admission::Pending;
+        }
+        let checked = routed
+            .and_then(|()| self.check_method(head, context))
+            .and_then(|()| self.try_guards(head, context));
+        context.has_pending_guards = checked == Ok(Progress::MustWait);
+        match checked {
+            Ok(Progress::Done) if !context.is_upgrade => Admission::Cleared,
+            Ok(_) => Admission::Pending,
+            Err(reason) => Admission::Refused(Box::new(self.refuse(reason, context))),
+        }
+    }
+
+    async fn forward(&self, request: axum::extract::Request, context: &mut Context, peer: &Peer) -> Answer {
+        let (mut head, body) = request.into_parts();
+        if self.takes_as_purge(&head) {
+            return Box::pin(self.purge(&head, context.client)).await;
+        }
+        if context.has_pending_guards
+            && let Err(failure) = Box::pin(self.guard(&mut head, context)).await
+        {
+            return Answer::failed(&failure);
+        }
+        let bound = self.bound(context);
+        forwarding::introduce(&mut head, peer, bound.upstream.settings.preserve_host);
+        if context.is_upgrade {
+            return Box::pin(tunnel::open(&self.engine, &bound.backend, head, context)).await;
+        }
+        // An upstream has no use for them, and they would be copied each time that the head is.
+        head.extensions = http::Extensions::new();
+        let watch = Watch::begin(&self.recorder, &bound.backend.route, &head);
+        let request = Request::from_parts(head, Body::upload(body));
+        let mut answer = self.engine.answer(&bound.backend, &self.routes, request, context).await;
+        if let Some(watch) = watch {
+            watch.observe(&mut answer, context, &self.engine);
+        }
+        answer
+    }
+}

@@ -1,0 +1,133 @@
+//! Knows which ids exist, so that requests for the others cost nothing.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use fastbloom::BloomFilter;
+use http::{Request, header};
+use http_body_util::{BodyExt, Limited};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::cache::origin::Turn;
+use crate::cache::{Backend, Context};
+use crate::clock::Moment;
+use crate::fleet::Log;
+use crate::http::body::Body;
+use crate::proxy::list;
+use crate::purge::marker::KeyHash;
+use crate::route::{BloomSettings, IdSource, Route};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// The filter is built a little better than asked, so that `false_positives` is a ceiling.
+const MARGIN: f64 = 0.8;
+
+pub(crate) struct Bloom {
+    /// Empty until the first load.
+    filter: Arc<ArcSwapOption<BloomFilter>>,
+    learned: Arc<Log>,
+    _loader: AbortOnDropHandle<()>,
+}
+
+impl Bloom {
+    /// Starts loading. Until that is done, it goes by `before`'s filter.
+    pub(crate) fn start(
+        backend: Arc<Backend>,
+        settings: BloomSettings,
+        learned: Arc<Log>,
+        before: Option<&Self>,
+    ) -> Self {
+        let filter = Arc::new(ArcSwapOption::new(before.and_then(|before| before.filter.load_full())));
+        let loader = tokio::spawn(keep_loaded(filter.clone(), backend, settings, learned.clone()));
+        Self { filter, learned, _loader: AbortOnDropHandle::new(loader) }
+    }
+
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.filter.load().is_some()
+    }
+
+    /// Ids learned since the list was made are in the fleet's log, which no reload empties.
+    /// An instance that may be behind on that log, after a pause, refuses no id.
+    pub(crate) fn may_have(&self, id: KeyHash) -> bool {
+        self.filter.load().as_ref().is_none_or(|filter| filter.contains(&id))
+            || self.learned.mirror().contains(id.into())
+            || !self.learned.is_current(Moment::now())
+    }
+}
+
+async fn keep_loaded(
+    filter: Arc<ArcSwapOption<BloomFilter>>,
+    backend: Arc<Backend>,
+    settings: BloomSettings,
+    learned: Arc<Log>,
+) {
+    learned.follow().await;
+    let mut retry = FIRST_RETRY;
+    loop {
+        let pause = match load(&backend, &settings).await {
+            Ok((loaded, ids)) => {
+                let bytes = loaded.num_bits() / 8;
+                filter.store(Some(Arc::new(loaded)));
+                tracing::info!(route = backend.route.name, ids, bytes, "bloom filter loaded");
+                retry = FIRST_RETRY;
+                settings.reload
+            }
+            Err(error) => {
+                tracing::warn!(route = backend.route.name, "bloom filter not loaded: {error}");
+                let pause = retry.min(settings.reload);
+                retry = pause.saturating_mul(2);
+                pause
+            }
+        };
+        tokio::time::sleep(pause).await;
+    }
+}
+
+async fn load(backend: &Backend, settings: &BloomSettings) -> Result<(BloomFilter, usize), String> {
+    let (route, share) = (backend.route.clone(), settings.false_positives * MARGIN);
+    let read: Box<dyn FnOnce() -> Result<String, String> + Send> = match settings.source.clone() {
+        IdSource::File(file) => Box::new(move || list::read(&file, list::LARGEST)),
+        IdSource::Origin(uri) => {
+            let bytes = fetch(backend, uri).await?;
+            Box::new(move || list::text(&bytes).map(Cow::into_owned))
+        }
+    };
+    let built = tokio::task::spawn_blocking(move || {
+        let built = read().and_then(|text| build(&text, &route, share));
+        // The list is many times the size of its filter, and an idle allocator would keep that room.
+        #[cfg(feature = "server")]
+        mimalloc::collect(true);
+        built
+    });
+    built.await.map_err(|error| error.to_string())?
+}
+
+async fn fetch(backend: &Backend, uri: http::Uri) -> Result<Vec<u8>, String> {
+    // The source is a path at the origin, so `strip_prefix` must leave it alone.
+    let context = Context { origin_uri: Some(Box::new(uri.clone())), ..Context::new() };
+    let request = Request::get(uri).header(header::ACCEPT_ENCODING, "identity").body(Body::empty());
+    let request = request.map_err(|error| error.to_string())?;
+    let response =
+        backend.call(request, &context, Turn::Queue).await.map_err(|failure| failure.to_string())?.response;
+    if response.status() != http::StatusCode::OK {
+        return Err(format!("the source answered {}", response.status()));
+    }
+    let (mut body, mut bytes) = (Limited::new(response.into_body(), list::LARGEST as usize), Vec::new());
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| format!("cannot read the source: {error}"))?;
+        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+    }
+    Ok(bytes)
+}
+
+/// Reads the list twice, to count and to insert, so that its ids are never all held at once.
+fn build(text: &str, route: &Route, false_positives: f64) -> Result<(BloomFilter, usize), String> {
+    let mut count = 0;
+    list::ids(text, |_| count += 1)?;
+    let mut filter = BloomFilter::with_false_pos(false_positives).expected_items(count.max(1024));
+    list::ids(text, |id| {
+        filter.insert(&route.id_hash(id));
+    })?;
+    Ok((filter, count))
+}

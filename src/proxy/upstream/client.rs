@@ -1,0 +1,162 @@
+//! An upstream as an [`Origin`]. A call passes the breaker, then the limiter, then goes to a replica.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::fast::RandomState;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use http::{Request, StatusCode, Uri, header};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::balancer::Balancer;
+use super::breaker::{self, Breaker, PROBE_INTERVAL};
+use super::call::Call;
+use super::discovery::Endpoint;
+use super::download;
+use super::limiter::Limiter;
+use super::monitor::{EjectionLog, UpstreamState, url_states};
+use super::settings::UpstreamSettings;
+use super::slow_clients::Transfer;
+use crate::cache::origin::{Origin, OriginResponse, Permit, Turn};
+use crate::clock::Moment;
+use crate::fleet::Limits;
+use crate::http::body::Body;
+use crate::http::fields::X_FORWARDED_FOR;
+use crate::http::path::canonical;
+use crate::policy::outcome::{Failure, Reason};
+use crate::telemetry::trace::Span;
+
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Upstream {
+    pub(crate) settings: UpstreamSettings,
+    breaker: Mutex<Breaker>,
+    /// Makes the hashes by which the breaker tells URLs and clients apart.
+    hasher: RandomState,
+    limiter: Arc<Limiter>,
+    balancer: Arc<Balancer>,
+    _housekeeping: AbortOnDropHandle<()>,
+}
+
+impl Upstream {
+    pub(crate) fn new(settings: UpstreamSettings, limits: Limits) -> Result<Self, rustls::Error> {
+        let balancer = Arc::new(Balancer::new(&settings)?);
+        let limiter = Arc::new(Limiter::new(&settings, limits));
+        Ok(Self {
+            _housekeeping: AbortOnDropHandle::new(tokio::spawn(keep_house(
+                balancer.clone(),
+                limiter.clone(),
+            ))),
+            breaker: Mutex::default(),
+            hasher: RandomState::default(),
+            settings,
+            limiter,
+            balancer,
+        })
+    }
+
+    pub(crate) fn state(&self) -> UpstreamState {
+        let is_breaker_open = self.breaker.lock().is_open();
+        UpstreamState {
+            name: self.settings.name.clone(),
+            in_flight: self.limiter.in_flight(),
+            queued: self.limiter.queued(),
+            slow_clients: self.limiter.slow_clients.count(),
+            max_concurrency: self.settings.max_concurrency,
+            replicas: url_states(&self.balancer, is_breaker_open, Moment::now()),
+        }
+    }
+
+    async fn call(&self, request: Request<Body>, turn: Turn) -> Result<OriginResponse, Failure> {
+        let (uri, headers) = (request.uri().clone(), request.headers());
+        let client = self.hasher.hash_one((headers.get(X_FORWARDED_FOR), headers.get(header::USER_AGENT)));
+        // The breaker comes before the queue, which barely moves when the origin has stopped answering.
+        if !self.breaker.lock().admit(client, Moment::now()) {
+            return Err(Failure::retry_after(Reason::BreakerOpen, PROBE_INTERVAL));
+        }
+        let transfer = Transfer::new(self.limiter.admit(turn).await?);
+        let Self { settings, balancer, limiter, .. } = self;
+        let result = Call { settings, balancer, limiter, transfer: &transfer }.run(request).await;
+
+        let now = Moment::now();
+        self.tell_breaker(result.as_ref().map(|reply| reply.response.status()), &uri, client, now);
+        let reply = result?;
+        let was_resent = reply.was_resent;
+        let response = download::relay(reply, transfer, settings, &limiter.slow_clients, now)?;
+        Ok(OriginResponse { response, was_resent })
+    }
+
+    fn tell_breaker(&self, result: Result<StatusCode, &Failure>, uri: &Uri, client: u64, now: Moment) {
+        let failed = |query: Option<&str>| breaker::Call::Failed {
+            url: self.hasher.hash_one((canonical(uri.path()), query)),
+            client,
+        };
+        let call = match result.map(u16::from).map_err(|failure| failure.reason) {
+            // An origin that answers is alive, so the queries of one path count as one broken URL.
+            Ok(502..=504) => failed(None),
+            Ok(_) => breaker::Call::Succeeded,
+            Err(Reason::Timeout | Reason::CutOff) => failed(uri.query()),
+            Err(Reason::Unreachable) => breaker::Call::Unreachable,
+            Err(_) => return,
+        };
+        let mut breaker = self.breaker.lock();
+        let was_open = breaker.is_open();
+        breaker.record(call, now);
+        let origin = &self.settings.urls[0];
+        if breaker.is_open() && !was_open {
+            let cause = result.map_or_else(ToString::to_string, |status| status.to_string());
+            tracing::warn!(%origin, "breaker opened: {cause}");
+        } else if was_open && !breaker.is_open() {
+            tracing::info!(%origin, "breaker closed");
+        }
+    }
+}
+
+impl Origin for Upstream {
+    fn send(&self, mut request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+        let span = Span::of_origin_call(&mut request);
+        Box::pin(self.call(request, turn).inspect(move |result| match result {
+            Ok(called) => span.set_status(called.response.status()),
+            Err(failure) => span.fail(failure.reason.name()),
+        }))
+    }
+
+    fn try_reserve(&self) -> Option<Permit> {
+        self.limiter.try_reserve()
+    }
+
+    fn reserve(&self) -> BoxFuture<'_, Result<Permit, Failure>> {
+        Box::pin(self.limiter.reserve())
+    }
+
+    fn timeout(&self) -> Duration {
+        self.settings.timeout
+    }
+
+    fn queue_timeout(&self) -> Duration {
+        self.settings.queue_timeout
+    }
+}
+
+/// All of an upstream's background work. It never ends by itself.
+async fn keep_house(balancer: Arc<Balancer>, limiter: Arc<Limiter>) {
+    let follow_names = join_all(balancer.endpoints.iter().map(Endpoint::follow_name));
+    tokio::join!(follow_names, limiter.slow_clients.run(), tend_replicas(&balancer));
+}
+
+/// Closes connections that have been idle too long, and logs which replicas are ejected.
+async fn tend_replicas(balancer: &Balancer) {
+    let mut log = EjectionLog::default();
+    loop {
+        tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
+        let now = Moment::now();
+        let survey = balancer.survey(now);
+        log.update(&survey, now);
+        for (replica, _) in &survey.replicas {
+            replica.pool.close_expired(now);
+        }
+    }
+}

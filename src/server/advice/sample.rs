@@ -1,0 +1,88 @@
+//! An observation as the analysis sees it: less the parameters and fields that it has found not to count.
+
+use crate::policy::key::is_keyed;
+use crate::policy::rules::Globs;
+use crate::telemetry::evidence::{Observation, Trace, hash};
+
+#[derive(Clone)]
+pub(super) struct Sample<'a> {
+    pub(super) seen: &'a Observation,
+    pub(super) path: &'a str,
+    /// How many requests it stands for.
+    pub(super) weight: u32,
+    /// A hash of the parameters that count.
+    pub(super) query: u64,
+    /// A hash of the status, and of the fields that count.
+    pub(super) answer: u64,
+}
+
+impl<'a> Sample<'a> {
+    pub(super) fn all_of(trace: &'a Trace) -> impl Iterator<Item = Self> {
+        trace.observations.iter().map(|seen| Self {
+            seen,
+            path: &trace.path,
+            weight: trace.weight,
+            query: hash(&seen.parameters),
+            answer: hash((seen.reply.status, seen.reply.digest)),
+        })
+    }
+
+    pub(super) fn ignore_parameters(&mut self, ignored: &Globs) {
+        self.query = self.query_without(ignored);
+    }
+
+    /// A hash of the parameters that the route's key has, less those `ignored`. One without a name always counts.
+    pub(super) fn query_without(&self, ignored: &Globs) -> u64 {
+        let counts =
+            |name: &str| is_keyed(&self.seen.route.rules.key, name) && !ignored.matches(name.as_bytes());
+        let counted =
+            self.seen.parameters.iter().filter(|field| field.name.is_empty() || counts(&field.name));
+        counted.fold(0, |before, field| hash((before, field.value)))
+    }
+
+    pub(super) fn ignore_fields(&mut self, volatile: &[String]) {
+        let reply = &self.seen.reply;
+        if !volatile.is_empty() && !reply.fields.is_empty() {
+            let counted =
+                reply.fields.iter().filter(|field| !volatile.iter().any(|pointer| **pointer == *field.name));
+            self.answer = counted.fold(hash(reply.status), |before, field| hash((before, field)));
+        }
+    }
+
+    pub(super) fn ignore_timings(&mut self) {
+        if let Some(digest) = self.seen.reply.without_timings {
+            self.answer = hash((self.seen.reply.status, digest));
+        }
+    }
+
+    /// A hash of the credentials.
+    pub(super) fn user(&self) -> Option<u64> {
+        self.seen.requester.as_ref().map(|requester| requester.credentials)
+    }
+
+    /// Like [`Self::user`], but the same for all the tokens that have the same claims.
+    pub(super) fn person(&self) -> Option<u64> {
+        let requester = self.seen.requester.as_ref()?;
+        Some(if requester.claims.is_empty() { requester.credentials } else { hash(&requester.claims) })
+    }
+
+    /// What the request is for, apart from its query and user. A write to the path makes it another resource.
+    pub(super) fn resource(&self) -> u64 {
+        hash((self.path, self.seen.variant, self.seen.writes))
+    }
+
+    /// The entry that the request would have in a cache that keeps users apart.
+    pub(super) fn key(&self) -> u64 {
+        hash((self.resource(), self.query, self.user()))
+    }
+}
+
+/// The samples that have each value of `key`, in the order that they came in.
+pub(super) fn grouped<'s, 'a>(
+    samples: &'s [Sample<'a>],
+    key: impl Fn(&Sample<'a>) -> u64,
+) -> Vec<Vec<&'s Sample<'a>>> {
+    let mut keyed: Vec<_> = samples.iter().map(|sample| (key(sample), sample)).collect();
+    keyed.sort_by_key(|(key, _)| *key);
+    keyed.chunk_by(|a, b| a.0 == b.0).map(|group| group.iter().map(|(_, sample)| *sample).collect()).collect()
+}

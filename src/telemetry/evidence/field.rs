@@ -1,0 +1,125 @@
+//! A name with the hash of its value: how the record holds query parameters, claims and JSON fields.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, Hash};
+use std::sync::LazyLock;
+
+use foldhash::quality::RandomState;
+use serde_json::Value;
+
+use crate::http::json::{members, raw_json};
+
+const LONGEST_NAME: usize = 64;
+const MOST_PARAMETERS: usize = 16;
+const MOST_CLAIMS: usize = 12;
+const MOST_JSON_FIELDS: usize = 40;
+const DEEPEST_JSON_FIELD: usize = 4;
+/// What the allocator spends on a small allocation besides its bytes.
+pub(super) const ALLOCATION: usize = 16;
+
+/// The registered claims that describe a token and not its user.
+const TOKEN_CLAIMS: [&str; 9] = ["exp", "iat", "nbf", "jti", "iss", "aud", "sid", "nonce", "auth_time"];
+
+/// Keyed anew in each process, so that a hash cannot be looked up in a table of likely values.
+pub(crate) fn hash(value: impl Hash) -> u64 {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    KEY.hash_one(value)
+}
+
+#[derive(Clone, Debug, Hash)]
+pub(crate) struct Field {
+    /// Empty for whatever has no name that is safe to show. That is hashed with the value instead.
+    pub(crate) name: Box<str>,
+    pub(crate) value: u64,
+}
+
+impl Field {
+    /// A query's parameters, in order.
+    pub(crate) fn of_query(query: Option<&str>) -> Box<[Self]> {
+        let Some(query) = query else { return Box::default() };
+        let most = query.bytes().filter(|&byte| byte == b'&').count().min(MOST_PARAMETERS) + 1;
+        let mut fields = Vec::with_capacity(most);
+        for (index, pair) in query.splitn(most, '&').enumerate().filter(|(_, pair)| !pair.is_empty()) {
+            // A parameter without `=` may be a token, and the last piece of a long query is many parameters.
+            let name = pair.bytes().position(|byte| byte == b'=').map(|end| &pair[..end]);
+            let name = name.filter(|name| index < MOST_PARAMETERS && is_plain(name, "[]%"));
+            fields.push(Self { name: name.unwrap_or_default().into(), value: hash(pair) });
+        }
+        fields.into()
+    }
+
+    /// The top-level claims that users could have in common.
+    pub(crate) fn of_claims(claims: &Value) -> Box<[Self]> {
+        let named = claims.as_object().into_iter().flatten().filter(|(name, value)| {
+            is_plain(name, ":/")
+                && !name.starts_with('/')
+                && !TOKEN_CLAIMS.contains(&name.as_str())
+                && !value.is_null()
+        });
+        let field =
+            |(name, value): (&String, &Value)| Self { name: name[..].into(), value: hash(value.to_string()) };
+        named.take(MOST_CLAIMS).map(field).collect()
+    }
+
+    /// The fields of a JSON body, each named by its pointer. The members of an array share one, with
+    /// a `*`. Between them they cover the whole body. A body that is not JSON has none.
+    pub(super) fn of_json(body: &[u8]) -> Box<[Self]> {
+        let mut fields = BTreeMap::<String, u64>::new();
+        let mut add = |pointer: &str, place: u64, text: &str| {
+            let has_room = fields.len() < MOST_JSON_FIELDS || fields.contains_key(pointer);
+            let value = fields.entry(if has_room { pointer.into() } else { String::new() }).or_default();
+            *value = hash((*value, place, text));
+        };
+        // Breadth first, so that the fields near the top are the ones that get names.
+        let mut queue: VecDeque<_> =
+            raw_json(body).map(|json| (String::new(), 0, json)).into_iter().collect();
+        while let Some((pointer, place, json)) = queue.pop_front() {
+            let is_array = json.get().starts_with('[');
+            let below = (pointer.matches('/').count() < DEEPEST_JSON_FIELD).then(|| members(json)).flatten();
+            let Some(below) = below.filter(|below| below.iter().all(|(name, _)| is_plain(name, "@"))) else {
+                add(&pointer, place, json.get());
+                continue;
+            };
+            add("", place, &json.get()[..1]);
+            for (name, member) in below {
+                let step = if is_array { "*" } else { &name };
+                queue.push_back((format!("{pointer}/{step}"), hash((place, &name)), member));
+            }
+        }
+        fields.into_iter().map(|(name, value)| Self { name: name.into(), value }).collect()
+    }
+
+    /// Roughly the bytes that some fields keep allocated.
+    pub(super) fn weigh(fields: &[Self]) -> usize {
+        fields.iter().map(|field| size_of::<Self>() + ALLOCATION + field.name.len()).sum()
+    }
+}
+
+/// Whether a name that a client or an origin chose can go into a terminal or a config file as it is.
+fn is_plain(name: &str, also_allowed: &str) -> bool {
+    (1..=LONGEST_NAME).contains(&name.len())
+        && name.bytes().all(|byte| {
+            byte.is_ascii_alphanumeric() || b"_-.".contains(&byte) || also_allowed.as_bytes().contains(&byte)
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(fields: &[Field]) -> Vec<&str> {
+        fields.iter().map(|field| &*field.name).collect()
+    }
+
+    #[test]
+    fn a_parameter_that_may_be_a_secret_or_markup_has_no_name() {
+        assert_eq!(names(&Field::of_query(Some("page=2&hunter2&${A}=1&&f[a]="))), ["page", "", "", "f[a]"]);
+    }
+
+    #[test]
+    fn the_members_of_an_array_share_a_pointer_and_keep_their_places() {
+        let fields = |body: &str| Field::of_json(body.as_bytes());
+        assert_eq!(names(&fields(r#"{"at":1,"rows":[{"n":1},{"n":2}]}"#)), ["", "/at", "/rows/*/n"]);
+        assert_ne!(hash(fields(r#"[{"n":1},{"m":1}]"#)), hash(fields(r#"[{"m":1},{"n":1}]"#)));
+    }
+}

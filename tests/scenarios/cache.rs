@@ -1,0 +1,7 @@
+//! The engine: an entry's life, and the requests that wait for it.
+
+mod blame;
+mod failed_fetches;
+mod lifecycle;
+mod reading_along;
+mod verifying;

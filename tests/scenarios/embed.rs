@@ -1,0 +1,4 @@
+//! The Rust library.
+
+mod library;
+mod mounted;

@@ -1,0 +1,8 @@
+//! Which requests share an entry, and which never may.
+
+mod keys;
+mod outside_the_key;
+mod persisted_queries;
+mod posts;
+mod sharing;
+mod spellings;

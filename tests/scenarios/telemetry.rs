@@ -1,0 +1,4 @@
+//! What an instance tells about its traffic.
+
+mod shadow;
+mod traces;
