@@ -74,7 +74,7 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "bloom": ("Bloom filter", bloom.bloom),
     "advice": ("Predicted against measured, for at most 1% wrong answers", advice.advice),
     "learning": ("Learned refresh against a fixed one", learning.learning),
-    "record": ("What the traffic record adds to a hit", record.record),
+    "record": ("What the traffic recording adds to a hit", record.record),
     "soak": ("Memory under mixed traffic", soak.soak),
 }
 DEFAULT = [name for name in SCENARIOS if name != "soak"]

@@ -1,4 +1,4 @@
-"""What the traffic record adds to a hit, in instructions as callgrind counts them."""
+"""What the traffic recording adds to a hit, in instructions as callgrind counts them."""
 
 import shutil
 import subprocess

@@ -21,7 +21,7 @@ pub(crate) struct Backend {
     pub(crate) route: Arc<Route>,
     pub(crate) origin: Arc<dyn Origin>,
     pub(crate) metrics: Arc<RouteMetrics>,
-    /// Only the proxy's routes have a traffic record.
+    /// Only the proxy's routes have a traffic recording.
     pub(crate) recorder: Option<Arc<Recorder>>,
 }
 

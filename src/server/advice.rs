@@ -1,6 +1,6 @@
 //! `herdless advise`: the routes and settings that shadowed traffic supports.
 //!
-//! [`advise`] is a pure function of the traffic record. It groups paths into patterns, and for each
+//! [`advise`] is a pure function of the traffic recording. It groups paths into patterns, and for each
 //! finds the volatile fields, the parameters and users that make no difference, and then what each
 //! `refresh` would have done, by replaying the requests through a model of the cache.
 
@@ -20,10 +20,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use self::replay::Replay;
-pub(crate) use self::report::{Advice, Point, RouteAdvice, SharedBy, Verdict};
+pub(crate) use self::report::{Advice, Point, Recommendation, RouteAdvice, SharedBy};
 use self::sample::Sample;
 use crate::policy::outcome::Reason;
-use crate::telemetry::evidence::Trace;
+use crate::telemetry::evidence::Timeline;
 
 const LEAST_REQUESTS: usize = 50;
 const LEAST_WATCHED: Duration = Duration::from_secs(3);
@@ -34,8 +34,8 @@ const LEAST_HIT_RATIO: f64 = 0.05;
 const MOST_ROUTES: usize = 200;
 
 /// `wrong` is the share of a route's answers that may be out of date.
-pub(crate) fn advise(traces: &[Trace], wrong: f64) -> Advice {
-    let mut groups: Vec<_> = by_route(traces).into_iter().collect();
+pub(crate) fn advise(timelines: &[Timeline], wrong: f64) -> Advice {
+    let mut groups: Vec<_> = by_route(timelines).into_iter().collect();
     groups.sort_by_key(|(_, samples)| {
         std::cmp::Reverse(samples.iter().map(|s| u64::from(s.weight)).sum::<u64>())
     });
@@ -54,11 +54,12 @@ pub(crate) fn advise(traces: &[Trace], wrong: f64) -> Advice {
 }
 
 /// The samples of each configured route, and of each pattern among the paths that have no route.
-fn by_route(traces: &[Trace]) -> BTreeMap<String, Vec<Sample<'_>>> {
-    let is_unmatched = |trace: &&Trace| trace.observations.iter().any(|seen| seen.route.pattern.is_none());
-    let found = patterns::find(traces.iter().filter(is_unmatched).map(|trace| &*trace.path));
+fn by_route(timelines: &[Timeline]) -> BTreeMap<String, Vec<Sample<'_>>> {
+    let is_unmatched =
+        |timeline: &&Timeline| timeline.observations.iter().any(|seen| seen.route.pattern.is_none());
+    let found = patterns::find(timelines.iter().filter(is_unmatched).map(|timeline| &*timeline.path));
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for sample in traces.iter().flat_map(Sample::all_of) {
+    for sample in timelines.iter().flat_map(Sample::all_of) {
         let route = &sample.seen.route;
         if let Some(name) = if route.pattern.is_some() { Some(&route.name) } else { found.get(sample.path) } {
             groups.entry(name).or_default().push(sample);
@@ -108,14 +109,14 @@ fn advise_route(mut name: String, mut samples: Vec<Sample>, wrong: f64) -> Route
 
     let replay = Replay::new(&samples);
     if let Some(reason) = usual_obstacle(&samples) {
-        advice.verdict = Verdict::Unstorable;
+        advice.verdict = Recommendation::Unstorable;
         advice.obstacle = Some(reason.advice().into());
     } else if replay.repeats() >= LEAST_REPEATS {
         // A `refresh` that would not have run out even twice has not been tested.
         let longest = rules.ttl.min(watched / 2);
         advice.curve = replay.curve(longest);
         advice.recommend(best(&advice.curve, wrong));
-        if advice.verdict == Verdict::NoGain {
+        if advice.verdict == Recommendation::NoGain {
             samples.iter_mut().for_each(Sample::ignore_timings);
             advice.without_timings = best(&Replay::new(&samples).curve(longest), wrong);
         }

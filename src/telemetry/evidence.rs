@@ -1,7 +1,7 @@
-//! The traffic record: a bounded sample of recent requests, which `top`, `tail` and `advise` read.
+//! The traffic recording: a bounded sample of recent requests, which `top`, `tail` and `advise` read.
 //!
 //! It has two parts. `visits` samples all requests and origin calls one by one, for what each URL
-//! costs. `traces` keeps every shadowed read of a sample of paths, so that a cache can be replayed over
+//! costs. `timelines` keeps every shadowed read of a sample of paths, so that a cache can be replayed over
 //! them. Both hold paths and names. Of bodies, credentials and query values they hold only hashes.
 
 mod credential_names;
@@ -9,16 +9,16 @@ mod field;
 mod observation;
 mod recorder;
 mod tail;
+mod timelines;
 mod timings;
-mod traces;
 mod visits;
 
 pub(crate) use self::credential_names::suggests_credential;
 pub(crate) use self::field::{Field, hash};
-pub(crate) use self::observation::{Observation, Reply, Requester};
+pub(crate) use self::observation::{Observation, ObservedResponse, Requester};
 pub(crate) use self::recorder::{Answered, Recorder};
 pub(crate) use self::tail::{TailFilter, TailLine};
-pub(crate) use self::traces::Trace;
+pub(crate) use self::timelines::Timeline;
 #[cfg(test)]
-pub(crate) use self::traces::Traces;
+pub(crate) use self::timelines::Timelines;
 pub(crate) use self::visits::Top;

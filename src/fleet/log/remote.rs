@@ -44,7 +44,7 @@ pub(super) struct Exchange {
     pub(super) members: Vec<String>,
 }
 
-pub(super) struct Reply {
+pub(super) struct Exchanged {
     pub(super) sent: Moment,
     pub(super) page: Page,
     pub(super) head: u64,
@@ -53,7 +53,7 @@ pub(super) struct Reply {
     pub(super) holders: Vec<Leaseholder>,
 }
 
-impl Reply {
+impl Exchanged {
     pub(super) fn is_last(&self) -> bool {
         self.page.end == self.head
     }
@@ -77,7 +77,7 @@ impl Remote {
         &self,
         connection: &Connection,
         exchange: Exchange,
-    ) -> Result<Reply, RedisError> {
+    ) -> Result<Exchanged, RedisError> {
         let Exchange { caller, position, from, members } = exchange;
         let limit = PAGE + members.len();
         let mut args = args![position, from, limit, self.capacity, caller.to_string(), LISTED.as_micros()];
@@ -92,7 +92,7 @@ impl Remote {
         let lines = lines.into_list();
         let end = lines.last().filter(|_| lines.len() == limit * 2).unwrap_or(&head).number();
         let markers = lines.chunks_exact(2).filter_map(|line| parse_member(line[0].text(), line[1].number()));
-        Ok(Reply {
+        Ok(Exchanged {
             sent,
             page: Page {
                 markers: markers.collect(),

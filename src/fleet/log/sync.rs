@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, Notify};
 use super::lease::Lease;
 use super::notice::Leaseholder;
 use super::peers::Peers;
-use super::remote::{Exchange, PAGE, Remote, Reply};
+use super::remote::{Exchange, Exchanged, PAGE, Remote};
 use crate::clock::Moment;
 use crate::fleet::redis::{Connection, RedisError};
 use crate::purge::marker::Marker;
@@ -151,7 +151,7 @@ impl Synchronizer {
     }
 
     /// Returns whether the reply has brought the mirror to the end of the log.
-    fn apply(&self, reply: &Reply, sent: &[(Marker, u64)]) -> bool {
+    fn apply(&self, reply: &Exchanged, sent: &[(Marker, u64)]) -> bool {
         if reply.was_rolled_back || reply.page.log_start != self.mirror.log_start() {
             self.request_repair();
             return false;
@@ -206,7 +206,7 @@ impl Synchronizer {
         connection: &Connection,
         from: u64,
         members: Vec<String>,
-    ) -> Result<Reply, RedisError> {
+    ) -> Result<Exchanged, RedisError> {
         let exchange =
             Exchange { caller: self.holder, position: self.mirror.stamp().position, from, members };
         let reply = self.remote.exchange(connection, exchange).await?;

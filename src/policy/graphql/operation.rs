@@ -31,14 +31,14 @@ impl Operation {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Call {
+struct Parameters {
     query: Option<String>,
     operation_name: Option<String>,
 }
 
 pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
     let uri = request.extensions.get().map_or(&request.uri, |UrlWithText(uri)| uri);
-    let mut in_url = Call::default();
+    let mut in_url = Parameters::default();
     for (name, value) in url::form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()) {
         let slot = match &*name {
             "query" => &mut in_url.query,
@@ -59,7 +59,7 @@ pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
         };
     }
     if media_type(&request.headers).eq_ignore_ascii_case(b"application/graphql") {
-        return Call { query: String::from_utf8(body.into()).ok(), ..in_url }.operation();
+        return Parameters { query: String::from_utf8(body.into()).ok(), ..in_url }.operation();
     }
     let calls = if body.trim_ascii_start().starts_with(b"[") {
         serde_json::from_slice(body)
@@ -67,11 +67,11 @@ pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
         serde_json::from_slice(body).map(|call: &RawValue| vec![call])
     };
     let calls = calls.ok().filter(|_| in_url.operation_name.is_none()).unwrap_or_default();
-    let operation = |json| Call::read(json).map_or(Operation::Mutation, |call| call.operation());
+    let operation = |json| Parameters::read(json).map_or(Operation::Mutation, |call| call.operation());
     calls.into_iter().map(operation).max().unwrap_or(Operation::Mutation)
 }
 
-impl Call {
+impl Parameters {
     /// `None` also for a field that is there in two letter cases, which servers in Go and .NET take for one.
     fn read(json: &RawValue) -> Option<Self> {
         let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).ok()?;

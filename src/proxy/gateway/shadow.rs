@@ -24,7 +24,9 @@ use crate::policy::rules::Rules;
 use crate::policy::storable::Storable;
 use crate::route::Route;
 use crate::tasks::offload;
-use crate::telemetry::evidence::{Field, Observation, Recorder, Reply, Requester, hash, suggests_credential};
+use crate::telemetry::evidence::{
+    Field, Observation, ObservedResponse, Recorder, Requester, hash, suggests_credential,
+};
 
 /// A body up to this size is held, to be decoded and split into fields. A larger one is only hashed.
 const LARGEST_HELD: usize = 1 << 20;
@@ -118,7 +120,7 @@ impl Watch {
                 unlisted_headers: unlisted_headers.clone(),
             }),
             writes: self.writes,
-            reply: Reply { status, digest: 0, fields: Box::default(), without_timings: None },
+            reply: ObservedResponse { status, digest: 0, fields: Box::default(), without_timings: None },
             unstorable: storable.err(),
         }
     }
@@ -190,7 +192,8 @@ impl BodyCopy {
         }
         if let Some((bytes, _reservations)) = held {
             let content = Content { status, coding, body: bytes.into() };
-            observation.reply = Reply::new(status, &content.decoded(LARGEST_HELD), &rules.volatile);
+            observation.reply =
+                ObservedResponse::new(status, &content.decoded(LARGEST_HELD), &rules.volatile);
         } else {
             observation.reply.digest = hash(hasher.finalize());
         }

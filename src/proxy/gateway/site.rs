@@ -20,7 +20,7 @@ pub(crate) struct SiteSettings {
     /// The clients whose `PURGE` and `BAN` requests are taken. With `None`, those go to the origin.
     pub(crate) purge_from: Option<Vec<IpNet>>,
     pub(crate) access_log: bool,
-    /// The bound on the traffic record, in bytes.
+    /// The bound on the traffic recording, in bytes.
     pub(crate) record_size: usize,
     /// Whether clients come by TLS.
     pub(crate) secure: bool,

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::connector::{CONNECT_TIMEOUT, Connection, Connector};
 use super::discovery::Endpoint;
-use super::health::{Grade, Health, Verdict};
+use super::health::{Grade, Health, HealthSignal};
 use super::replica::{Attempt, Replica};
 use super::settings::UpstreamSettings;
 use crate::clock::Moment;
@@ -137,7 +137,7 @@ impl Balancer {
         tokio::spawn(async move {
             while let Some(connected) = losers.next().await {
                 if let Ok((mut attempt, connection)) = connected {
-                    attempt.verdict = Verdict::Inconclusive;
+                    attempt.signal = HealthSignal::Inconclusive;
                     attempt.replica.pool.put(connection, Moment::now() + idle_timeout);
                 }
             }

@@ -13,7 +13,7 @@ pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How a call ended. URLs and clients are given as hashes.
 #[derive(Clone, Copy)]
-pub(super) enum Call {
+pub(super) enum CallResult {
     Succeeded,
     /// A timeout, a broken connection, or a status from 502 to 504.
     Failed {
@@ -52,15 +52,15 @@ impl Breaker {
         !is_held_back
     }
 
-    pub(super) fn record(&mut self, call: Call, now: Moment) {
+    pub(super) fn record(&mut self, call: CallResult, now: Moment) {
         if !self.is_open() {
             self.next_probe = now + PROBE_INTERVAL;
         }
         match call {
-            Call::Succeeded => *self = Self { last_success: Some(now), ..Self::default() },
-            Call::Unreachable => self.unreachable += 1,
-            Call::Failed { .. } if self.last_success.is_some_and(|at| now.since(at) < RECENT) => {}
-            Call::Failed { url, client } => {
+            CallResult::Succeeded => *self = Self { last_success: Some(now), ..Self::default() },
+            CallResult::Unreachable => self.unreachable += 1,
+            CallResult::Failed { .. } if self.last_success.is_some_and(|at| now.since(at) < RECENT) => {}
+            CallResult::Failed { url, client } => {
                 remember(&mut self.failed_urls, url);
                 remember(&mut self.failed_clients, client);
             }
@@ -81,37 +81,37 @@ mod tests {
     const START: Moment = Moment(0);
 
     /// A breaker whose last success was at [`START`], after 100 more calls at `now`.
-    fn after(now: Moment, call: impl Fn(u64) -> Call) -> Breaker {
+    fn after(now: Moment, call: impl Fn(u64) -> CallResult) -> Breaker {
         let mut breaker = Breaker::default();
-        breaker.record(Call::Succeeded, START);
+        breaker.record(CallResult::Succeeded, START);
         (0..100).for_each(|n| breaker.record(call(n), now));
         breaker
     }
 
     #[test]
     fn errors_open_it_only_when_nothing_has_worked_for_a_while() {
-        let everything_fails = |n| Call::Failed { url: n, client: n };
+        let everything_fails = |n| CallResult::Failed { url: n, client: n };
         assert!(after(START, everything_fails).admit(1000, START));
         assert!(!after(START + RECENT, everything_fails).admit(1000, START + RECENT));
     }
 
     #[test]
     fn one_broken_url_never_opens_it() {
-        assert!(!after(START + RECENT, |client| Call::Failed { url: 7, client }).is_open());
+        assert!(!after(START + RECENT, |client| CallResult::Failed { url: 7, client }).is_open());
     }
 
     #[test]
     fn a_crawler_of_broken_urls_holds_back_only_itself() {
         let now = START + RECENT;
-        let mut breaker = after(now, |url| Call::Failed { url, client: 7 });
+        let mut breaker = after(now, |url| CallResult::Failed { url, client: 7 });
         assert_eq!([7, 8].map(|client| breaker.admit(client, now)), [false, true]);
     }
 
     #[test]
     fn one_probe_goes_at_a_time_and_a_good_one_closes_it() {
-        let (mut breaker, later) = (after(START, |_| Call::Unreachable), START + PROBE_INTERVAL);
+        let (mut breaker, later) = (after(START, |_| CallResult::Unreachable), START + PROBE_INTERVAL);
         assert_eq!([START, later, later].map(|now| breaker.admit(7, now)), [false, true, false]);
-        breaker.record(Call::Succeeded, later);
+        breaker.record(CallResult::Succeeded, later);
         assert!(breaker.admit(7, later));
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::balancer::{Balancer, Checkout};
 use super::connector::{Connection, cut_off};
-use super::health::Verdict;
+use super::health::HealthSignal;
 use super::limiter::Limiter;
 use super::replica::Replica;
 use super::settings::UpstreamSettings;
@@ -31,7 +31,7 @@ pub(super) struct Call<'a> {
 }
 
 /// A response whose body has yet to be read.
-pub(super) struct Reply {
+pub(super) struct ResponseHead {
     pub(super) response: Response<Incoming>,
     pub(super) replica: Arc<Replica>,
     pub(super) connection: Connection,
@@ -42,7 +42,7 @@ pub(super) struct Reply {
 }
 
 impl Call<'_> {
-    pub(super) async fn run(&self, request: Request<Body>) -> Result<Reply, Failure> {
+    pub(super) async fn run(&self, request: Request<Body>) -> Result<ResponseHead, Failure> {
         let (mut head, mut body) = request.into_parts();
         let (is_write, was_told_https) = (!head.method.is_safe(), self.settings.tells_https(&head.headers));
         let (mut tried, mut was_resent) = (Vec::new(), false);
@@ -52,10 +52,10 @@ impl Call<'_> {
             let (replica, spare) = (attempt.replica.clone(), copy_for_retry(&head, &body));
             self.transfer.lock().attempt = Some(attempt);
             let result = self.exchange(&replica, &mut connection, head, body).await;
-            self.transfer.lock().judge(verdict(result.as_ref().map(|(response, _)| response.status())));
+            self.transfer.lock().judge(signal(result.as_ref().map(|(response, _)| response.status())));
             let failure = match result {
                 Ok((response, is_reusable)) => {
-                    return Ok(Reply {
+                    return Ok(ResponseHead {
                         response,
                         replica,
                         connection,
@@ -117,11 +117,13 @@ fn copy_for_retry(head: &Parts, body: &Body) -> Option<(Parts, Body)> {
     (head.method.is_idempotent() || !bytes.is_empty()).then(|| (head.clone(), Body::Whole(bytes.clone())))
 }
 
-fn verdict(result: Result<StatusCode, &Failure>) -> Verdict {
+fn signal(result: Result<StatusCode, &Failure>) -> HealthSignal {
     match result {
         Ok(status) => status.into(),
-        Err(failure) if matches!(failure.reason, Reason::Timeout | Reason::CutOff) => Verdict::Unanswered,
-        Err(_) => Verdict::Inconclusive,
+        Err(failure) if matches!(failure.reason, Reason::Timeout | Reason::CutOff) => {
+            HealthSignal::Unanswered
+        }
+        Err(_) => HealthSignal::Inconclusive,
     }
 }
 

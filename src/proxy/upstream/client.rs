@@ -90,16 +90,16 @@ impl Upstream {
     }
 
     fn tell_breaker(&self, result: Result<StatusCode, &Failure>, uri: &Uri, client: u64, now: Moment) {
-        let failed = |query: Option<&str>| breaker::Call::Failed {
+        let failed = |query: Option<&str>| breaker::CallResult::Failed {
             url: self.hasher.hash_one((canonical(uri.path()), query)),
             client,
         };
         let call = match result.map(u16::from).map_err(|failure| failure.reason) {
             // An origin that answers is alive, so the queries of one path count as one broken URL.
             Ok(502..=504) => failed(None),
-            Ok(_) => breaker::Call::Succeeded,
+            Ok(_) => breaker::CallResult::Succeeded,
             Err(Reason::Timeout | Reason::CutOff) => failed(uri.query()),
-            Err(Reason::Unreachable) => breaker::Call::Unreachable,
+            Err(Reason::Unreachable) => breaker::CallResult::Unreachable,
             Err(_) => return,
         };
         let mut breaker = self.breaker.lock();

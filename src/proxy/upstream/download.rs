@@ -7,8 +7,8 @@ use http::{Response, StatusCode};
 use http_body::Body as _;
 use parking_lot::Mutex;
 
-use super::call::Reply;
-use super::health::Verdict;
+use super::call::ResponseHead;
+use super::health::HealthSignal;
 use super::pool::reusable_for;
 use super::settings::UpstreamSettings;
 use super::slow_clients::{Place, SlowClients, Transfer};
@@ -21,7 +21,7 @@ use crate::policy::outcome::Failure;
 /// The body carries `transfer`, and with it the call's place in `max_concurrency`. Tunnels and
 /// event streams have no end in sight, so they give their place up here.
 pub(super) fn relay(
-    Reply { response, replica, connection, is_reusable, was_told_https, .. }: Reply,
+    ResponseHead { response, replica, connection, is_reusable, was_told_https, .. }: ResponseHead,
     transfer: Arc<Mutex<Transfer>>,
     settings: &UpstreamSettings,
     slow_clients: &SlowClients,
@@ -49,13 +49,13 @@ pub(super) fn relay(
         slow_clients.watch(&transfer, connection.task.clone());
         // A weak reference, so that a slow download does not keep a retired replica's pool open.
         let (replica, mut connection) = (Arc::downgrade(&replica), is_reusable.then_some(connection));
-        let by_status = Verdict::from(head.status);
+        let by_status = HealthSignal::from(head.status);
         let observer = move |progress| {
             let mut transfer = transfer.lock();
             transfer.download_waits = progress == Progress::Moved;
             // A replica that sends a good head and then stalls or hangs up has failed the call too.
             let has_moved = matches!(progress, Progress::Moved | Progress::Ended);
-            transfer.judge(if has_moved { by_status } else { Verdict::Unanswered });
+            transfer.judge(if has_moved { by_status } else { HealthSignal::Unanswered });
             match (progress, replica.upgrade()) {
                 (Progress::Moved, Some(replica)) => replica.progress(Moment::now()),
                 (Progress::Ended, replica) => {

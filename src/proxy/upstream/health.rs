@@ -23,7 +23,7 @@ const LONGEST_EJECTION: Duration = Duration::from_secs(10);
 
 /// What one call showed about a replica.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum HealthSignal {
     Good,
     /// It answered with a 5xx status.
     ServerError,
@@ -34,7 +34,7 @@ pub(super) enum Verdict {
     Inconclusive,
 }
 
-impl From<StatusCode> for Verdict {
+impl From<StatusCode> for HealthSignal {
     fn from(status: StatusCode) -> Self {
         if status.is_server_error() { Self::ServerError } else { Self::Good }
     }
@@ -89,17 +89,17 @@ impl Health {
         self.silent_since = now;
     }
 
-    pub(super) fn end(&mut self, verdict: Verdict, now: Moment) {
+    pub(super) fn end(&mut self, signal: HealthSignal, now: Moment) {
         self.in_flight -= 1;
-        if matches!(verdict, Verdict::Good | Verdict::ServerError) {
+        if matches!(signal, HealthSignal::Good | HealthSignal::ServerError) {
             self.silent_since = now;
         }
-        match verdict {
-            Verdict::Inconclusive => {}
-            Verdict::Good => (self.last_success, self.failures) = (Some(now), None),
-            Verdict::ServerError | Verdict::Unanswered | Verdict::Unreachable => {
+        match signal {
+            HealthSignal::Inconclusive => {}
+            HealthSignal::Good => (self.last_success, self.failures) = (Some(now), None),
+            HealthSignal::ServerError | HealthSignal::Unanswered | HealthSignal::Unreachable => {
                 let (count, since) = self.failures.map_or((0, now), |earlier| (earlier.count, earlier.since));
-                let is_unreachable = verdict == Verdict::Unreachable;
+                let is_unreachable = signal == HealthSignal::Unreachable;
                 self.failures =
                     Some(Failures { count: count.saturating_add(1), since, is_unreachable, last_tried: now });
                 self.last_streak = self.streak().map(|_| now).or(self.last_streak);
@@ -157,21 +157,21 @@ impl Failures {
 mod tests {
     use super::*;
 
-    /// Sends 100 calls a second for a minute to three replicas. `answer` gives the verdict on a
+    /// Sends 100 calls a second for a minute to three replicas. `answer` gives the signal on a
     /// call and the ticks of 10 ms that it takes, by tick and replica. Returns each call's replica.
-    fn simulate(answer: impl Fn(usize, usize) -> (Verdict, usize)) -> Vec<usize> {
+    fn simulate(answer: impl Fn(usize, usize) -> (HealthSignal, usize)) -> Vec<usize> {
         let (mut replicas, mut pending, mut chosen) = ([Health::default(); 3], Vec::new(), Vec::new());
         for tick in 0..6000 {
             let now = Moment(i64::try_from(tick).unwrap() * 10_000);
-            for (_, index, verdict) in pending.extract_if(.., |call: &mut (_, usize, _)| call.0 == tick) {
-                replicas[index].end(verdict, now);
+            for (_, index, signal) in pending.extract_if(.., |call: &mut (_, usize, _)| call.0 == tick) {
+                replicas[index].end(signal, now);
             }
             let best = replicas.iter().map(|health| health.grade(now)).min().unwrap();
             let in_turn = (tick..tick + 3).map(|turn| turn % 3);
             let index = in_turn.min_by_key(|&index| replicas[index].rank(best, now)).unwrap();
-            let (verdict, ticks) = answer(tick, index);
+            let (signal, ticks) = answer(tick, index);
             replicas[index].begin(now);
-            pending.push((tick + ticks, index, verdict));
+            pending.push((tick + ticks, index, signal));
             chosen.push(index);
         }
         chosen
@@ -186,19 +186,20 @@ mod tests {
         fastrand::Rng::with_seed(tick as u64).u8(..5) > 0
     }
 
-    const FAULTS: [(Verdict, usize); 4] = [
-        (Verdict::ServerError, 1),
-        (Verdict::Unanswered, 50),
-        (Verdict::Unanswered, 200),
-        (Verdict::Unanswered, 6000),
+    const FAULTS: [(HealthSignal, usize); 4] = [
+        (HealthSignal::ServerError, 1),
+        (HealthSignal::Unanswered, 50),
+        (HealthSignal::Unanswered, 200),
+        (HealthSignal::Unanswered, 6000),
     ];
 
     #[test]
     fn a_replica_that_goes_bad_gets_few_calls_at_first_and_fewer_after() {
         for (fault, usual) in FAULTS.into_iter().flat_map(|fault| [(fault, 1), (fault, 20)]) {
             let is_bad = |tick, replica| tick >= 1000 && replica == 0;
-            let calls =
-                simulate(|tick, replica| if is_bad(tick, replica) { fault } else { (Verdict::Good, usual) });
+            let calls = simulate(
+                |tick, replica| if is_bad(tick, replica) { fault } else { (HealthSignal::Good, usual) },
+            );
             assert!(percent(&calls[1000..1500], 0) <= 5 && percent(&calls[1500..], 0) <= 1);
         }
     }
@@ -207,13 +208,13 @@ mod tests {
     fn a_replica_that_recovers_gets_its_share_again() {
         let is_bad = |tick, replica| tick < 3000 && replica == 0;
         let calls =
-            simulate(|tick, replica| if is_bad(tick, replica) { FAULTS[0] } else { (Verdict::Good, 1) });
+            simulate(|tick, replica| if is_bad(tick, replica) { FAULTS[0] } else { (HealthSignal::Good, 1) });
         assert!(percent(&calls[4000..], 0) >= 33);
     }
 
     #[test]
     fn errors_that_every_replica_gives_leave_the_load_spread() {
-        let calls = simulate(|tick, _| if is_crawler(tick) { FAULTS[0] } else { (Verdict::Good, 1) });
+        let calls = simulate(|tick, _| if is_crawler(tick) { FAULTS[0] } else { (HealthSignal::Good, 1) });
         let shares = [0, 1, 2].map(|replica| percent(&calls[1500..], replica));
         assert!(shares.iter().all(|&share| share >= 30), "{shares:?}");
     }
@@ -224,7 +225,7 @@ mod tests {
             let calls = simulate(|tick, replica| match replica {
                 0 => fault,
                 _ if is_crawler(tick) => FAULTS[0],
-                _ => (Verdict::Good, 1),
+                _ => (HealthSignal::Good, 1),
             });
             assert!(
                 percent(&calls[1500..], 0) <= 1,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::connector::{Connection, Connector};
-use super::health::{Health, Verdict};
+use super::health::{Health, HealthSignal};
 use super::pool::Pool;
 use crate::clock::Moment;
 
@@ -20,11 +20,11 @@ pub(super) struct Replica {
     health: Mutex<Health>,
 }
 
-/// Counts a call as in flight at a replica. Dropping it records `verdict` in the replica's health,
+/// Counts a call as in flight at a replica. Dropping it records `signal` in the replica's health,
 /// so a call that its client gives up is recorded too.
 pub(super) struct Attempt {
     pub(super) replica: Arc<Replica>,
-    pub(super) verdict: Verdict,
+    pub(super) signal: HealthSignal,
 }
 
 impl Replica {
@@ -42,7 +42,7 @@ impl Replica {
 
     pub(super) fn begin(self: Arc<Self>, now: Moment) -> Attempt {
         self.health.lock().begin(now);
-        Attempt { replica: self, verdict: Verdict::Unanswered }
+        Attempt { replica: self, signal: HealthSignal::Unanswered }
     }
 }
 
@@ -51,7 +51,7 @@ impl Attempt {
         match self.replica.connector.connect_to(self.replica.address, timeout).await {
             Ok(connection) => Ok((self, connection)),
             Err(error) => {
-                self.verdict = Verdict::Unreachable;
+                self.signal = HealthSignal::Unreachable;
                 Err(error)
             }
         }
@@ -60,6 +60,6 @@ impl Attempt {
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        self.replica.health.lock().end(self.verdict, Moment::now());
+        self.replica.health.lock().end(self.signal, Moment::now());
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::health::Verdict;
+use super::health::HealthSignal;
 use super::replica::Attempt;
 use crate::cache::origin::Permit;
 
@@ -64,9 +64,9 @@ impl Transfer {
     }
 
     /// Sets what the replica's health will be told, should the call end now.
-    pub(super) fn judge(&mut self, verdict: Verdict) {
+    pub(super) fn judge(&mut self, signal: HealthSignal) {
         if let Some(attempt) = &mut self.attempt {
-            attempt.verdict = verdict;
+            attempt.signal = signal;
         }
     }
 }
@@ -111,7 +111,7 @@ impl SlowClients {
         let is_slow = std::mem::replace(&mut watched.was_waiting, is_waiting) && is_waiting;
         if is_slow && matches!(transfer.place, Place::Active { .. }) {
             if transfer.upload_waits {
-                transfer.judge(Verdict::Inconclusive);
+                transfer.judge(HealthSignal::Inconclusive);
             }
             transfer.attempt = None;
             transfer.place = if let Ok(permit) = self.places.clone().try_acquire_owned() {

@@ -23,7 +23,7 @@ use crate::purge::marker::Marker;
 const MOST_IDS: usize = 100_000;
 const MOST_URLS: usize = 100_000;
 
-type Reply = Result<(StatusCode, Json<Value>), Refusal>;
+type ActionResult = Result<(StatusCode, Json<Value>), Refusal>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -84,14 +84,20 @@ impl Purge {
     }
 }
 
-pub(super) async fn purge(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Purge>) -> Reply {
+pub(super) async fn purge(
+    State(instance): State<Arc<Instance>>,
+    Posted(asked): Posted<Purge>,
+) -> ActionResult {
     let (site, soft) = (instance.site(), asked.soft);
     let request = PurgeRequest::new(asked.targets()?, soft);
     let (status, body) = request.carry_out(&site.engine, &site.routes).await.map_err(Refusal::bad)?;
     Ok((status, Json(body)))
 }
 
-pub(super) async fn refresh(State(instance): State<Arc<Instance>>, Posted(asked): Posted<Refresh>) -> Reply {
+pub(super) async fn refresh(
+    State(instance): State<Arc<Instance>>,
+    Posted(asked): Posted<Refresh>,
+) -> ActionResult {
     let site = instance.site();
     match warm::fill(&site, &asked.url, headers(&asked.headers)?, Intent::Refresh).await {
         Ok((served, _)) => Ok((
@@ -114,7 +120,10 @@ pub(super) async fn warm(
     Ok(Json(warm::warm(&instance.site(), asked.urls, &headers(&asked.headers)?).await.0))
 }
 
-pub(super) async fn bloom(State(instance): State<Arc<Instance>>, Posted(asked): Posted<NewIds>) -> Reply {
+pub(super) async fn bloom(
+    State(instance): State<Arc<Instance>>,
+    Posted(asked): Posted<NewIds>,
+) -> ActionResult {
     at_most(MOST_IDS, asked.ids.len(), "ids")?;
     let site = instance.site();
     let filtered = || site.routes.all().iter().filter(|route| route.bloom.is_some());
@@ -127,7 +136,7 @@ pub(super) async fn bloom(State(instance): State<Arc<Instance>>, Posted(asked): 
     Ok((status_of(site.engine.fleet.ids.append(&markers).await), Json(json!({ "added": markers.len() }))))
 }
 
-pub(super) async fn reload(State(instance): State<Arc<Instance>>) -> Reply {
+pub(super) async fn reload(State(instance): State<Arc<Instance>>) -> ActionResult {
     let (reply, result) = oneshot::channel();
     // If this fails, `reply` is dropped with it.
     let _ = instance.reload.send(reply).await;

@@ -1,4 +1,4 @@
-//! `/advice`, `/top` and `/tail`: what the traffic record shows.
+//! `/advice`, `/top` and `/tail`: what the traffic recording shows.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -45,7 +45,7 @@ fn read<T>(query: Parameters<T>) -> Result<T, Refusal> {
     query.map(|Query(query)| query).map_err(|rejection| Refusal::bad(rejection.body_text()))
 }
 
-/// Works through the record on a worker thread.
+/// Works through the recording on a worker thread.
 async fn examine<T: Send + 'static>(
     instance: &Instance,
     work: impl FnOnce(&Recorder) -> T + Send + 'static,
@@ -57,7 +57,7 @@ async fn examine<T: Send + 'static>(
     let result = offload(usize::MAX, move || work(&recorder)).await;
     result
         .map(Json)
-        .ok_or_else(|| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the record could not be read"))
+        .ok_or_else(|| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the recording could not be read"))
 }
 
 pub(super) async fn advice(
@@ -68,7 +68,7 @@ pub(super) async fn advice(
     if !(0.0..1.0).contains(&wrong) {
         return Err(Refusal::bad("`wrong` is a share from 0 to below 1, such as 0.01"));
     }
-    examine(&instance, move |recorder| advise(&recorder.traces(), wrong)).await
+    examine(&instance, move |recorder| advise(&recorder.timelines(), wrong)).await
 }
 
 pub(super) async fn top(

@@ -6,14 +6,14 @@ use humantime::format_duration;
 use toml::Value;
 
 use super::patterns::may_overlap;
-use super::report::{Advice, Point, RouteAdvice, SharedBy, Verdict};
+use super::report::{Advice, Point, Recommendation, RouteAdvice, SharedBy};
 use super::volatile::is_bookkeeping;
 
 const MOST_LISTED_WITHOUT_ADVICE: usize = 10;
 
 pub(super) fn write(advice: &Advice) -> String {
     let (unjudged, judged): (Vec<_>, Vec<_>) =
-        advice.routes.iter().partition(|route| route.verdict == Verdict::TooLittle);
+        advice.routes.iter().partition(|route| route.verdict == Recommendation::TooLittle);
     let mut lines = vec![
         format!(
             "{} {} requests over {:.0} s, for at most {:.2}% wrong answers.",
@@ -65,7 +65,7 @@ fn uncached(route: &RouteAdvice) -> Vec<String> {
 }
 
 fn settings(route: &RouteAdvice) -> Vec<String> {
-    if route.verdict == Verdict::TooLittle {
+    if route.verdict == Recommendation::TooLittle {
         return vec!["# Too little was seen. This keeps the routes above from applying to it.".into()];
     }
     let (Some(seconds), Some(hit_ratio), Some(wrong)) = (route.refresh_seconds, route.hit_ratio, route.wrong)

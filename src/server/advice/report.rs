@@ -29,10 +29,10 @@ pub(crate) struct RouteAdvice {
     pub(crate) host: Option<String>,
     /// The config has this route already. Otherwise its pattern was found among the paths.
     pub(crate) is_configured: bool,
-    /// An estimate, if the record holds only a sample of the paths.
+    /// An estimate, if the recording holds only a sample of the paths.
     pub(crate) requests: u64,
     pub(crate) watched_seconds: f64,
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: Recommendation,
     /// What to do about answers that cannot be stored.
     pub(crate) obstacle: Option<String>,
     /// This and the next three are those of the advised point of the curve, if there is one.
@@ -61,7 +61,7 @@ pub(crate) struct RouteAdvice {
 impl RouteAdvice {
     /// Advises the `refresh` of this point, or with none, not to cache.
     pub(super) fn recommend(&mut self, point: Option<Point>) {
-        self.verdict = if point.is_some() { Verdict::Cache } else { Verdict::NoGain };
+        self.verdict = if point.is_some() { Recommendation::Cache } else { Recommendation::NoGain };
         self.refresh_seconds = point.map(|point| point.refresh_seconds);
         self.hit_ratio = point.map(|point| point.hit_ratio);
         self.wrong = point.map(|point| point.wrong);
@@ -75,7 +75,7 @@ impl RouteAdvice {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Verdict {
+pub(crate) enum Recommendation {
     /// Too few requests, too short a time, or too few that repeat a URL.
     #[default]
     TooLittle,

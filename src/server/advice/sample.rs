@@ -2,7 +2,7 @@
 
 use crate::policy::key::is_keyed;
 use crate::policy::rules::Globs;
-use crate::telemetry::evidence::{Observation, Trace, hash};
+use crate::telemetry::evidence::{Observation, Timeline, hash};
 
 #[derive(Clone)]
 pub(super) struct Sample<'a> {
@@ -17,11 +17,11 @@ pub(super) struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    pub(super) fn all_of(trace: &'a Trace) -> impl Iterator<Item = Self> {
-        trace.observations.iter().map(|seen| Self {
+    pub(super) fn all_of(timeline: &'a Timeline) -> impl Iterator<Item = Self> {
+        timeline.observations.iter().map(|seen| Self {
             seen,
-            path: &trace.path,
-            weight: trace.weight,
+            path: &timeline.path,
+            weight: timeline.weight,
             query: hash(&seen.parameters),
             answer: hash((seen.reply.status, seen.reply.digest)),
         })

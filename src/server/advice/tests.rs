@@ -13,7 +13,7 @@ use crate::clock::Moment;
 use crate::policy::rules::{Globs, KeyRules, Rules};
 use crate::proxy::config::Inputs;
 use crate::route::Route;
-use crate::telemetry::evidence::{Field, Observation, Reply, Requester, Traces, hash};
+use crate::telemetry::evidence::{Field, Observation, ObservedResponse, Requester, Timelines, hash};
 
 const ROOMY: usize = 1 << 30;
 
@@ -27,12 +27,12 @@ struct Read {
     body: Value,
 }
 
-fn recorded(capacity: usize, reads: &[Read]) -> Vec<Trace> {
+fn recorded(capacity: usize, reads: &[Read]) -> Vec<Timeline> {
     recorded_under(Rules::default(), capacity, reads)
 }
 
-fn recorded_under(rules: Rules, capacity: usize, reads: &[Read]) -> Vec<Trace> {
-    let (route, mut traces) = (Arc::new(Route::plain("(default)", rules, [""])), Traces::new(capacity));
+fn recorded_under(rules: Rules, capacity: usize, reads: &[Read]) -> Vec<Timeline> {
+    let (route, mut timelines) = (Arc::new(Route::plain("(default)", rules, [""])), Timelines::new(capacity));
     for Read { at, url, user, body } in reads {
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
         let requester = |user: &Value| Requester {
@@ -49,12 +49,12 @@ fn recorded_under(rules: Rules, capacity: usize, reads: &[Read]) -> Vec<Trace> {
             variant: 0,
             requester: user.as_ref().map(requester),
             writes: 0,
-            reply: Reply::new(StatusCode::OK, text.as_bytes(), &[]),
+            reply: ObservedResponse::new(StatusCode::OK, text.as_bytes(), &[]),
             unstorable: None,
         };
-        traces.add(path, observation);
+        timelines.add(path, observation);
     }
-    traces.snapshot()
+    timelines.snapshot()
 }
 
 /// The advice on 2,000 requests over 100 s. `read` is given the time, and returns the URL, user and body.
@@ -129,7 +129,7 @@ fn a_record_too_small_for_the_traffic_samples_paths_and_predicts_the_same() {
     let sample = recorded(3 << 20, &reads);
     let (sampled, whole) = (advise(&sample, 0.01), advise(&recorded(ROOMY, &reads), 0.01));
 
-    assert!(sample.iter().map(|trace| trace.observations.len()).sum::<usize>() < reads.len() / 2);
+    assert!(sample.iter().map(|timeline| timeline.observations.len()).sum::<usize>() < reads.len() / 2);
     assert!(sampled.requests.abs_diff(whole.requests) < whole.requests / 4);
     assert!((sampled.routes[0].hit_ratio.unwrap() - whole.routes[0].hit_ratio.unwrap()).abs() < 0.05);
 }
@@ -139,7 +139,7 @@ fn nothing_is_advised_on_too_little_or_for_longer_than_was_watched() {
     let reads = traffic(1, 5, |_, _| 0.0);
     let route = |count| advise(&recorded(ROOMY, &reads[..count]), 0.01).routes.remove(0);
 
-    assert_eq!((route(30).verdict, route(30).refresh_seconds), (Verdict::TooLittle, None));
+    assert_eq!((route(30).verdict, route(30).refresh_seconds), (Recommendation::TooLittle, None));
     assert!((3.0..10.0).contains(&route(400).refresh_seconds.unwrap()));
 }
 
@@ -150,11 +150,11 @@ fn stamps_and_tracking_parameters_are_found_and_a_parameter_that_seldom_matters_
         let tracking =
             if rng.bool() { format!("&utm_source={}&utm_id={click}", click % 4) } else { String::new() };
         let body =
-            json!({ "id": id, "french": lang == 0, "meta": { "made_at": at.floor(), "trace": click } });
+            json!({ "id": id, "french": lang == 0, "meta": { "made_at": at.floor(), "timeline": click } });
         (format!("/p/{id}?lang={lang}{tracking}"), None, body)
     });
 
-    assert_eq!(advice.routes[0].volatile, ["/meta/made_at", "/meta/trace"]);
+    assert_eq!(advice.routes[0].volatile, ["/meta/made_at", "/meta/timeline"]);
     assert_eq!(advice.routes[0].ignore_query, ["utm_id", "utm_source"]);
 }
 
@@ -193,7 +193,7 @@ fn a_parameter_that_picks_an_ever_changing_price_is_kept() {
 #[test]
 fn an_answer_that_is_never_the_same_is_not_cached() {
     let advice = advice_on(1, |_, rng| ("/dice".into(), None, json!({ "roll": rng.f64() })));
-    assert_eq!(advice.routes[0].verdict, Verdict::NoGain);
+    assert_eq!(advice.routes[0].verdict, Recommendation::NoGain);
     assert!(advice.toml.contains("cache = false"));
 }
 
@@ -273,7 +273,7 @@ fn a_path_that_was_seldom_seen_is_kept_out_of_a_pattern_that_would_match_it() {
 fn a_field_that_depends_on_something_outside_the_key_is_not_volatile() {
     let advice =
         advice_on(1, |_, rng| ("/hello".into(), None, json!({ "shop": 1, "visitor": rng.u8(..200) })));
-    assert_eq!((advice.routes[0].verdict, advice.routes[0].volatile.len()), (Verdict::NoGain, 0));
+    assert_eq!((advice.routes[0].verdict, advice.routes[0].volatile.len()), (Recommendation::NoGain, 0));
 }
 
 #[test]

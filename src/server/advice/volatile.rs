@@ -32,7 +32,7 @@ const BOOKKEEPING: [&str; 24] = [
     "timestamp",
     "timing",
     "took",
-    "trace",
+    "timeline",
     "traceid",
     "ts",
     "uptime",

@@ -1,4 +1,4 @@
-//! `advise`, `top` and `tail`: the commands that read a running instance's traffic record.
+//! `advise`, `top` and `tail`: the commands that read a running instance's traffic recording.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::client::Client;
 use super::text::{columns, printable};
-use crate::server::advice::{Advice, Point, RouteAdvice, SharedBy, Verdict};
+use crate::server::advice::{Advice, Point, Recommendation, RouteAdvice, SharedBy};
 use crate::telemetry::evidence::{TailLine, Top};
 
 #[derive(Flags)]
@@ -98,10 +98,12 @@ fn advice_row(route: &RouteAdvice) -> Vec<String> {
     let list =
         |label: &str, names: &[String]| (!names.is_empty()).then(|| format!("{label} {}", names.join(", ")));
     let remarks = match route.verdict {
-        Verdict::Cache => [list("ignore_query", &route.ignore_query), list("volatile", &route.volatile)],
-        Verdict::TooLittle => [Some("too little seen, or too few repeated URLs".into()), None],
-        Verdict::NoGain => [Some(no_gain(route.without_timings)), None],
-        Verdict::Unstorable => [route.obstacle.clone(), None],
+        Recommendation::Cache => {
+            [list("ignore_query", &route.ignore_query), list("volatile", &route.volatile)]
+        }
+        Recommendation::TooLittle => [Some("too little seen, or too few repeated URLs".into()), None],
+        Recommendation::NoGain => [Some(no_gain(route.without_timings)), None],
+        Recommendation::Unstorable => [route.obstacle.clone(), None],
     };
     let shared_by = match &route.shared_by {
         SharedBy::Anonymous => "anonymous".into(),

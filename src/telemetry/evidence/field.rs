@@ -1,4 +1,4 @@
-//! A name with the hash of its value: how the record holds query parameters, claims and JSON fields.
+//! A name with the hash of its value: how the recording holds query parameters, claims and JSON fields.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, Hash};

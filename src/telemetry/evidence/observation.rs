@@ -26,7 +26,7 @@ pub(crate) struct Observation {
     pub(crate) requester: Option<Requester>,
     /// How many writes to the path had succeeded before. Each would have purged its entries.
     pub(crate) writes: u32,
-    pub(crate) reply: Reply,
+    pub(crate) reply: ObservedResponse,
     /// Why a cache could not have stored the reply.
     pub(crate) unstorable: Option<Reason>,
 }
@@ -38,7 +38,7 @@ pub(crate) struct Requester {
     pub(crate) unlisted_headers: Box<[HeaderName]>,
 }
 
-pub(crate) struct Reply {
+pub(crate) struct ObservedResponse {
     pub(crate) status: StatusCode,
     /// Of the decoded body, less the route's `volatile` fields.
     pub(crate) digest: u64,
@@ -55,7 +55,7 @@ impl Requester {
     }
 }
 
-impl Reply {
+impl ObservedResponse {
     pub(crate) fn new(status: StatusCode, body: &[u8], volatile: &[FieldPointer]) -> Self {
         let fields = Field::of_json(body);
         let without_timings = fields.is_empty().then(|| digest_without_timings(body)).flatten();

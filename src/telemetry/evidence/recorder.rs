@@ -1,4 +1,4 @@
-//! The owner of the traffic record, which the proxy tells of each request and origin call.
+//! The owner of the traffic recording, which the proxy tells of each request and origin call.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio::sync::broadcast;
 use super::field::Field;
 use super::observation::Observation;
 use super::tail::{Tail, TailLine};
-use super::traces::{Trace, Traces};
+use super::timelines::{Timeline, Timelines};
 use super::visits::{Event, Top, Visit, Visits, draw};
 use crate::clock::{Moment, milliseconds};
 use crate::policy::outcome::Outcome;
@@ -48,7 +48,7 @@ impl Answered<'_> {
 pub(crate) struct Recorder {
     /// In bytes. With 0, nothing is recorded.
     pub(crate) size: usize,
-    traces: Mutex<Traces>,
+    timelines: Mutex<Timelines>,
     visits: Mutex<Visits>,
     tail: Tail,
 }
@@ -58,8 +58,8 @@ impl Recorder {
 
     pub(crate) fn new(size: usize) -> Self {
         let for_visits = size / 8;
-        let (traces, visits) = (Traces::new(size - for_visits).into(), Visits::new(for_visits).into());
-        Self { size, traces, visits, tail: Tail::new() }
+        let (timelines, visits) = (Timelines::new(size - for_visits).into(), Visits::new(for_visits).into());
+        Self { size, timelines, visits, tail: Tail::new() }
     }
 
     /// Every request comes here, so one that is neither sampled nor followed must cost next to nothing.
@@ -91,25 +91,25 @@ impl Recorder {
 
     /// The number of writes that a path has had, or `None` if its reads are not recorded.
     pub(crate) fn writes_to(&self, path: &str) -> Option<u32> {
-        (self.size > 0).then(|| self.traces.lock().writes_to(path)).flatten()
+        (self.size > 0).then(|| self.timelines.lock().writes_to(path)).flatten()
     }
 
     pub(crate) fn count_write(&self, path: &str) {
-        self.traces.lock().count_write(path);
+        self.timelines.lock().count_write(path);
     }
 
     pub(crate) fn observed(&self, path: &str, observation: Observation) {
-        self.traces.lock().add(path, observation);
+        self.timelines.lock().add(path, observation);
     }
 
-    /// This works through the whole record, so it belongs on a worker thread.
+    /// This works through the whole recording, so it belongs on a worker thread.
     pub(crate) fn top(&self, limit: usize) -> Top {
         let visits = self.visits.lock().snapshot();
         Top::of(&visits, limit, Moment::now())
     }
 
-    pub(crate) fn traces(&self) -> Vec<Trace> {
-        self.traces.lock().snapshot()
+    pub(crate) fn timelines(&self) -> Vec<Timeline> {
+        self.timelines.lock().snapshot()
     }
 
     pub(crate) fn follow(&self) -> broadcast::Receiver<Arc<TailLine>> {

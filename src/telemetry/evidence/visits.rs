@@ -84,7 +84,7 @@ impl Visits {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Top {
-    /// How far back the record goes.
+    /// How far back the recording goes.
     pub(crate) seconds: f64,
     /// Costliest first.
     pub(crate) urls: Vec<UrlCost>,

@@ -1,4 +1,4 @@
-//! Shadow mode and the traffic record: `advise`, `top` and `tail`.
+//! Shadow mode and the traffic recording: `advise`, `top` and `tail`.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;

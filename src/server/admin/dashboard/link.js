@@ -6,7 +6,7 @@ import { last } from "./totals.js";
 /** @import {Child} from "./dom.js" */
 
 const TIMEOUT_MS = 5000;
-/** For answers that are worked out from the whole traffic record. */
+/** For answers that are worked out from the whole traffic recording. */
 export const PATIENT_MS = 60_000;
 const LINK = { connecting: "", live: "good", locked: "warn", unreachable: "bad" };
 

@@ -1,4 +1,4 @@
-// Paces the questions that make an instance work through its whole traffic record.
+// Paces the questions that make an instance work through its whole traffic recording.
 
 import { now } from "./totals.js";
 

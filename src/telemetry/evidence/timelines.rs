@@ -1,7 +1,7 @@
 //! The shadowed reads of a sample of paths, within a bound in bytes.
 //!
 //! A hit ratio depends on the gaps between the requests for one URL, so a path is kept whole or not at
-//! all. When the record is full, half of the paths go and each of the others counts double.
+//! all. When the recording is full, half of the paths go and each of the others counts double.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -13,7 +13,7 @@ use foldhash::quality::FixedState;
 use super::observation::Observation;
 use crate::clock::Moment;
 
-/// A record that spans this long is full of old reads, and drops those instead of paths.
+/// A recording that spans this long is full of old reads, and drops those instead of paths.
 const LONG_ENOUGH: Duration = Duration::from_hours(2);
 /// A path with more than one in this many of the bytes is never dropped. Whether it was in the
 /// sample would otherwise sway every estimate.
@@ -23,7 +23,7 @@ const OVERHEAD: usize = 192;
 const MOST_HALVINGS: u32 = 24;
 
 #[derive(Clone)]
-pub(crate) struct Trace {
+pub(crate) struct Timeline {
     /// Canonical.
     pub(crate) path: Arc<str>,
     /// How many paths this one stands for: the inverse of its chance of being in the sample.
@@ -32,34 +32,34 @@ pub(crate) struct Trace {
     writes: u32,
 }
 
-impl Trace {
+impl Timeline {
     fn bytes(&self) -> usize {
         OVERHEAD + self.path.len() + self.observations.iter().map(|seen| seen.weight()).sum::<usize>()
     }
 }
 
-pub(crate) struct Traces {
-    by_path: HashMap<Arc<str>, Trace>,
+pub(crate) struct Timelines {
+    by_path: HashMap<Arc<str>, Timeline>,
     capacity: usize,
     bytes: usize,
     /// How often the sample has been halved. A path is in it if this many low bits of its hash are zero.
     halvings: u32,
 }
 
-impl Traces {
+impl Timelines {
     pub(crate) fn new(capacity: usize) -> Self {
         Self { by_path: HashMap::new(), capacity, bytes: 0, halvings: 0 }
     }
 
     /// The number of writes that a path has had, if it is in the sample.
     pub(crate) fn writes_to(&self, path: &str) -> Option<u32> {
-        let known = self.by_path.get(path).map(|trace| trace.writes);
+        let known = self.by_path.get(path).map(|timeline| timeline.writes);
         known.or_else(|| (sampling_hash(path).trailing_zeros() >= self.halvings).then_some(0))
     }
 
     pub(crate) fn count_write(&mut self, path: &str) {
-        if let Some(trace) = self.by_path.get_mut(path) {
-            trace.writes = trace.writes.wrapping_add(1);
+        if let Some(timeline) = self.by_path.get_mut(path) {
+            timeline.writes = timeline.writes.wrapping_add(1);
         }
     }
 
@@ -68,28 +68,28 @@ impl Traces {
             return;
         }
         let now = observation.at;
-        let trace = self.by_path.entry(path.into()).or_insert_with_key(|path| {
+        let timeline = self.by_path.entry(path.into()).or_insert_with_key(|path| {
             self.bytes += OVERHEAD + path.len();
-            Trace { path: path.clone(), weight: 1 << self.halvings, observations: Vec::new(), writes: 0 }
+            Timeline { path: path.clone(), weight: 1 << self.halvings, observations: Vec::new(), writes: 0 }
         });
         self.bytes += observation.weight();
-        trace.observations.push(Arc::new(observation));
+        timeline.observations.push(Arc::new(observation));
         if self.bytes > self.capacity {
             self.make_room(now);
         }
     }
 
-    pub(crate) fn snapshot(&self) -> Vec<Trace> {
+    pub(crate) fn snapshot(&self) -> Vec<Timeline> {
         self.by_path.values().cloned().collect()
     }
 
-    /// Frees about a quarter of the record or more, so that this seldom runs.
+    /// Frees about a quarter of the recording or more, so that this seldom runs.
     fn make_room(&mut self, now: Moment) {
         let most_bytes = self.capacity / BUSY;
-        let is_quiet = |trace: &Trace| trace.bytes() <= most_bytes;
+        let is_quiet = |timeline: &Timeline| timeline.bytes() <= most_bytes;
         let quiet_bytes: usize =
-            self.by_path.values().filter(|trace| is_quiet(trace)).map(Trace::bytes).sum();
-        let all = self.by_path.values().flat_map(|trace| &trace.observations);
+            self.by_path.values().filter(|timeline| is_quiet(timeline)).map(Timeline::bytes).sum();
+        let all = self.by_path.values().flat_map(|timeline| &timeline.observations);
         let mut times: Vec<_> = all.map(|seen| seen.at).collect();
         times.sort_unstable();
 
@@ -97,17 +97,20 @@ impl Traces {
         {
             let bit = 1 << self.halvings;
             self.halvings += 1;
-            self.by_path.retain(|path, trace| !is_quiet(trace) || sampling_hash(path) & bit == 0);
-            self.by_path.values_mut().filter(|trace| is_quiet(trace)).for_each(|trace| trace.weight *= 2);
+            self.by_path.retain(|path, timeline| !is_quiet(timeline) || sampling_hash(path) & bit == 0);
+            self.by_path
+                .values_mut()
+                .filter(|timeline| is_quiet(timeline))
+                .for_each(|timeline| timeline.weight *= 2);
         } else {
             let last_dropped = times[times.len() / 4];
-            self.by_path.retain(|_, trace| {
-                trace.observations.retain(|seen| seen.at > last_dropped);
-                trace.observations.shrink_to_fit();
-                !trace.observations.is_empty()
+            self.by_path.retain(|_, timeline| {
+                timeline.observations.retain(|seen| seen.at > last_dropped);
+                timeline.observations.shrink_to_fit();
+                !timeline.observations.is_empty()
             });
         }
-        self.bytes = self.by_path.values().map(Trace::bytes).sum();
+        self.bytes = self.by_path.values().map(Timeline::bytes).sum();
     }
 }
 
