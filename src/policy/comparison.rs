@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
-use serde_json::value::RawValue;
+use smallvec::SmallVec;
 
 use super::record::entry::Entry;
 use super::rules::Rules;
 use crate::http::coding::Coding;
-use crate::http::json::{FieldPointer, members, raw_json};
+use crate::http::json::{FieldPointer, Json, Step};
 
 /// How an answer compares with an earlier one to the same request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ impl Content {
 
 /// A hash of a decoded body, less its `volatile` fields.
 pub(crate) fn digest(body: &[u8], volatile: &[FieldPointer]) -> blake3::Hash {
-    let Some(json) = (!volatile.is_empty()).then(|| raw_json(body)).flatten() else {
+    let Some(json) = (!volatile.is_empty()).then(|| Json::parse(body).ok()).flatten() else {
         return blake3::hash(body);
     };
     let mut hasher = blake3::Hasher::new();
@@ -70,22 +70,30 @@ pub(crate) fn digest(body: &[u8], volatile: &[FieldPointer]) -> blake3::Hash {
 }
 
 /// Each of `skipped` is the rest of a pointer, from `json` down.
-fn hash_without(json: &RawValue, skipped: &[&[String]], hasher: &mut blake3::Hasher) {
-    let Some(members) = (!skipped.is_empty()).then(|| members(json)).flatten() else {
-        hasher.update(json.get().as_bytes()).update(b"\0");
+fn hash_without(json: Json, skipped: &[&[String]], hasher: &mut blake3::Hasher) {
+    if skipped.is_empty() || !json.is_container() {
+        hasher.update(json.as_bytes()).update(b"\0");
         return;
-    };
-    hasher.update(&json.get().as_bytes()[..1]);
-    for (name, member) in members {
+    }
+    hasher.update(&json.as_bytes()[..1]);
+    // The hashes of an object's fields are added up, so that their order does not count.
+    let mut fields = 0_u128;
+    for (step, member) in json.members() {
         let steps = skipped.iter().filter_map(|steps| steps.split_first());
-        let below: Vec<_> =
-            steps.filter(|(step, _)| **step == name || *step == "*").map(|(_, rest)| rest).collect();
-        if !below.iter().any(|rest| rest.is_empty()) {
-            hasher.update(&name.len().to_le_bytes()).update(name.as_bytes());
-            hash_without(member, &below, hasher);
+        let below: SmallVec<[_; 4]> =
+            steps.filter(|(first, _)| *first == "*" || step.is(first)).map(|(_, rest)| rest).collect();
+        match step {
+            _ if below.iter().any(|rest| rest.is_empty()) => {}
+            Step::Index(index) => hash_without(member, &below, hasher.update(&index.to_le_bytes())),
+            Step::Name(name) => {
+                let (name, mut field, mut hash) = (name.decode(), blake3::Hasher::new(), [0; 16]);
+                hash_without(member, &below, field.update(&name.len().to_le_bytes()).update(name.as_bytes()));
+                hash.copy_from_slice(&field.finalize().as_bytes()[..16]);
+                fields = fields.wrapping_add(u128::from_le_bytes(hash));
+            }
         }
     }
-    hasher.update(b"\0");
+    hasher.update(&fields.to_le_bytes());
 }
 
 #[cfg(test)]
@@ -108,6 +116,13 @@ mod tests {
         assert!(!is_same(&["/rows/*/at"], r#"{"rows":[{"at":1},{"at":2}]}"#, r#"{"rows":[{"at":1}]}"#));
         assert!(!is_same(&["/at"], r#"{"at":1,"n":{"at":1}}"#, r#"{"at":1,"n":{"at":2}}"#));
         assert!(!is_same(&["/at"], "<p>1</p>", "<p>2</p>"));
+    }
+
+    #[test]
+    fn the_order_of_fields_does_not_count_and_that_of_a_list_does() {
+        assert!(is_same(&["/at"], r#"{"a":"\ud83d","b":NaN,"at":1}"#, r#"{"at":2,"b":NaN,"a":"\ud83d"}"#));
+        assert!(!is_same(&["/at"], r#"{"a":1,"b":2}"#, r#"{"a":2,"b":1}"#));
+        assert!(!is_same(&["/*/at"], "[1,2]", "[2,1]"));
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! A name with the hash of its value: how the recording holds query parameters, claims and JSON fields.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash};
 use std::sync::LazyLock;
 
 use foldhash::quality::RandomState;
 use serde_json::Value;
 
-use crate::http::json::{members, raw_json};
+use crate::http::json::{Json, Step};
 
 const LONGEST_NAME: usize = 64;
 const MOST_PARAMETERS: usize = 16;
@@ -64,34 +64,60 @@ impl Field {
     /// The fields of a JSON body, each named by its pointer. The members of an array share one, with
     /// a `*`. Between them they cover the whole body. A body that is not JSON has none.
     pub(super) fn of_json(body: &[u8]) -> Box<[Self]> {
-        let mut fields = BTreeMap::<String, u64>::new();
-        let mut add = |pointer: &str, place: u64, text: &str| {
-            let has_room = fields.len() < MOST_JSON_FIELDS || fields.contains_key(pointer);
-            let value = fields.entry(if has_room { pointer.into() } else { String::new() }).or_default();
-            *value = hash((*value, place, text));
-        };
-        // Breadth first, so that the fields near the top are the ones that get names.
-        let mut queue: VecDeque<_> =
-            raw_json(body).map(|json| (String::new(), 0, json)).into_iter().collect();
-        while let Some((pointer, place, json)) = queue.pop_front() {
-            let is_array = json.get().starts_with('[');
-            let below = (pointer.matches('/').count() < DEEPEST_JSON_FIELD).then(|| members(json)).flatten();
-            let Some(below) = below.filter(|below| below.iter().all(|(name, _)| is_plain(name, "@"))) else {
-                add(&pointer, place, json.get());
-                continue;
-            };
-            add("", place, &json.get()[..1]);
-            for (name, member) in below {
-                let step = if is_array { "*" } else { &name };
-                queue.push_back((format!("{pointer}/{step}"), hash((place, &name)), member));
-            }
+        let mut fields = JsonFields::default();
+        if let Ok(json) = Json::parse(body) {
+            fields.visit(json, &mut String::new(), 0, 0);
         }
-        fields.into_iter().map(|(name, value)| Self { name: name.into(), value }).collect()
+        fields.0.into_iter().flatten().map(|(name, value)| Self { name, value }).collect()
     }
 
     /// Roughly the bytes that some fields keep allocated.
     pub(super) fn weigh(fields: &[Self]) -> usize {
         fields.iter().map(|field| size_of::<Self>() + ALLOCATION + field.name.len()).sum()
+    }
+}
+
+/// The hash of each pointer's values, by the pointer's depth. The empty pointer has all that no other has.
+#[derive(Default)]
+struct JsonFields([BTreeMap<Box<str>, u64>; DEEPEST_JSON_FIELD + 1]);
+
+impl JsonFields {
+    /// `place` is a hash of the steps to `json`, with the indexes that `pointer` leaves out.
+    fn visit(&mut self, json: Json, pointer: &mut String, depth: usize, place: u64) {
+        let has_name = |(step, _)| match step {
+            Step::Name(name) => is_plain(&name.decode(), "@"),
+            Step::Index(_) => true,
+        };
+        if depth == DEEPEST_JSON_FIELD || !json.is_container() || !json.members().all(has_name) {
+            self.add(pointer, depth, hash((place, json.as_bytes())));
+            return;
+        }
+        self.add("", 0, hash((place, &json.as_bytes()[..1])));
+        let length = pointer.len();
+        for (step, member) in json.members() {
+            let (name, index) = match step {
+                Step::Name(name) => (name.decode(), 0),
+                Step::Index(index) => ("*".into(), index),
+            };
+            pointer.extend(["/", &name]);
+            self.visit(member, pointer, depth + 1, hash((place, &name, index)));
+            pointer.truncate(length);
+        }
+    }
+
+    /// Hashes are added up, so that the order of an object's fields does not count.
+    fn add(&mut self, pointer: &str, depth: usize, value: u64) {
+        if let Some(sum) = self.0[depth].get_mut(pointer) {
+            *sum = sum.wrapping_add(value);
+            return;
+        }
+        self.0[depth].insert(pointer.into(), value);
+        // The fields near the top are the ones that keep their names.
+        if self.0.iter().map(BTreeMap::len).sum::<usize>() > MOST_JSON_FIELDS
+            && let Some((_, unnamed)) = self.0.iter_mut().rev().find_map(BTreeMap::pop_last)
+        {
+            self.add("", 0, unnamed);
+        }
     }
 }
 
