@@ -2,7 +2,7 @@
 //! This library runs the same engine inside your own program.
 //!
 //! - [`Cache::get_or_refresh`] caches any serde value.
-//! - [`Cache::layer`] caches the responses of an axum service.
+//! - [`Cache::named_layer`] caches the responses of an axum service.
 //!
 //! Either way an entry lives in memory and in Redis for a long `ttl`, and is fresh for a short
 //! `refresh` window. After that, one caller in the fleet fetches while the rest get the stale copy.

@@ -27,7 +27,7 @@ use crate::route::{Route, Routes};
 
 const ROUTE: &str = "(layer)";
 
-/// Caches the responses of an axum service. Made by [`Cache::layer`].
+/// Caches the responses of an axum service. Made by [`Cache::named_layer`].
 #[derive(Clone, Debug)]
 pub struct CacheLayer {
     cache: Cache,
@@ -49,6 +49,9 @@ impl Cache {
     /// GET and HEAD are cached by host, path, query and `Vary`. Unless the policy says otherwise, a
     /// request with `Authorization`, `Cookie` or `X-Api-Key` is not cached. Nor is an answer that is
     /// `private` or sets a cookie. Of two layers on one request, only the outer one caches.
+    ///
+    /// Layers share entries only if they have the same `name`. Give each application or router its own,
+    /// or a client that sends another's `Host` would be served that one's pages.
     ///
     /// If you tell users apart by anything else, say so in `Vary`. A successful write purges its path.
     ///
@@ -74,23 +77,10 @@ impl Cache {
     /// # }
     /// ```
     #[must_use]
-    pub fn layer(&self, policy: &Policy) -> CacheLayer {
-        self.layer_in_scope(&[ROUTE], policy)
-    }
-
-    /// A [`layer`](Self::layer) whose entries no layer of another name can see.
-    ///
-    /// Name your layers if two applications or routers share one cache or Redis prefix. Otherwise a
-    /// client that sends the other's `Host` is served the other's pages.
-    #[must_use]
     pub fn named_layer(&self, name: &str, policy: &Policy) -> CacheLayer {
-        self.layer_in_scope(&[name, "(named layer)"], policy)
-    }
-
-    fn layer_in_scope(&self, scope: &[&str], policy: &Policy) -> CacheLayer {
         let mut rules = policy.rules.clone();
         rules.key.headers.push(header::HOST);
-        let scope = policy.tags.iter().map(String::as_str).chain(scope.iter().copied());
+        let scope = policy.tags.iter().map(String::as_str).chain([name, "(named layer)"]);
         let routes = Arc::new(Routes::new(policy.tagged(Route::plain(ROUTE, rules, scope))));
         CacheLayer { cache: self.clone(), routes, timeout: policy.timeout }
     }

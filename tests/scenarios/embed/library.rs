@@ -173,7 +173,7 @@ async fn send(app: &Router, request: http::request::Builder) -> (String, String)
 fn menu(database: &Database, cache: &Cache) -> Router {
     let loader = database.loader();
     let read = async move || loader().await.unwrap().unwrap().to_string();
-    Router::new().route("/menu", get(read).put(async || "done")).layer(cache.layer(&hour()))
+    Router::new().route("/menu", get(read).put(async || "done")).layer(cache.named_layer("shop", &hour()))
 }
 
 #[tokio::test]
@@ -220,8 +220,9 @@ async fn warming_more_keys_than_the_purge_log_holds_loses_none() {
 #[tokio::test]
 async fn two_layers_on_one_request_do_not_wait_for_each_other() {
     let (cache, database) = (Cache::builder().connect().await.unwrap(), Database::open());
-    let app = menu(&database, &cache).layer(cache.layer(&hour().credentials(Credentials::Ignore)));
-    let same = menu(&database, &cache).layer(cache.layer(&hour()));
+    let app =
+        menu(&database, &cache).layer(cache.named_layer("shop", &hour().credentials(Credentials::Ignore)));
+    let same = menu(&database, &cache).layer(cache.named_layer("shop", &hour()));
 
     assert_eq!(send(&app, Request::get("/menu").header("cookie", "a=1")).await.0, "1");
     assert_eq!(send(&app, Request::get("/menu").header("cookie", "a=2")).await.0, "1");
@@ -244,7 +245,8 @@ async fn layers_of_different_names_share_nothing_whatever_the_host() {
 async fn a_service_behind_the_layer_still_sees_its_path_parameters() {
     let cache = Cache::builder().connect().await.unwrap();
     let shop = get(async |axum::extract::Path(id): axum::extract::Path<String>| id);
-    let app = Router::new().nest("/v1", Router::new().route("/shop/{id}", shop).layer(cache.layer(&hour())));
+    let app = Router::new()
+        .nest("/v1", Router::new().route("/shop/{id}", shop).layer(cache.named_layer("shop", &hour())));
 
     assert_eq!(send(&app, Request::get("/v1/shop/7")).await.0, "7");
 }
