@@ -109,7 +109,7 @@ impl Locks {
         let most = if request.seen.is_some() { Connection::SMALL } else { 0 };
         let commands = connection.reserve(most, LONGEST_QUEUE).await?;
 
-        let token = format!("owner {:032x} quiet", rand::random::<u128>());
+        let token = format!("owner {:032x}", rand::random::<u128>());
         let args = args![
             &token,
             LEASE.as_millis(),

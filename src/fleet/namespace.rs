@@ -34,7 +34,7 @@ impl Namespace {
         format!("{}:{}:{name}", self.prefix, self.database)
     }
 
-    /// Where the releases of locks are announced. It is the only channel that version 0.1 knows.
+    /// Where the releases of locks are announced.
     pub(super) fn events(&self) -> String {
         self.channel("events")
     }

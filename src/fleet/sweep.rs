@@ -40,7 +40,6 @@ pub(super) struct Sweep {
     purges: Arc<Log>,
     id: String,
     has_run: AtomicBool,
-    has_warned: AtomicBool,
 }
 
 /// Knows whether the log is turning over so fast that a pass cannot wait.
@@ -78,7 +77,6 @@ impl Sweep {
             purges: purges.clone(),
             id: format!("{:016x}", rand::random::<u64>()),
             has_run: false.into(),
-            has_warned: false.into(),
         }
     }
 
@@ -168,7 +166,7 @@ impl Sweep {
             match status {
                 PurgeStatus::Purged => drop(commands.eval(&DELETE, &[key], args![id_of(start)]).await?),
                 PurgeStatus::Live if stamped < restamp_before => {
-                    self.restamp(&commands, key, start, position).await?;
+                    restamp(&commands, key, start, position).await?;
                 }
                 // A softly purged record keeps its position, or it would turn fresh again.
                 PurgeStatus::Live | PurgeStatus::Stale => {}
@@ -177,25 +175,11 @@ impl Sweep {
         }
         Ok(())
     }
+}
 
-    async fn restamp(
-        &self,
-        commands: &Commands<'_>,
-        key: &str,
-        start: &[u8],
-        position: u64,
-    ) -> Result<(), RedisError> {
-        let Some((offset, patch)) = position_patch(start, position) else { return Ok(()) };
-        let is_allowed =
-            commands.eval(&RESTAMP, &[key], args![id_of(start), offset, Bytes::from(patch)]).await?.number()
-                == 1;
-        if !is_allowed && !self.has_warned.swap(true, Ordering::Relaxed) {
-            tracing::warn!(
-                "Redis refuses SETRANGE, so trimming the purge log will cost entries; add +setrange to its ACL user"
-            );
-        }
-        Ok(())
-    }
+async fn restamp(commands: &Commands<'_>, key: &str, start: &[u8], position: u64) -> Result<(), RedisError> {
+    let Some((offset, patch)) = position_patch(start, position) else { return Ok(()) };
+    commands.eval(&RESTAMP, &[key], args![id_of(start), offset, Bytes::from(patch)]).await.map(drop)
 }
 
 fn id_of(value: &[u8]) -> Bytes {

@@ -2,7 +2,6 @@
 -- Returns the microseconds until the next call may go, and books it unless that is over `longest_wait`.
 --
 -- A call is written `DUE.WAIT`: when it may go, and how long before that it was booked.
--- Read as a number, that is its due time, which is all that version 0.1 writes and reads.
 local calls = KEYS[1]
 local count, period, longest_wait = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 
@@ -10,12 +9,12 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
 local oldest = redis.pcall('LINDEX', calls, count - 1)
-local due, waited = string.match(type(oldest) == 'string' and oldest or '', '^(%d+)%.?(%d*)$')
-due = tonumber(due) or 0
+local due, waited = string.match(type(oldest) == 'string' and oldest or '', '^(%d+)%.(%d+)$')
+due, waited = tonumber(due) or 0, tonumber(waited) or 0
 
 -- A call that was booked in the future shows that the clock has been set back. The window starts
 -- afresh, or it would refuse every call until the clock had made up the step.
-if type(oldest) == 'table' or due - (tonumber(waited) or longest_wait) > now then
+if type(oldest) == 'table' or due - waited > now then
   redis.call('DEL', calls)
   due = 0
 end

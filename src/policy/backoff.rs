@@ -113,20 +113,16 @@ impl Backoff {
         numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(" ")
     }
 
-    /// Version 1 stored only the status. Such a backoff is for everyone, and no purge ends it.
     pub(crate) fn decode(text: &[u8], until: Moment) -> Option<Self> {
         let numbers: Vec<u64> =
             str::from_utf8(text).ok()?.split(' ').map(|word| word.parse().ok()).collect::<Option<_>>()?;
-        let mut numbers = numbers.into_iter();
+        let ([status, scope, position], hashes) = numbers.split_first_chunk()?;
         Some(Self {
-            status: StatusCode::from_u16(numbers.next()?.try_into().ok()?).ok()?,
+            status: StatusCode::from_u16((*status).try_into().ok()?).ok()?,
             until,
-            scope: numbers
-                .next()
-                .filter(|&hash| hash != 0)
-                .map_or(Scope::Everyone, |hash| Scope::Like(Likeness(hash))),
-            stamp: Stamp { position: numbers.next().unwrap_or(u64::MAX), local_sequence: 0 },
-            stale_hashes: numbers.map(KeyHash).collect(),
+            scope: if *scope == 0 { Scope::Everyone } else { Scope::Like(Likeness(*scope)) },
+            stamp: Stamp { position: *position, local_sequence: 0 },
+            stale_hashes: hashes.iter().copied().map(KeyHash).collect(),
         })
     }
 }
@@ -152,7 +148,7 @@ mod tests {
     }
 
     #[test]
-    fn a_backoff_comes_back_from_redis_and_so_does_one_of_version_1() {
+    fn a_backoff_comes_back_from_redis_unless_it_is_cut_short() {
         let backoff = Backoff {
             status: StatusCode::TOO_MANY_REQUESTS,
             until: Moment(9),
@@ -161,9 +157,6 @@ mod tests {
             stale_hashes: [KeyHash::tag(b"menu")].into(),
         };
         assert_eq!(Backoff::decode(backoff.encode().as_bytes(), Moment(9)), Some(backoff));
-        assert_eq!(
-            Backoff::decode(b"503", Moment(9)).map(|old| (old.status.as_u16(), old.scope)),
-            Some((503, Scope::Everyone))
-        );
+        assert_eq!(Backoff::decode(b"503 0", Moment(9)), None);
     }
 }

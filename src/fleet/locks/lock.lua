@@ -11,9 +11,7 @@ local id_last_byte, seen, most = ARGV[4], ARGV[5], ARGV[6]
 local id = redis.pcall('GETRANGE', record, '0', id_last_byte)
 id = type(id) == 'string' and id or ''
 if most ~= '0' and id ~= '' and id ~= seen then
-  -- An ACL from version 0.1 does not allow STRLEN.
-  local length = tonumber(redis.pcall('STRLEN', record)) or #redis.call('GET', record)
-  return { 2, redis.call('GETRANGE', record, 0, most - 1), length }
+  return { 2, redis.call('GETRANGE', record, 0, most - 1), redis.call('STRLEN', record) }
 end
 
 -- Nothing comes back if the lock was free. Anything else, an error included, needs a closer look.
@@ -27,15 +25,13 @@ if holder == token then
 elseif holder then
   local text, left = type(holder) == 'string' and holder or '', redis.call('PTTL', lock)
   local backoff, length = text:match('^backoff (.*) for (%d+)$')
-  -- Version 0.1 does not say how long its backoffs are.
-  backoff, length = backoff or text:match('^backoff (.*)$'), tonumber(length) or left
   if left >= 0 and left <= tonumber(lease) and text:find('^owner ') then
-    -- A quiet owner announces its release only if a waiter has marked the lock.
-    if text:find(' quiet$') then
+    -- An owner announces its release only if a waiter has marked the lock.
+    if not text:find('!$') then
       redis.pcall('SET', lock, text .. '!', 'KEEPTTL')
     end
     return { 0 }
-  elseif left >= 0 and left <= length and backoff and not despite_backoff then
+  elseif backoff and left >= 0 and left <= tonumber(length) and not despite_backoff then
     return { 3, backoff, left }
   end
   -- Anything else is junk or dates from before the clock was set back, and may never expire.

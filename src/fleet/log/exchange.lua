@@ -13,8 +13,8 @@ local log, leases = KEYS[1], KEYS[2]
 local caller_position, from = tonumber(ARGV[1]), ARGV[2]
 local page, capacity = tonumber(ARGV[3]), tonumber(ARGV[4])
 local caller, lease = ARGV[5], tonumber(ARGV[6])
-local channel, version_1_channel = ARGV[7], ARGV[8]
-local FIRST_MARKER, OWN_MEMBERS = 9, 3
+local channel = ARGV[7]
+local FIRST_MARKER, OWN_MEMBERS = 8, 3
 
 local clock = redis.call('TIME')
 local time = clock[1] * 1000000 + clock[2]
@@ -83,7 +83,6 @@ if head ~= head_before then
   -- Instances also poll, so a notice that cannot be published must not fail the purge.
   local notice = string.format('appended %s %d %d %d ', caller, log_start, head_before, head)
   redis.pcall('PUBLISH', channel, notice .. table.concat(appended, ' '))
-  redis.pcall('PUBLISH', version_1_channel, 'log')
 end
 
 return { time, head, trimmed_up_to, log_start, ahead, markers, renew_lease() }

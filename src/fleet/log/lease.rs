@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use crate::clock::Moment;
 
-/// Purges from instances that send no notice, or whose notice is lost, arrive with the next renewal.
+/// A purge whose notice is lost arrives with the next renewal.
 const LONGEST_PERIOD: Duration = Duration::from_millis(100);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
 /// The expiry of an instance that is out of touch with Redis. It serves what it has.

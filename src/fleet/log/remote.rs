@@ -30,8 +30,6 @@ pub(super) struct Remote {
     leases: String,
     /// Every instance listens here.
     pub(super) channel: String,
-    /// Instances of version 0.1 listen here, for the word to read the log.
-    version_1_channel: String,
 }
 
 /// One call to the log.
@@ -65,7 +63,7 @@ impl Remote {
         // The hash tag puts these in the log's slot, as a cluster demands of all that one script touches.
         let (leases, channel) =
             (names.key(&format!("leases:{{{key}}}")), names.channel(&format!("{{{key}}}")));
-        Self { clock: clock.clone(), capacity, key, leases, channel, version_1_channel: names.events() }
+        Self { clock: clock.clone(), capacity, key, leases, channel }
     }
 
     /// Where acknowledgements of one instance's appends are sent, so that the others need not hear them.
@@ -81,7 +79,7 @@ impl Remote {
         let Exchange { caller, position, from, members } = exchange;
         let limit = PAGE + members.len();
         let mut args = args![position, from, limit, self.capacity, caller.to_string(), LISTED.as_micros()];
-        args.extend(args![&self.channel, &self.version_1_channel]);
+        args.extend(args![&self.channel]);
         args.extend(members.into_iter().map(Value::from));
 
         let sent = Moment::now();

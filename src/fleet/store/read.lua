@@ -6,5 +6,4 @@ local start = redis.pcall('GETRANGE', record, 0, most - 1)
 if type(start) ~= 'string' then
   return { '', 0 }
 end
--- An ACL from version 0.1 does not allow STRLEN.
-return { start, #start < most and #start or tonumber(redis.pcall('STRLEN', record)) or #redis.call('GET', record) }
+return { start, #start < most and #start or redis.call('STRLEN', record) }

@@ -12,7 +12,7 @@ use super::text::{columns, printable};
 #[derive(Deserialize)]
 struct Explanation {
     route: String,
-    matched: Option<bool>,
+    matched: bool,
     key: Option<String>,
     advice: Option<String>,
     settings: BTreeMap<String, String>,
@@ -37,8 +37,6 @@ struct EntryState {
     ttl_seconds: Option<i64>,
     bytes: Option<u64>,
     vary: Vec<String>,
-    /// An instance of an earlier release does not send this.
-    #[serde(default)]
     tags: Vec<String>,
     backoff: Option<Backoff>,
 }
@@ -67,10 +65,7 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
             .map(|left| if left < 0 { "never expires".into() } else { format!("{left} s left") }),
     ];
     let facts = [
-        (
-            "route",
-            Some(if matched == Some(false) { format!("{route}, because no route matches") } else { route }),
-        ),
+        ("route", Some(if matched { route } else { format!("{route}, because no route matches") })),
         ("entry", key.is_some().then(|| state.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         ("varies by", Some(entry.vary.join(", ")).filter(|names| !names.is_empty())),
         ("tags", Some(printable(&entry.tags.join(", "))).filter(|names| !names.is_empty())),
@@ -106,15 +101,11 @@ pub(super) async fn purge(client: &Client, targets: PurgeTargets, soft: bool) ->
     if urls.iter().chain(&prefixes).chain(&tags).any(looks_like_a_pattern) {
         eprintln!("warning: * and {{name}} match only themselves; for all below a path, use --prefix /path/");
     }
-    // A single target goes by its own name, which an instance of an earlier release understands too.
-    let mut body = match (&urls[..], &prefixes[..], &tags[..]) {
-        ([], [], []) => json!({ "all": all }),
-        ([url], [], []) => json!({ "url": url }),
-        ([], [prefix], []) => json!({ "prefix": prefix }),
-        ([], [], [tag]) => json!({ "tag": tag }),
-        _ => json!({ "urls": urls, "prefixes": prefixes, "tags": tags }),
+    let body = if all {
+        json!({ "all": true, "soft": soft })
+    } else {
+        json!({ "urls": urls, "prefixes": prefixes, "tags": tags, "soft": soft })
     };
-    body["soft"] = soft.into();
     let Purged { purged } = client.call("/purge", Some(body)).await?;
     let done = if soft { "marked stale" } else { "purged" };
     Ok(if purged == "queued" {

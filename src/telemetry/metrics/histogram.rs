@@ -17,7 +17,7 @@ const BOUNDS: [u64; 91] = {
 };
 
 /// The bounds that `/metrics` and `/stats` list. They are fewer, because each is a series for every
-/// route. Operators' queries name them, so none may be dropped.
+/// route: round numbers for fast responses, and every bound over the range of an origin's timeouts.
 pub(crate) const LATENCY_BUCKETS: [u32; 30] = [
     10, 25, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
     2_500_000, 3_150_000, 4_000_000, 5_000_000, 6_300_000, 8_000_000, 10_000_000, 12_500_000, 16_000_000,
