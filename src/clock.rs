@@ -11,8 +11,10 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 pub(crate) struct Moment(pub(crate) i64);
 
 impl Moment {
+    /// Tokio's clock is the system's, unless a test has paused it.
     pub(crate) fn now() -> Self {
-        Self(micros(START.elapsed()))
+        let start = *START;
+        Self(micros(tokio::time::Instant::now().into_std().saturating_duration_since(start)))
     }
 
     /// Zero if `earlier` is in fact later.

@@ -103,10 +103,11 @@ impl Fleet {
         tokio::try_join!(self.purges.on_connected(&connection), self.ids.on_connected(&connection))?;
         self.link.open(&connection);
         tokio::select! {
-            error = self.dispatch(messages, &channels) => error,
+            biased;
             error = self.purges.attend(&connection) => error,
             error = self.ids.attend(&connection) => error,
             error = self.sweep.run(&connection) => error,
+            error = self.dispatch(messages, &channels) => error,
         }
     }
 

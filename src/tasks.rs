@@ -1,5 +1,10 @@
 //! The owner of every background task, so that a shutdown can wait for some and stop the rest.
 
+#[cfg(test)]
+pub(crate) mod simulated;
+
+#[cfg(not(test))]
+use std::convert::identity as in_this_process;
 use std::sync::LazyLock;
 
 use tokio::sync::Semaphore;
@@ -7,6 +12,8 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+#[cfg(test)]
+use self::simulated::in_this_process;
 use crate::telemetry::trace::Span;
 
 #[derive(Clone, Default)]
@@ -24,20 +31,20 @@ impl Tasks {
         work: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<Option<T>> {
         let work = Span::current().scope(Box::pin(work));
-        self.work.spawn(self.abandoned.clone().run_until_cancelled_owned(work))
+        self.work.spawn(in_this_process(self.abandoned.clone().run_until_cancelled_owned(work)))
     }
 
     /// Cleaning up after other work, which goes ahead even when that was abandoned.
     pub(crate) fn spawn_cleanup(&self, work: impl Future<Output = ()> + Send + 'static) {
         // This is called from `Drop`, which also runs while the runtime shuts down. There is nothing to spawn on then.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            self.work.spawn_on(Span::current().scope(work), &runtime);
+            self.work.spawn_on(in_this_process(Span::current().scope(work)), &runtime);
         }
     }
 
     /// A loop that runs until [`Self::stop`].
     pub(crate) fn spawn_service(&self, service: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(Box::pin(service)));
+        tokio::spawn(in_this_process(self.stopped.clone().run_until_cancelled_owned(Box::pin(service))));
     }
 
     pub(crate) async fn finished(&self) {
@@ -62,6 +69,11 @@ pub(crate) async fn offload<T: Send + 'static>(
 ) -> Option<T> {
     static FREE_WORKERS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(workers()));
     if is_small(length) {
+        return Some(work());
+    }
+    // Another thread would not run the same way twice.
+    #[cfg(test)]
+    if simulated::Process::current().is_some() {
         return Some(work());
     }
     let worker = FREE_WORKERS.acquire().await.ok()?;

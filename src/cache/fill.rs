@@ -170,8 +170,9 @@ impl FillTask {
     async fn fetch_while_holding(&mut self, lock: Option<&Lock>, turn: Turn) -> FillResult {
         let Some(lock) = lock else { return self.fetch(false, turn).await };
         tokio::select! {
-            result = self.fetch(true, turn) => result,
+            biased;
             never = lock.keep_alive() => match never {},
+            result = self.fetch(true, turn) => result,
         }
     }
 

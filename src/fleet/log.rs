@@ -14,7 +14,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use foldhash::HashSet;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -57,7 +56,7 @@ pub(crate) struct Log {
     left: CancellationToken,
     needs_sync: Notify,
     /// The channels that are due an acknowledgement.
-    acknowledgements_due: Mutex<HashSet<String>>,
+    acknowledgements_due: Mutex<Vec<String>>,
     needs_acknowledging: Notify,
     unacknowledged_appends: AtomicU64,
 }
@@ -231,7 +230,10 @@ impl Log {
 
     fn acknowledge_on(&self, channel: String) {
         if !self.synchronizer.lease.duration.is_zero() {
-            self.acknowledgements_due.lock().insert(channel);
+            let mut due = self.acknowledgements_due.lock();
+            if !due.contains(&channel) {
+                due.push(channel);
+            }
             self.needs_acknowledging.notify_one();
         }
     }
@@ -253,6 +255,7 @@ impl Log {
     pub(super) async fn attend(&self, connection: &Connection) -> Result<Infallible, RedisError> {
         self.followed.cancelled().await;
         tokio::select! {
+            biased;
             error = self.keep_syncing(connection) => error,
             error = self.keep_acknowledging(connection) => error,
         }
@@ -289,11 +292,12 @@ impl Log {
         due.set_missed_tick_behavior(MissedTickBehavior::Delay);
         while !self.left.is_cancelled() {
             tokio::select! {
+                biased;
+                Some(()) = renewals.next() => {}
                 _ = due.tick() => {
                     self.synchronizer.lease.on_renewal_due();
                     renewals.extend(self.link.connection().map(|connection| self.renew(connection)));
                 }
-                Some(()) = renewals.next() => {}
             }
         }
     }

@@ -7,7 +7,6 @@ mod bounded;
 mod client;
 mod commands;
 mod connection;
-mod detour;
 mod dial;
 mod error;
 mod link;

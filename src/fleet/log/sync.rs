@@ -135,6 +135,8 @@ impl Synchronizer {
             if sent.is_empty() {
                 sent = self.mirror.queued(PAGE);
                 members.extend(sent.iter().map(|(marker, _)| marker.to_string()));
+                // The queue's order differs from run to run, and a simulated run has to replay exactly.
+                members.sort_unstable();
             }
             let is_append = !members.is_empty();
             let reply = self.exchange(connection, self.mirror.stamp().position, members).await?;

@@ -3,20 +3,25 @@
 //! fred never reconnects or retries here. Left to itself it queues commands without bound, runs
 //! them long after their callers have gone, and does not notice a frozen server.
 
+mod detour;
+
 use std::pin::pin;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use fred::prelude::*;
 use fred::types::config::{Options, PerformanceConfig, Server};
-use fred::types::{ClusterHash, CustomCommand};
+use fred::types::{ClusterHash, CustomCommand, Message};
+use fred::util::redis_keyslot;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
+use tokio::sync::broadcast::Receiver;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::detour::Detour;
+use self::detour::Detour;
 use super::error::RedisError;
+use super::script::Script;
 
 /// How many pub/sub messages may wait to be read.
 const MESSAGES: usize = 1024;
@@ -25,7 +30,7 @@ const MESSAGES: usize = 1024;
 pub(crate) struct Node(pub(super) Option<Server>);
 
 pub(super) struct Client {
-    pub(super) fred: fred::clients::Client,
+    fred: fred::clients::Client,
     ended: CancellationToken,
     router: AbortOnDropHandle<()>,
     detour: OnceLock<Detour>,
@@ -77,8 +82,9 @@ impl Client {
         self.fred.client_config()
     }
 
-    pub(super) fn detour(&self) -> &Detour {
-        self.detour.get_or_init(|| Detour::beside(&self.fred))
+    /// The servers that it has a socket to.
+    pub(super) fn servers(&self) -> Vec<Server> {
+        self.fred.active_connections()
     }
 
     /// Empty unless this is a cluster.
@@ -92,7 +98,61 @@ impl Client {
         nodes
     }
 
-    /// Runs a command that names no key on one node. It has no timeout.
+    /// The messages of the channels that it subscribes to, from now on.
+    pub(super) fn messages(&self) -> Receiver<Message> {
+        self.fred.message_rx()
+    }
+}
+
+/// Commands. None of them has a timeout.
+impl Client {
+    pub(super) fn evalsha(
+        &self,
+        script: &Script,
+        keys: Vec<Key>,
+        args: Vec<Value>,
+    ) -> impl Future<Output = FredResult<Value>> {
+        self.fred.evalsha(script.sha(), keys, args)
+    }
+
+    pub(super) fn eval(
+        &self,
+        script: &Script,
+        keys: Vec<Key>,
+        args: Vec<Value>,
+    ) -> impl Future<Output = FredResult<Value>> {
+        self.fred.eval(script.source, keys, args)
+    }
+
+    /// For a script whose slot is moving.
+    pub(super) fn eval_by_detour(
+        &self,
+        script: &Script,
+        keys: Vec<Key>,
+        args: Vec<Value>,
+    ) -> impl Future<Output = FredResult<Value>> {
+        self.detour.get_or_init(|| Detour::beside(&self.fred)).eval(script.source, keys, args)
+    }
+
+    pub(super) fn get_start(&self, key: &str, length: usize) -> impl Future<Output = FredResult<Value>> {
+        self.fred.getrange(key, 0, length - 1)
+    }
+
+    /// Goes to the node that owns the channel's slot, for the services where `PUBLISH` is sharded.
+    pub(super) async fn publish(&self, channel: &str, message: &str) -> FredResult<Value> {
+        let command = CustomCommand::new_static("PUBLISH", ClusterHash::FirstValue, false);
+        self.fred.custom(command, vec![channel, message]).await
+    }
+
+    /// On a cluster, a channel is heard on the node that owns its slot. That is where its messages
+    /// are published, and where they stay on a service whose pub/sub is sharded.
+    pub(super) async fn subscribe(&self, channel: &str) -> FredResult<()> {
+        let slot = ClusterHash::Custom(redis_keyslot(channel.as_bytes()));
+        let owner = self.fred.with_options(&Options { cluster_hash: Some(slot), ..Options::default() });
+        owner.subscribe(channel).await
+    }
+
+    /// Runs a command that names no key on one node.
     pub(super) async fn run_on(
         &self,
         node: &Node,
@@ -103,7 +163,7 @@ impl Client {
         client.custom(CustomCommand::new_static(command, ClusterHash::Random, false), args).await
     }
 
-    /// Returns once every node has answered all that was sent before. It has no timeout.
+    /// Returns once every node has answered all that was sent before.
     pub(super) async fn ping(&self) -> FredResult<()> {
         let nodes = self.nodes();
         try_join_all(nodes.iter().map(|node| self.run_on(node, "PING", Vec::new()))).await.map(drop)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fred::prelude::*;
-use fred::types::{ClusterHash, CustomCommand};
 use futures_util::FutureExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
@@ -46,19 +45,19 @@ impl Commands<'_> {
         keys: &[&str],
         args: Vec<Value>,
     ) -> Result<Value, RedisError> {
-        let fred = &self.client.fred;
+        let client = &self.client;
         let keys: Vec<Key> = keys.iter().map(|&key| key.into()).collect();
         let args: Vec<_> = args.into_iter().map(|arg| arg.0).collect();
-        let mut reply = self.round_trip(fred.evalsha(script.sha(), keys.clone(), args.clone())).await?;
+        let mut reply = self.round_trip(client.evalsha(script, keys.clone(), args.clone())).await?;
         // An unknown script is sent in full. Loading it on every node would wait for a dead one.
         if reply
             .as_ref()
             .is_err_and(|error| error.details().starts_with("NOSCRIPT") || error.details() == REDIRECTED)
         {
-            reply = self.round_trip(fred.eval(script.source, keys.clone(), args.clone())).await?;
+            reply = self.round_trip(client.eval(script, keys.clone(), args.clone())).await?;
         }
         if reply.as_ref().is_err_and(|error| error.details() == REDIRECTED) {
-            return match self.round_trip(self.client.detour().eval(script.source, keys, args)).await? {
+            return match self.round_trip(client.eval_by_detour(script, keys, args)).await? {
                 Ok(value) => Ok(Value(value)),
                 // A fault on the detour's sockets says nothing about this client's.
                 Err(error) => Err(match RedisError::of(&error) {
@@ -73,18 +72,15 @@ impl Commands<'_> {
     /// The first `length` bytes of a value, which are none if the key is missing.
     pub(crate) async fn get_start(&self, key: &str, length: usize) -> Result<Value, RedisError> {
         let span = Span::of_redis_call("GETRANGE");
-        match self.run(self.client.fred.getrange(key, 0, length - 1)).await {
+        match self.run(self.client.get_start(key, length)).await {
             Err(RedisError::Resharding) => Box::pin(self.eval(&GET, &[key], vec![length.into()])).await,
             reply => reply.map(Value).inspect_err(|error| span.fail(error.kind())),
         }
     }
 
-    /// Goes to the node that owns the channel's slot, for the services where `PUBLISH` is sharded.
     pub(crate) async fn publish(&self, channel: &str, message: &str) -> Result<(), RedisError> {
-        let command = CustomCommand::new_static("PUBLISH", ClusterHash::FirstValue, false);
         let span = Span::of_redis_call("PUBLISH");
-        let sent =
-            self.run(self.client.fred.custom::<fred::types::Value, _>(command, vec![channel, message]));
+        let sent = self.run(self.client.publish(channel, message));
         sent.await.map(drop).inspect_err(|error| span.fail(error.kind()))
     }
 
@@ -140,6 +136,7 @@ impl Commands<'_> {
         let Some(extension) = self.extension else { return Err(liveness.error()) };
         Box::pin(async {
             tokio::select! {
+                biased;
                 reply = timeout(extension, command) => match reply {
                     Ok(reply) => return Ok(reply),
                     // Redis answers pings but not this call, so the call's socket is dead.

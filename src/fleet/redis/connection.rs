@@ -113,6 +113,7 @@ impl Connection {
         loop {
             let clients = self.clients();
             tokio::select! {
+                biased;
                 error = self.liveness.until_failed() => return error,
                 _ = select_all(clients.iter().map(|client| Box::pin(client.closed()))) => {
                     return RedisError::Away("the connection closed".into());

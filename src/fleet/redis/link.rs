@@ -137,10 +137,11 @@ impl Link {
         loop {
             let opened = Moment::now();
             let ended = tokio::select! {
-                Err(error) = attend(connection.clone()) => Err(error),
+                biased;
                 error = connection.until_failed() => Err(error),
                 error = sentinel::deposed(&connection, &dialer.settings) => Err(error),
                 replacement = self.outlast_silences(&connection, dialer) => Ok(replacement),
+                Err(error) = attend(connection.clone()) => Err(error),
             };
             connection.close(RedisError::Away("the connection closed".into()));
             if self.current.load().is_some() {
@@ -180,6 +181,7 @@ impl Link {
             }
         };
         Arc::new(tokio::select! {
+            biased;
             connection = full_attempts => connection,
             connection = brief_attempts => connection,
         })
@@ -193,6 +195,7 @@ impl Link {
             liveness.until_silent(control).await;
             self.note_away(dialer, &liveness.error());
             tokio::select! {
+                biased;
                 () = liveness.until_answering(control) => self.note_back(),
                 replacement = self.connect(dialer) => return replacement,
             }

@@ -6,9 +6,11 @@
 
 use std::pin::pin;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -21,7 +23,8 @@ const SHORTEST_GRACE: Duration = Duration::from_millis(500);
 pub(super) struct Liveness {
     pub(super) timeout: Duration,
     suspicion: Notify,
-    is_away: watch::Sender<bool>,
+    is_away: AtomicBool,
+    gone_away: Notify,
     /// Why the connection is beyond use, if it is.
     fault: OnceLock<RedisError>,
     failed: CancellationToken,
@@ -32,7 +35,8 @@ impl Liveness {
         Self {
             timeout,
             suspicion: Notify::new(),
-            is_away: watch::Sender::new(false),
+            is_away: AtomicBool::new(false),
+            gone_away: Notify::new(),
             fault: OnceLock::new(),
             failed: CancellationToken::new(),
         }
@@ -49,17 +53,28 @@ impl Liveness {
     }
 
     pub(super) fn is_away(&self) -> bool {
-        *self.is_away.borrow()
+        self.is_away.load(SeqCst)
     }
 
     pub(super) async fn until_away(&self) {
-        let _ = self.is_away.subscribe().wait_for(|is_away| *is_away).await;
+        loop {
+            let gone_away = pin!(self.gone_away.notified());
+            if self.is_away() {
+                return;
+            }
+            gone_away.await;
+        }
+    }
+
+    fn go_away(&self) {
+        self.is_away.store(true, SeqCst);
+        self.gone_away.notify_waiters();
     }
 
     /// Gives the connection up for good.
     pub(super) fn fail(&self, why: RedisError) {
         self.fault.get_or_init(|| why);
-        self.is_away.send_replace(true);
+        self.go_away();
         self.failed.cancel();
     }
 
@@ -88,7 +103,7 @@ impl Liveness {
             // reply has been read. It cannot end a timer that has yet to start.
             let mut ping = pin!(self.ping(client));
             if timeout(limit / 2, &mut ping).await.is_err() && timeout(limit / 2, ping).await.is_err() {
-                self.is_away.send_replace(true);
+                self.go_away();
                 return;
             }
         }
@@ -96,7 +111,7 @@ impl Liveness {
 
     pub(super) async fn until_answering(&self, client: &Client) {
         self.ping(client).await;
-        self.is_away.send_replace(self.has_failed());
+        self.is_away.store(self.has_failed(), SeqCst);
     }
 
     /// Never returns if the ping fails, since that is the end of the connection.

@@ -24,7 +24,7 @@ pub(super) async fn deposed(connection: &Connection, settings: &RedisSettings) -
             let (server, username, password) =
                 (ServerConfig::Centralized { server: host }, username.clone(), password.clone());
             let sentinel = Config { server, username, password, database: None, ..config.clone() };
-            let ours = connection.control.fred.active_connections();
+            let ours = connection.control.servers();
             // A sentinel that does not answer is no reason to leave a primary that does.
             if watch(sentinel, service_name, &ours, settings.timeout).await.is_some() {
                 return RedisError::Away("Sentinel has named a new primary".into());
