@@ -2,6 +2,7 @@
 //!
 //! `fleet::log` carries purges between instances, and `cache::write` makes them for writes.
 
+pub(crate) mod family;
 pub(crate) mod marker;
 pub(crate) mod mirror;
 pub(crate) mod tags;

@@ -52,11 +52,13 @@ impl Invalidation {
             })
             .map(|(route, path)| (route.clone(), path.into_owned()))
             .collect();
+        let claims = context.key.claims.as_ref().or(context.signed_claims.as_ref());
         (!routes.is_empty()).then(|| Self {
             routes,
             method: head.method.clone(),
             query: head.uri.query().map(String::from),
-            claims: context.key.claims.as_ref().or(context.signed_claims.as_ref()).cloned(),
+            // Of two tokens, the origin may have read either, so the purge widens as if there were none.
+            claims: claims.filter(|_| !context.has_ambiguous_token).cloned(),
         })
     }
 
@@ -85,12 +87,12 @@ impl Invalidation {
                 let route = &route.name;
                 tracing::warn!(
                     route,
-                    "a write's response could not be read as JSON, so the tags in it were not purged"
+                    "a write's response could not be read as JSON, so whole families of tags were purged"
                 );
             }
             let sources =
                 TagSources { path, query: self.query.as_deref(), claims: self.claims.as_deref(), json };
-            markers.extend(route.invalidated(sources).unwrap_or_else(everything));
+            markers.extend(route.invalidated(sources));
             if self.is_tracked_mutation(route) {
                 markers.extend(entities::purged_by_mutation(&route.name, json).hashes().map(Marker::from));
             }

@@ -24,7 +24,10 @@ impl CacheRequest {
         let others = self.context.other_interpretations.iter();
         let others =
             others.flat_map(|other| [KeyHash::path(&other.path), other.route.query_hash(&other.path, query)]);
-        let hashes = tags.hashes().chain([self.backend.route.query_hash(&self.path, query)]).chain(others);
+        let hashes = tags
+            .hashes_with_families()
+            .chain([self.backend.route.query_hash(&self.path, query)])
+            .chain(others);
         let keys = PurgeKeys { path: self.path.clone(), hashes: hashes.collect() };
         let route = &self.backend.route;
         let Some(roots) = route.strip_prefix.as_ref().and_then(|prefix| prefix.roots(&self.path)) else {

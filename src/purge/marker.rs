@@ -13,6 +13,9 @@ use fnv::FnvHasher;
 pub(crate) struct KeyHash(pub(crate) u64);
 
 impl KeyHash {
+    /// Stands in for the families of a record that does not list them. A purge of any family includes it.
+    pub(crate) const EVERY_FAMILY: Self = Self(1);
+
     fn of<'a>(kind: u8, parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut hasher = FnvHasher::default();
         hasher.write(&[kind]);
@@ -38,6 +41,11 @@ impl KeyHash {
 
     pub(crate) fn tag(tag: &[u8]) -> Self {
         Self::of(b't', [tag])
+    }
+
+    /// The tags that start with `stem`.
+    pub(super) fn family(stem: &[u8]) -> Self {
+        Self::of(b'f', [stem])
     }
 
     /// One entry alone, by its key, which may hold a credential and so is hashed properly first.

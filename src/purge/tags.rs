@@ -7,7 +7,8 @@ use http::{HeaderMap, HeaderName};
 use serde_json::Value;
 use sfv::{BareItem, ListEntry};
 
-use super::marker::KeyHash;
+use super::family::{self, Family};
+use super::marker::{KeyHash, Marker};
 
 /// For one entry or one write. After each purge in the fleet, an entry's next hit looks up all of its tags.
 pub(crate) const MOST_TAGS: usize = 10_000;
@@ -64,6 +65,20 @@ impl Tags {
 
     pub(crate) fn hashes(&self) -> impl Iterator<Item = KeyHash> {
         self.names.iter().map(|name| KeyHash::tag(name))
+    }
+
+    /// What purges know an entry with these tags by: the tags, and their families.
+    pub(crate) fn hashes_with_families(&self) -> impl Iterator<Item = KeyHash> {
+        self.hashes().chain(family::hashes_of(self.names.iter().map(Vec::as_slice)))
+    }
+
+    /// The markers that purge every tag which starts with one of these.
+    pub(crate) fn family_markers(&self) -> impl Iterator<Item = Marker> {
+        self.names.iter().flat_map(|start| Family::covering(start).markers())
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.names.len()
     }
 
     pub(crate) fn names(&self) -> Vec<String> {

@@ -8,7 +8,7 @@ use crate::http::path::merge_slashes;
 use crate::policy::graphql::{Operation, entities};
 use crate::policy::key::claims::Claims;
 use crate::purge::marker::Marker;
-use crate::purge::tags::{Tags, TooManyTags};
+use crate::purge::tags::{MOST_TAGS, Tags, TooManyTags};
 use crate::route::template::Template;
 
 impl Route {
@@ -38,8 +38,8 @@ impl Route {
             || self.invalidates.session
     }
 
-    /// Whether a write purges its own path. One that lacks a claim always does, since the tags that
-    /// were to stand in for the path cannot be made.
+    /// Whether a write purges its own path. One that lacks a claim always does, since it is not known
+    /// whose entries the tags were to stand for.
     pub(crate) fn purges_own_path(&self, claims: Option<&Claims>) -> bool {
         self.invalidates.own_path || !self.invalidates.tags.iter().all(|tag| tag.has_its_claims(claims))
     }
@@ -51,15 +51,16 @@ impl Route {
     }
 
     /// What `invalidates` purges for a write.
-    pub(crate) fn invalidated(&self, sources: TagSources) -> Result<Vec<Marker>, TooManyTags> {
-        let mut tags = Tags::default();
-        self.invalidates
-            .tags
-            .iter()
-            .try_for_each(|tag| tag.fill(self.pattern.as_ref(), sources, &mut tags))?;
+    pub(crate) fn invalidated(&self, sources: TagSources) -> Vec<Marker> {
+        let mut markers = Vec::new();
+        for tag in &self.invalidates.tags {
+            let room = MOST_TAGS.saturating_sub(markers.len()).max(1);
+            markers.extend(tag.markers(self.pattern.as_ref(), sources, room));
+        }
         let prefix = |template: &Template<String>| {
             Marker::prefix(&merge_slashes(template.fill(|name| self.param(sources.path, name)).into()))
         };
-        Ok(tags.hashes().map(Marker::from).chain(self.invalidates.prefixes.iter().map(prefix)).collect())
+        markers.extend(self.invalidates.prefixes.iter().map(prefix));
+        markers
     }
 }

@@ -9,6 +9,8 @@ use serde_json_path::JsonPath;
 
 use super::pattern::Pattern;
 use crate::policy::key::claims::{ClaimName, Claims};
+use crate::purge::family::Family;
+use crate::purge::marker::Marker;
 use crate::purge::tags::{MOST_TAGS, Tags, TooManyTags, tag_text};
 use crate::route::template::{Piece, Template};
 
@@ -92,22 +94,49 @@ impl TagTemplate {
         sources: TagSources,
         tags: &mut Tags,
     ) -> Result<(), TooManyTags> {
-        let values = |piece| values(piece, pattern, sources).into_iter().collect::<Vec<_>>();
-        let pieces: Vec<_> = self.0.pieces().iter().map(values).collect();
-        let combinations = pieces.iter().map(Vec::len).fold(1, usize::saturating_mul);
-        if combinations > MOST_TAGS {
-            return Err(TooManyTags);
-        }
-        (0..combinations).try_for_each(|mut number| {
-            let mut tag = String::new();
-            // Each piece takes one digit of `number`, in the base of its count of values.
-            for values in &pieces {
-                tag.push_str(&values[number % values.len()]);
-                number /= values.len();
-            }
-            tags.add(tag)
-        })
+        combine(&self.values(pattern, sources), tags)
     }
+
+    /// The markers that purge the template's tags. A hole with no value, or one whose values would make
+    /// more than `most` tags, stands for any text from there on, so the purge widens to families of tags.
+    pub(super) fn markers(&self, pattern: Option<&Pattern>, sources: TagSources, most: usize) -> Vec<Marker> {
+        let pieces = self.values(pattern, sources);
+        let markers_of_first = |count: usize| {
+            let mut texts = Tags::default();
+            combine(&pieces[..count], &mut texts).ok().filter(|()| (1..=most).contains(&texts.count()))?;
+            Some(if count == pieces.len() {
+                texts.hashes().map(Marker::from).collect()
+            } else {
+                texts.family_markers().collect()
+            })
+        };
+        (1..=pieces.len())
+            .rev()
+            .find_map(markers_of_first)
+            .unwrap_or_else(|| Family::covering(b"").markers().into())
+    }
+
+    /// The values of each piece of the template.
+    fn values<'a>(&'a self, pattern: Option<&Pattern>, sources: TagSources<'a>) -> Vec<Vec<Cow<'a, str>>> {
+        self.0.pieces().iter().map(|piece| values(piece, pattern, sources).into_iter().collect()).collect()
+    }
+}
+
+/// Adds each text that can be made of one value from every piece.
+fn combine(pieces: &[Vec<Cow<str>>], tags: &mut Tags) -> Result<(), TooManyTags> {
+    let combinations = pieces.iter().map(Vec::len).fold(1, usize::saturating_mul);
+    if combinations > MOST_TAGS {
+        return Err(TooManyTags);
+    }
+    (0..combinations).try_for_each(|mut number| {
+        let mut tag = String::new();
+        // Each piece takes one digit of `number`, in the base of its count of values.
+        for values in pieces {
+            tag.push_str(&values[number % values.len()]);
+            number /= values.len();
+        }
+        tags.add(tag)
+    })
 }
 
 fn values<'a>(

@@ -1,6 +1,7 @@
 //! Purging through the admin API: what each kind covers, in both tiers and on every instance.
 
 mod entities;
+mod families;
 mod lists;
 mod log;
 mod races;

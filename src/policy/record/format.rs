@@ -4,6 +4,9 @@
 //! [`StoredMetadata`] and a [`Content`] in postcard. The shapes here are frozen: change one, and it
 //! is a new version with a fixture of its own. A new kind of content may be added at the end, since an
 //! instance that does not know it takes the record as missing.
+//!
+//! Release 0.1 stored no hashes for families of tags. Later records end their hashes with
+//! [`HAS_FAMILIES`], which that release reads as one more tag.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -25,6 +28,9 @@ use crate::purge::mirror::Stamp;
 const VERSION: u8 = 1;
 /// How far two instances may differ in their readings of Redis's clock.
 const CLOCK_ERROR: Duration = Duration::from_secs(1);
+const HAS_FAMILIES: u64 = 0;
+/// An entry with no tags has a hash for its query, and one for its key.
+const HASHES_BESIDES_TAGS: usize = 2;
 
 pub(crate) const ID_START: usize = 1;
 /// How many leading bytes tell one stored copy from another.
@@ -80,7 +86,7 @@ fn write(record: &Record, digest: &blake3::Hash, id: [u8; 16], offset: i64, with
         stored: stored.0.saturating_add(offset),
         position: stamp.position,
         path: &purge_keys.path,
-        hashes: purge_keys.hashes.iter().map(|hash| hash.0).collect(),
+        hashes: purge_keys.hashes.iter().map(|hash| hash.0).chain([HAS_FAMILIES]).collect(),
     };
     let content = match record {
         Record::Entry(entry) => {
@@ -128,9 +134,17 @@ pub(crate) fn decode_metadata(value: &[u8], offset: i64, now: Moment) -> Option<
         return None;
     }
     let stored = stored.min(now);
-    let purge_keys =
-        PurgeKeys { path: metadata.path.into(), hashes: metadata.hashes.into_iter().map(KeyHash).collect() };
+    let purge_keys = PurgeKeys { path: metadata.path.into(), hashes: with_families(metadata.hashes) };
     Some((Metadata::new(stored, Stamp { position: metadata.position, local_sequence: 0 }, purge_keys), rest))
+}
+
+/// The names of a record's tags cannot be had from their hashes. So if it has tags but was stored without
+/// their families, it has to count as a member of all of them.
+fn with_families(mut hashes: Vec<u64>) -> Box<[KeyHash]> {
+    if hashes.pop_if(|last| *last == HAS_FAMILIES).is_none() && hashes.len() > HASHES_BESIDES_TAGS {
+        hashes.push(KeyHash::EVERY_FAMILY.0);
+    }
+    hashes.into_iter().map(KeyHash).collect()
 }
 
 /// The offset and the bytes to overwrite so that a stored value has this position in the purge log.

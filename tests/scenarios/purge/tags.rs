@@ -57,7 +57,7 @@ async fn a_response_that_is_compressed_unasked_is_still_read() {
 }
 
 #[tokio::test]
-async fn a_write_whose_response_cannot_be_read_purges_the_rest_and_warns() {
+async fn a_write_whose_response_cannot_be_read_purges_the_family_and_warns() {
     let rig = shop().await;
     let large = format!(r#"{{"shelves": [3], "padding": "{}"}}"#, "x".repeat(200_000));
 
@@ -69,7 +69,7 @@ async fn a_write_whose_response_cannot_be_read_purges_the_rest_and_warns() {
         rig.origin.set("*", reply);
         let written = rig.call("PATCH", "/products/20").await;
         assert!(written.status == status && length.is_none_or(|length| length == written.body.len()));
-        assert_eq!(refetched(&rig).await, [SHELVES[1]]);
+        assert_eq!(refetched(&rig).await, SHELVES);
     }
     rig.process.until_log("could not be read as JSON").await;
 }
@@ -125,17 +125,6 @@ async fn a_success_is_stored_only_if_all_its_tags_can_be_known() {
         assert!(rig.get(&format!("/products?{n}")).await.text() == body);
         assert_eq!(rig.get(&format!("/products?{n}")).await.detail(), detail);
     }
-}
-
-#[tokio::test]
-async fn a_write_with_too_many_tags_purges_everything_with_one_marker() {
-    let rig = shop().await;
-    rig.origin.set("*", Reply::json(&json!({ "shelves": (100..10_200).collect::<Vec<_>>() }).to_string()));
-
-    rig.call("POST", "/products/import").await;
-
-    assert_eq!(refetched(&rig).await, SHELVES);
-    assert!(rig.stat("/purge_log/markers").await <= 2);
 }
 
 #[tokio::test]

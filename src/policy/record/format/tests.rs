@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::policy::key::{self, Fingerprint};
 use crate::policy::rules::{NEVER, Rules};
+use crate::purge::family::Family;
 use crate::purge::marker::Marker;
 
 const NOW: Moment = Moment(9_000_000);
@@ -27,8 +28,14 @@ fn digest() -> blake3::Hash {
     )
 }
 
+/// As it is read from a record that release 0.1 stored with one tag.
 fn metadata() -> Metadata {
-    let hashes = [KeyHash::query("/shop/1", "x=1"), KeyHash::tag(b"menu"), KeyHash::entry(b"key")];
+    let hashes = [
+        KeyHash::query("/shop/1", "x=1"),
+        KeyHash::tag(b"menu"),
+        KeyHash::entry(b"key"),
+        KeyHash::EVERY_FAMILY,
+    ];
     Metadata::new(
         Moment(5),
         Stamp { position: 77, local_sequence: 0 },
@@ -99,8 +106,26 @@ fn what_version_1_stored_still_opens() {
 #[test]
 fn an_entry_is_stored_with_its_history_of_changes() {
     let fixture = include_bytes!("../../../../tests/fixtures/v1/learned.bin");
+    assert_eq!(opened(fixture), Some(format!("{:?}", learned_entry())));
+}
+
+#[test]
+fn a_record_that_lists_its_families_is_stored_as_its_fixture() {
+    let fixture = include_bytes!("../../../../tests/fixtures/v1/families.bin");
     assert_eq!(encode(&learned_entry(), &digest(), fixture[1..ID_END].try_into().unwrap(), OFFSET), fixture);
     assert_eq!(opened(fixture), Some(format!("{:?}", learned_entry())));
+}
+
+#[test]
+fn a_purge_of_any_family_covers_an_entry_that_was_stored_with_tags_but_no_families() {
+    let purge = Family::covering(b"category:").markers();
+    let is_purged =
+        |stored: &[u64]| with_families(stored.into()).iter().any(|&hash| purge.contains(&hash.into()));
+    let [query, tag, key] = [7, 8, 9];
+
+    assert!(is_purged(&[tag, query, key]));
+    assert!(!is_purged(&[query, key]));
+    assert!(!is_purged(&[tag, query, key, HAS_FAMILIES]));
 }
 
 #[test]

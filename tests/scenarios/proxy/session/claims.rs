@@ -87,16 +87,17 @@ async fn the_answer_to_a_token_that_expired_on_its_way_to_the_origin_does_not_be
 }
 
 #[tokio::test]
-async fn a_write_that_the_origin_accepts_with_an_expired_token_purges_its_tenant_but_a_forged_one_does_not() {
+async fn a_write_that_the_origin_accepts_with_an_expired_token_purges_its_tenant_and_with_a_forged_one_all() {
     let rig = rig(&format!("{BY_TENANT}{TAGGED}")).await;
     let forged =
         Signer::Secret("another".into()).bearer(&json!({ "alg": "HS256" }), json!({ "tenant": "x" }));
     let expired = bearer(json!({ "tenant": "x", "exp": now() - 1.0 }));
-    rig.get_as(&user("ann", "x"), "/rows").await;
+    let is_refetched = async |tenant| rig.get_as(&user("ann", tenant), "/rows").await.detail() == "origin";
+    assert!(is_refetched("x").await && is_refetched("y").await);
 
-    for (token, version) in [(forged, "v1"), (expired, "v2")] {
+    for (token, purged) in [(expired, [true, false]), (forged, [true, true])] {
         rig.call("PUT", "/rows/1").header("authorization", &token).await;
-        assert_eq!(rig.get_as(&user("ann", "x"), "/rows").await.text(), version);
+        assert_eq!([is_refetched("x").await, is_refetched("y").await], purged);
     }
 }
 
