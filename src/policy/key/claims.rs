@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::Value;
 
-use crate::http::json::pointer_steps;
+use crate::http::json::{parse_json, pointer_steps};
 
 /// From here up, neighbouring integers are one and the same `f64`.
 const FIRST_INEXACT: f64 = 9_007_199_254_740_992.0;
@@ -66,6 +68,15 @@ impl Claims {
         })?;
         (!value.is_null() && is_exact(value)).then_some(value)
     }
+}
+
+/// The header and the payload of a JWT. Its signature is not checked.
+pub(crate) fn jwt_parts(token: &[u8]) -> Option<(Value, Value)> {
+    let [header, payload, _signature] = token.splitn(4, |&byte| byte == b'.').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let decode = |part| parse_json(&BASE64_URL_SAFE_NO_PAD.decode(part).ok()?);
+    Some((decode(header)?, decode(payload)?))
 }
 
 fn is_exact(value: &Value) -> bool {

@@ -1,10 +1,9 @@
 //! Which requests say who is asking, and the cookies that do not count.
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::{HeaderMap, HeaderValue, header};
 use serde_json::Value;
 
+use super::claims::jwt_parts;
 use crate::http::fields::cut;
 use crate::policy::rules::{Credentials, Rules};
 
@@ -29,13 +28,6 @@ pub(crate) fn retain_cookies(headers: &mut HeaderMap, keeps: impl Fn(&[u8]) -> b
         Ok(line) if !line.is_empty() => headers.insert(header::COOKIE, line),
         _ => headers.remove(header::COOKIE),
     };
-}
-
-fn jwt_payload(word: &[u8]) -> Option<Value> {
-    let [_header, payload, _signature] = word.split(|&byte| byte == b'.').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()
 }
 
 impl Rules {
@@ -79,7 +71,7 @@ impl Rules {
         (self.credentials_in(headers).chain(self.keyed_cookies(headers)).map(|(_, value)| value))
             .chain(keyed_lines.map(HeaderValue::as_bytes))
             .flat_map(move |value| value.split(is_separator))
-            .filter_map(jwt_payload)
+            .filter_map(|word| jwt_parts(word).map(|(_, payload)| payload))
     }
 
     pub(crate) fn has_credentials(&self, headers: &HeaderMap) -> bool {

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use http::{HeaderName, header};
 use url::{Position, Url};
 
@@ -18,7 +20,8 @@ use crate::proxy::upstream::UpstreamSettings;
 
 pub(super) const SESSION: Keys =
     &["header", "cookie", "forward", "jwt", "lookup", "key", "ttl", "slide", "redis"];
-pub(super) const JWT: Keys = &["jwks", "secret", "public_key", "issuer", "audience", "require", "ca"];
+pub(super) const JWT: Keys =
+    &["jwks", "secret", "secret_base64", "public_key", "issuer", "audience", "require", "allow_no_exp", "ca"];
 pub(super) const LOOKUP: Keys = &["path", "refresh", "upstream"];
 
 const LARGEST_PEM: u32 = 64 << 10;
@@ -35,7 +38,7 @@ pub(super) fn read(
         return Ok(None);
     }
     let place = place(&table)?;
-    let chosen = one_of(&table, ["key", "jwt", "lookup"])?;
+    let chosen = one_of(&table, &["key", "jwt", "lookup"])?;
     for key in ["ttl", "slide", "redis"] {
         table.check(key, chosen == "key", "this is for logins in Redis, so it goes with `key`")?;
     }
@@ -61,12 +64,14 @@ pub(super) fn read(
 }
 
 /// Which of `keys` the table has. It must have exactly one.
-fn one_of(table: &Table, keys: [&'static str; 3]) -> Result<&'static str, ConfigError> {
-    let [a, b, c] = keys;
-    match keys.into_iter().filter(|key| table.has(key)).collect::<Vec<_>>()[..] {
+fn one_of(table: &Table, keys: &[&'static str]) -> Result<&'static str, ConfigError> {
+    match keys.iter().copied().filter(|key| table.has(key)).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
         [first, second, ..] => Err(table.error(second, format!("set either this or `{first}`, not both"))),
-        [] => Err(table.error(a, format!("this is missing; set it, `{b}` or `{c}`"))),
+        [] => {
+            let (others, last) = (keys[1..keys.len() - 1].join("`, `"), keys[keys.len() - 1]);
+            Err(table.error(keys[0], format!("this is missing; set it, `{others}` or `{last}`")))
+        }
     }
 }
 
@@ -137,8 +142,11 @@ fn lookup(
 }
 
 fn jwt(table: &Table) -> Result<JwtSettings, ConfigError> {
-    let keys = match one_of(table, ["jwks", "secret", "public_key"])? {
-        "secret" => KeySource::Secret(secret(table)?),
+    let keys = match one_of(table, &["jwks", "secret", "secret_base64", "public_key"])? {
+        "secret" => {
+            KeySource::Secret(hmac_key(table, "secret", table.require::<String>("secret")?.as_bytes())?)
+        }
+        "secret_base64" => KeySource::Secret(binary_secret(table)?),
         "public_key" => KeySource::PublicKey(public_key(table)?),
         _ => KeySource::Jwks(jwks(table)?),
     };
@@ -147,36 +155,38 @@ fn jwt(table: &Table) -> Result<JwtSettings, ConfigError> {
     let names = |key| {
         let names: Vec<String> = table.get(key)?.unwrap_or_default();
         table.check(key, !names.is_empty() && !names.contains(&String::new()), "this is empty")?;
-        if names.is_empty() && table.has("jwks") {
-            return Err(table.error(
-                key,
-                "this is required with `jwks`, since a provider signs tokens for other APIs too",
-            ));
-        }
         Ok(names)
     };
-    Ok(JwtSettings {
-        keys,
-        issuers: names("issuer")?,
-        audiences: names("audience")?,
-        require: by_claim(table, "require")?,
-    })
+    let (issuers, audiences, require) = (names("issuer")?, names("audience")?, by_claim(table, "require")?);
+    let why = "since a provider signs tokens for other APIs too";
+    // The kind of a token says nothing about whom it is for.
+    let names_client =
+        |(claim, _): &(ClaimName, _)| !["typ", "token_use", "token_type"].contains(&claim.field());
+    if table.has("jwks") && issuers.is_empty() {
+        return Err(table.error("issuer", format!("this is required with `jwks`, {why}")));
+    } else if table.has("jwks") && audiences.is_empty() && !require.iter().any(names_client) {
+        let instead = "if its tokens have no aud, name your client_id or azp in `require`";
+        return Err(table.error("audience", format!("this is required with `jwks`, {why}; {instead}")));
+    }
+    let allow_no_exp = table.get("allow_no_exp")?.unwrap_or(false);
+    Ok(JwtSettings { keys, issuers, audiences, require, allow_no_exp })
 }
 
-fn secret(table: &Table) -> Result<Key, ConfigError> {
-    let secret: String = table.require("secret")?;
-    table.check("secret", !secret.is_empty(), "this is empty, so anyone could sign a token")?;
-    table.check(
-        "secret",
-        !secret.contains("-----BEGIN"),
-        "this is a PEM key; name its file in `public_key`",
-    )?;
-    table.warn_unless(
-        "secret",
-        secret.len() >= 32,
-        "a secret of under 32 bytes can be guessed from one token",
-    );
-    Ok(Key::from_secret(secret.as_bytes()))
+/// Takes either alphabet of base64, with or without padding and line breaks.
+fn binary_secret(table: &Table) -> Result<Key, ConfigError> {
+    let text = table.require::<String>("secret_base64")?.replace('+', "-").replace('/', "_");
+    let text: String = text.split_ascii_whitespace().collect();
+    let secret = BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('='));
+    let secret = secret.map_err(|_| table.error("secret_base64", "this is not base64"))?;
+    hmac_key(table, "secret_base64", &secret)
+}
+
+fn hmac_key(table: &Table, key: &'static str, secret: &[u8]) -> Result<Key, ConfigError> {
+    table.check(key, !secret.is_empty(), "this is empty, so anyone could sign a token")?;
+    let is_pem = String::from_utf8_lossy(secret).contains("-----BEGIN");
+    table.check(key, !is_pem, "this is a PEM key; name its file in `public_key`")?;
+    table.warn_unless(key, secret.len() >= 32, "a secret of under 32 bytes can be guessed from one token");
+    Ok(Key::from_secret(secret))
 }
 
 fn public_key(table: &Table) -> Result<Key, ConfigError> {

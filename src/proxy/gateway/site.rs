@@ -69,7 +69,8 @@ impl Site {
         let sessions = settings
             .session
             .map(|settings| Sessions::start(settings, &upstreams, engine, old_sessions))
-            .transpose()?;
+            .transpose()
+            .map_err(|error| error.to_string())?;
         let recorder = match before.map(|site| &site.recorder) {
             Some(kept) if kept.size == settings.record_size => kept.clone(),
             _ => Arc::new(Recorder::new(settings.record_size)),

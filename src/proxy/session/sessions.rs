@@ -43,6 +43,14 @@ pub(crate) struct SessionReport {
     claims: Option<Value>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SessionError {
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("the lookup has no upstream")]
+    NoUpstream,
+}
+
 impl Sessions {
     /// Keeps `before`, and all that it remembers, if nothing that it depends on has changed.
     pub(crate) fn start(
@@ -50,7 +58,7 @@ impl Sessions {
         upstreams: &[Arc<Upstream>],
         engine: &Arc<Engine>,
         before: Option<&Arc<Self>>,
-    ) -> Result<Arc<Self>, String> {
+    ) -> Result<Arc<Self>, SessionError> {
         let is_current = |kept: &&Arc<Self>| match &kept.source {
             _ if kept.settings != settings => false,
             Source::Lookup(lookup) => {
@@ -72,7 +80,7 @@ impl Sessions {
             }
             SourceSettings::Lookup(lookup) => {
                 let upstream = upstreams.iter().find(|upstream| upstream.settings.name == lookup.upstream);
-                let upstream = upstream.ok_or("the lookup has no upstream")?;
+                let upstream = upstream.ok_or(SessionError::NoUpstream)?;
                 Source::Lookup(Box::new(Lookup::new(lookup, &settings.place, upstream, engine)))
             }
             SourceSettings::Logins(logins) => {
@@ -94,6 +102,11 @@ impl Sessions {
     /// The route that the metrics count the source's calls to the origin under, if it makes any.
     pub(crate) fn metrics_route(&self) -> Option<&'static str> {
         matches!(self.source, Source::Lookup(_)).then_some(lookup::ROUTE)
+    }
+
+    /// With a JWKS, whether its last reading succeeded and gave a key.
+    pub(crate) fn has_current_keys(&self) -> Option<bool> {
+        if let Source::Jwt(jwt) = &self.source { jwt.has_current_keys() } else { None }
     }
 
     /// Whether only the proxy may set this header.

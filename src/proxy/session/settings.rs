@@ -4,7 +4,7 @@ use std::fmt;
 
 use http::HeaderName;
 
-use super::jwt::JwtSettings;
+use super::jwt::{JwtSettings, KeySource};
 use super::logins::LoginSettings;
 use super::lookup::LookupSettings;
 use super::token::TokenPlace;
@@ -32,7 +32,12 @@ impl SessionSettings {
     pub(crate) fn scope(&self) -> Vec<String> {
         let source = match &self.source {
             SourceSettings::Jwt(jwt) => {
-                format!("jwt {} for {}", jwt.issuers.join(" "), jwt.audiences.join(" "))
+                // Where a provider's tokens have no `aud`, the required claims say whom they are for.
+                let is_stand_in = jwt.audiences.is_empty() && matches!(jwt.keys, KeySource::Jwks(_));
+                let required = jwt.require.iter().filter(|_| is_stand_in);
+                let required = required.map(|(claim, value)| format!("{claim}={value}"));
+                let audiences: Vec<_> = jwt.audiences.iter().cloned().chain(required).collect();
+                format!("jwt {} for {}", jwt.issuers.join(" "), audiences.join(" "))
             }
             SourceSettings::Lookup(lookup) => format!("lookup {} at {}", lookup.path, lookup.upstream),
             SourceSettings::Logins(logins) => format!("key {}", logins.key.0),

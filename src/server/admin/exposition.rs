@@ -74,6 +74,8 @@ impl Page {
         let states = ["off", "up", "full", "away"]
             .map(|state| sample(&[("state", state)], (state == redis.state).into()));
         self.add(GAUGE, "redis_state", "1 for the state that Redis is in.", states);
+        let jwks = stats.jwks_loaded.map(|loaded| sample(&[], loaded.into()));
+        self.add(GAUGE, "jwks_loaded", "0 if the last reading of the JWKS failed or gave no key.", jwks);
     }
 
     fn postgres(&mut self, health: &PostgresHealth) {

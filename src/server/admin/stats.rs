@@ -29,6 +29,8 @@ pub(super) struct Stats {
     pub(super) reload_failed: bool,
     /// Each route that has a Bloom filter, and whether that has loaded.
     pub(super) blooms: BTreeMap<String, bool>,
+    /// With a JWKS, whether its last reading succeeded and gave a key.
+    pub(super) jwks_loaded: Option<bool>,
     pub(super) memory: Usage,
     pub(super) redis: Health,
     pub(super) postgres: PostgresHealth,
@@ -67,6 +69,7 @@ impl Stats {
             purges: metrics.purges.load(Ordering::Relaxed),
             reload_failed: instance.reload_failed.load(Ordering::Relaxed),
             blooms: site.blooms().collect(),
+            jwks_loaded: site.sessions.as_ref().and_then(|sessions| sessions.has_current_keys()),
             memory: engine.memory.usage(),
             redis: engine.fleet.link.health(),
             postgres: PostgresHealth::of(instance.proxy.postgres.load().as_deref()),

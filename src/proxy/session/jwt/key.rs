@@ -1,6 +1,6 @@
 //! A key that verifies tokens, and the algorithms that it does so for.
 //!
-//! jsonwebtoken reads keys and tokens, and ring, which TLS already uses, checks signatures.
+//! jsonwebtoken reads keys, and ring, which TLS already uses, checks signatures.
 //! jsonwebtoken's own check needs a crypto provider for the whole process, and choosing one here
 //! would overrule a program that embeds herdless and signs tokens of its own.
 
@@ -10,6 +10,8 @@ use ring::hmac;
 use ring::signature::{
     self, RsaParameters, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm,
 };
+use serde::Deserialize;
+use serde_json::Value;
 
 /// No `Debug`: it may be a secret.
 #[derive(Clone, PartialEq)]
@@ -31,6 +33,21 @@ enum Material {
     },
 }
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum PemError {
+    #[error("this is a private key; `openssl pkey -pubout` prints its public half")]
+    Private,
+    #[error("this file has several keys; to trust more than one, publish them as a `jwks`")]
+    Several,
+    #[error("expected a PEM public key: RSA of 2048 to 8192 bits, P-256, P-384 or Ed25519")]
+    Unsupported,
+}
+
+/// Reads an `alg`. RFC 9864 gives `EdDSA` on its usual curve a second name.
+pub(super) fn algorithm(name: &str) -> Option<Algorithm> {
+    if name == "Ed25519" { Some(Algorithm::EdDSA) } else { name.parse().ok() }
+}
+
 impl Key {
     pub(crate) fn from_secret(secret: &[u8]) -> Self {
         let algorithms = AlgorithmFamily::Hmac.algorithms().into();
@@ -38,26 +55,27 @@ impl Key {
     }
 
     /// Reads a public key or a certificate.
-    pub(crate) fn from_pem(pem: &str) -> Result<Self, &'static str> {
+    pub(crate) fn from_pem(pem: &str) -> Result<Self, PemError> {
         if pem.contains("PRIVATE KEY") {
-            return Err("this is a private key; `openssl pkey -pubout` prints its public half");
+            return Err(PemError::Private);
         }
         if pem.matches("PUBLIC KEY-----").count() > 2 {
-            return Err("this file has several keys; to trust more than one, publish them as a `jwks`");
+            return Err(PemError::Several);
         }
         let lines: Vec<_> = pem.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
         let pem = lines.join("\n");
         let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
         let key = readers.iter().find_map(|read| Self::from_public(&read(pem.as_bytes()).ok()?));
-        key.ok_or("expected a PEM public key: RSA of 2048 to 8192 bits, P-256, P-384 or Ed25519")
+        key.ok_or(PemError::Unsupported)
     }
 
     /// `None` for a key that is not for verifying signatures, or of a kind that is not supported.
-    pub(super) fn from_jwk(jwk: Jwk) -> Option<Self> {
+    pub(super) fn from_jwk(json: &Value) -> Option<Self> {
+        let jwk = Jwk::deserialize(json).ok()?;
         let mut key = Self::from_public(&DecodingKey::from_jwk(&jwk).ok()?)?;
         let about = jwk.common;
-        if let Some(only) = about.key_algorithm {
-            key.algorithms.retain(|&algorithm| only.to_string().parse::<Algorithm>().ok() == Some(algorithm));
+        if let Some(only) = json["alg"].as_str().map(algorithm) {
+            key.algorithms.retain(|&algorithm| only == Some(algorithm));
         }
         key.id = about.key_id;
         let is_for_signatures = about.public_key_use.is_none_or(|usage| usage == PublicKeyUse::Signature)
@@ -83,6 +101,10 @@ impl Key {
             _ => return None,
         };
         Some(Self { id: None, algorithms: algorithms.into(), material })
+    }
+
+    pub(super) fn id(&self) -> Option<&str> {
+        self.id.as_deref()
     }
 
     pub(super) fn algorithms(&self) -> &[Algorithm] {
@@ -154,6 +176,6 @@ mod tests {
     fn a_pem_file_may_be_untidy_but_holds_one_key() {
         let clean = Key::from_pem(PEM);
         assert!(clean.is_ok() && Key::from_pem(&PEM.replace('\n', " \r\n\r\n  ")) == clean);
-        assert!(Key::from_pem(&PEM.repeat(2)).is_err_and(|error| error.contains("several keys")));
+        assert!(Key::from_pem(&PEM.repeat(2)) == Err(PemError::Several));
     }
 }

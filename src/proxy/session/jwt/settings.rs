@@ -17,8 +17,10 @@ pub(crate) struct JwtSettings {
     pub(crate) issuers: Vec<String>,
     /// A token's `aud` must name one of these, if there are any.
     pub(crate) audiences: Vec<String>,
-    /// Claims that must have these values.
+    /// Claims that must have these values. `typ` may also be in the token's header.
     pub(crate) require: Vec<(ClaimName, Value)>,
+    /// Whether a token with no `exp` is accepted, and so lives for as long as its key.
+    pub(crate) allow_no_exp: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -51,6 +53,9 @@ impl fmt::Display for JwtSettings {
         }
         self.issuers.iter().try_for_each(|issuer| write!(f, ", issuer {issuer}"))?;
         self.audiences.iter().try_for_each(|audience| write!(f, ", audience {audience}"))?;
+        if self.allow_no_exp {
+            f.write_str(", allow_no_exp")?;
+        }
         self.require.iter().try_for_each(|(claim, value)| write!(f, ", require {claim} = {value}"))
     }
 }

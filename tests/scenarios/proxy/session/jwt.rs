@@ -102,6 +102,7 @@ async fn a_token_must_have_the_right_issuer_audience_times_and_required_claims()
     };
 
     assert_eq!(proxy.get_as(&with("aud", json!(["other", "app"])), "/rows").await.status, 200);
+    assert_eq!(proxy.get_as(&with("nbf", json!(now() + 50.0)), "/rows").await.status, 200);
     for (name, value, why) in [
         ("iss", json!("other"), "iss"),
         ("iss", json!(null), "iss"),
@@ -110,7 +111,7 @@ async fn a_token_must_have_the_right_issuer_audience_times_and_required_claims()
         ("token_type", json!("refresh"), "jwt.require"),
         ("exp", json!(null), "no exp"),
         ("exp", json!("9999999999"), "no exp"),
-        ("nbf", json!(now() + 60.0), "nbf"),
+        ("nbf", json!(now() + 600.0), "nbf"),
     ] {
         assert_rejected(&proxy, &with(name, value), why).await;
     }
@@ -132,20 +133,94 @@ async fn a_new_kid_is_picked_up_at_once_and_a_withdrawn_key_takes_its_tokens_wit
 }
 
 #[tokio::test]
-async fn invented_kids_cost_one_reading_and_its_failure_keeps_the_old_keys() {
+async fn invented_kids_cost_one_reading_a_second_and_get_no_user_a_401_during_a_rotation() {
     let (origin, provider) = (Origin::start().await, Origin::start().await);
-    let signer = Signer::new("EdDSA").0;
-    publish(&provider, &[signer.jwk("real")]);
+    let (old, new) = (Signer::new("EdDSA").0, Signer::new("EdDSA").0);
+    publish(&provider, &[old.jwk("old")]);
     let proxy = proxy(&origin, &jwks_settings(&provider)).await;
-    provider.set("/keys", Reply::json(r#"{"keys": []}"#));
+    let status = async |signer, kid: &str| proxy.get_as(&issue(signer, "EdDSA", kid), "/rows").await.status;
 
+    let began = now();
+    assert_eq!([status(&old, "junk").await, status(&old, "junk").await], [401; 2]);
     for kid in 0..50 {
-        assert_eq!(proxy.get_as(&issue(&signer, "EdDSA", &kid.to_string()), "/rows").await.status, 401);
+        assert!([401, 503].contains(&status(&old, &kid.to_string()).await));
     }
+    assert!(f64::from(u32::try_from(provider.calls("/keys")).unwrap()) <= 2.0 + now() - began);
 
-    assert_eq!(provider.calls("/keys"), 2);
-    assert_eq!(proxy.get_as(&issue(&signer, "EdDSA", "real"), "/rows").await.status, 200);
-    proxy.process.until_log("no signing key").await;
+    provider.set("/keys", Reply::status(500));
+    let failed = provider.calls("/keys") + 1;
+    until("a reading has failed", async || {
+        assert_eq!(status(&new, "new").await, 503);
+        provider.calls("/keys") >= failed
+    })
+    .await;
+    assert_eq!(status(&old, "old").await, 200);
+
+    publish(&provider, &[old.jwk("old"), new.jwk("new")]);
+    until("the new key is known", async || {
+        let status = status(&new, "new").await;
+        assert_ne!(status, 401);
+        status == 200
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_jwks_with_no_usable_key_ends_its_tokens_and_shows_in_the_metrics() {
+    let (origin, signer) = (Origin::start().await, Signer::new("EdDSA").0);
+    for keys in [vec![], vec![Signer::Secret(SECRET.into()).jwk("real")]] {
+        let provider = Origin::start().await;
+        publish(&provider, &[signer.jwk("real")]);
+        let proxy = proxy(&origin, &jwks_settings(&provider)).await;
+        let token = issue(&signer, "EdDSA", "real");
+        assert_eq!(proxy.get_as(&token, "/rows").await.status, 200);
+        assert!(proxy.admin_get("/metrics").await.text().contains("herdless_jwks_loaded 1"));
+
+        publish(&provider, &keys);
+        proxy.get_as(&issue(&signer, "EdDSA", "unknown, so that the keys are read"), "/rows").await;
+
+        assert_rejected(&proxy, &token, "kid").await;
+        proxy.process.until_log("no signing key").await;
+        assert!(proxy.admin_get("/metrics").await.text().contains("herdless_jwks_loaded 0"));
+    }
+}
+
+#[tokio::test]
+async fn a_required_client_stands_in_for_the_audience_and_ed25519_is_a_name_for_eddsa() {
+    let (origin, provider, signer) = (Origin::start().await, Origin::start().await, Signer::new("EdDSA").0);
+    let mut jwk = signer.jwk("a");
+    jwk["alg"] = json!("Ed25519");
+    publish(&provider, &[jwk]);
+    let settings = jwks_settings(&provider).replace("audience = 'api'", "require.client_id = 'app'");
+    let proxy = proxy(&origin, &settings).await;
+    let token = |algorithm: &str, client: &str| {
+        let claims = json!({ "iss": "idp", "client_id": client, "tenant": "x" });
+        signer.bearer(&json!({ "alg": algorithm, "kid": "a" }), claims)
+    };
+
+    for algorithm in ["EdDSA", "Ed25519"] {
+        assert_eq!(proxy.get_as(&token(algorithm, "app"), "/rows").await.text(), "v1");
+    }
+    assert_rejected(&proxy, &token("EdDSA", "other"), "jwt.require").await;
+}
+
+#[tokio::test]
+async fn a_binary_secret_verifies_tokens_that_never_expire_but_no_logout_and_no_other_typ() {
+    let (origin, signer) = (Origin::start().await, Signer::Secret(vec![0xfb; 32]));
+    let secret = base64([0xfb; 32]).replace('-', "+").replace('_', "/");
+    let settings = format!("session.jwt = {{ secret_base64 = '{secret}=', allow_no_exp = true }}");
+    let token = |kind: &str, exp: Value| {
+        signer.bearer(&json!({ "alg": "HS256", "typ": kind }), json!({ "tenant": "x", "exp": exp }))
+    };
+
+    let any_kind = proxy(&origin, &settings).await;
+    assert_eq!(any_kind.get_as(&token("JWT", Value::Null), "/rows").await.status, 200);
+    assert_rejected(&any_kind, &token("JWT", json!(1)), "expired").await;
+    assert_rejected(&any_kind, &token("Logout+JWT", Value::Null), "logout").await;
+
+    let one_kind = proxy(&origin, &settings.replace(" }", ", require.typ = 'at+jwt' }")).await;
+    assert_eq!(one_kind.get_as(&token("application/at+JWT", Value::Null), "/rows").await.status, 200);
+    assert_rejected(&one_kind, &token("JWT", Value::Null), "jwt.require").await;
 }
 
 #[tokio::test]
