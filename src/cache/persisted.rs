@@ -100,7 +100,7 @@ impl PersistedQueries {
         let now = Moment::now();
         if self.known.get(&hash).is_none_or(|known| now.since(known.learned) > SHARE_AGAIN_AFTER) {
             self.known.insert(hash.clone(), KnownText { text: text.clone(), learned: now });
-            self.fleet.queries.put(&hash, &text).await;
+            self.fleet.queries.put(hash, text).await;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 mod upload;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,14 +12,17 @@ use super::clock::Clock;
 use super::log::Log;
 use super::namespace::{Address, Namespace};
 use crate::clock::Moment;
-use crate::fleet::redis::{Connection, Link, RedisError, Script, Value, args};
+use crate::fleet::redis::{Commands, Connection, Link, RedisError, Script, Value, args};
 use crate::policy::record::entry::Record;
 use crate::policy::record::format::{self, ID_END};
 use crate::purge::mirror::PurgeStatus;
 
 /// How long a record waits for others to make room for it, before its fill goes on without Redis.
 pub(super) const LONGEST_QUEUE: Duration = Duration::from_secs(5);
+/// The least that Redis's `proto-max-bulk-len` can be set to.
+const ALWAYS_FITS: usize = 1 << 20;
 
+static FITS: Script = Script::new(include_str!("store/fits.lua"));
 static READ: Script = Script::new(include_str!("store/read.lua"));
 
 pub(crate) struct Store {
@@ -27,6 +30,7 @@ pub(crate) struct Store {
     clock: Arc<Clock>,
     names: Namespace,
     purges: Arc<Log>,
+    too_large_warning: Once,
 }
 
 /// What Redis holds at an address.
@@ -40,7 +44,13 @@ pub(crate) struct Stored {
 
 impl Store {
     pub(super) fn new(link: &Arc<Link>, clock: &Arc<Clock>, names: &Namespace, purges: &Arc<Log>) -> Self {
-        Self { link: link.clone(), clock: clock.clone(), names: names.clone(), purges: purges.clone() }
+        Self {
+            link: link.clone(),
+            clock: clock.clone(),
+            names: names.clone(),
+            purges: purges.clone(),
+            too_large_warning: Once::new(),
+        }
     }
 
     /// `variant` is the whole key, if it is narrower than `base`.
@@ -107,7 +117,23 @@ impl Store {
         Stored { id: value.slice(..value.len().min(ID_END)), record }
     }
 
-    pub(super) fn encode(&self, upload: &Upload) -> Bytes {
-        upload.encode(self.clock.offset())
+    /// The value to send for an upload, unless it is longer than Redis accepts.
+    pub(super) async fn encode(
+        &self,
+        upload: &Upload<'_>,
+        commands: &Commands<'_>,
+    ) -> Result<Bytes, RedisError> {
+        let (value, key) = (upload.encode(self.clock.offset()), upload.address.name.as_str());
+        let bytes = value.len();
+        if bytes > ALWAYS_FITS && Box::pin(commands.eval(&FITS, &[key], args![bytes])).await?.number() == 0 {
+            self.too_large_warning.call_once(|| {
+                tracing::warn!(
+                    bytes,
+                    "an entry is over Redis's proto-max-bulk-len, so each instance fetches it for itself"
+                );
+            });
+            return Err(RedisError::TooLarge);
+        }
+        Ok(value)
     }
 }

@@ -151,7 +151,7 @@ impl Claim {
         let mut args = args![&self.token, channel, ID_END - 1, self.id.clone(), kept_from];
         for upload in uploads {
             keys.push(&upload.address.name);
-            args.extend([store.encode(upload).into(), upload.ttl_milliseconds().into()]);
+            args.extend([store.encode(upload, &commands).await?.into(), upload.ttl_milliseconds().into()]);
         }
         if let Some(backoff) = backoff {
             args.extend(args![backoff.encode(), backoff.until.since(Moment::now()).as_millis().max(1)]);

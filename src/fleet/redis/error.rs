@@ -25,6 +25,9 @@ pub(crate) enum RedisError {
     /// Other records took up all the room for bytes in flight, for as long as the caller would wait.
     #[error("too many bytes are in flight")]
     Congested,
+    /// A value was not sent, because Redis closes a connection that sends it one so long.
+    #[error("a value is over proto-max-bulk-len")]
+    TooLarge,
 }
 
 impl RedisError {
@@ -43,6 +46,7 @@ impl RedisError {
             Self::WrongType => "wrong-type",
             Self::Resharding => "resharding",
             Self::Congested => "congested",
+            Self::TooLarge => "too-large",
         }
     }
 

@@ -117,11 +117,16 @@ impl Link {
         }
     }
 
+    /// Whether Redis has lately refused a write for lack of memory.
+    pub(crate) fn is_full(&self) -> bool {
+        self.last_full.lock().is_some()
+    }
+
     pub(crate) fn health(&self) -> Health {
         let state = match self.connection() {
             _ if self.is_off() => "off",
             Err(_) => "away",
-            Ok(_) if self.last_full.lock().is_some() => "full",
+            Ok(_) if self.is_full() => "full",
             Ok(_) => "up",
         };
         Health { state, outages: self.outages.load(Relaxed) }

@@ -242,3 +242,19 @@ async fn a_full_redis_still_shares_what_it_has_and_carries_purges() {
     assert_eq!(rig[1].get("/menu").await.text(), "v2");
     assert_eq!(rig[1].get("/menu").await.detail(), "memory");
 }
+
+#[tokio::test]
+async fn an_entry_that_is_too_long_for_redis_stays_in_memory_and_causes_no_outage() {
+    let rig = Rig::fleet(2, "defaults.compress = false").await;
+    rig.redis.run(&["CONFIG", "SET", "proto-max-bulk-len", "2mb"]).await;
+
+    for (path, length, elsewhere) in [("/over", 2 << 20, "origin"), ("/under", 3 << 19, "redis")] {
+        rig.origin.set(path, "x".repeat(length));
+        rig[0].get(path).await;
+        rig.until_stat("/fills", 0).await;
+
+        assert_eq!([rig[0].get(path).await.detail(), rig[1].get(path).await.detail()], ["memory", elsewhere]);
+    }
+    rig.process.until_log("proto-max-bulk-len").await;
+    assert_eq!(rig.stat("/redis/outages").await, 0);
+}

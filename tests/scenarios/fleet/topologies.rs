@@ -134,8 +134,9 @@ async fn a_cluster_works_with_tls_and_a_user() {
 #[tokio::test]
 async fn a_purge_of_many_entries_on_a_cluster_reaches_and_sweeps_every_shard() {
     let cluster = Cluster::start(Access::Open).await;
-    let mut rig = Rig::with(&cluster.settings(0)).await;
-    rig.add(&cluster.settings(1)).await;
+    let settings = |node| format!("{}\nredis.purge_log = 100", cluster.settings(node));
+    let mut rig = Rig::with(&settings(0)).await;
+    rig.add(&settings(1)).await;
     rig.origin.on("*", |seen| seen.version().header("surrogate-key", "shops"));
     let paths: Vec<String> = (0..50).map(|id| format!("/shop/{id}")).collect();
     let entries = async |node: &Node| node.redis.keys("herdless:{*}").await.len();
@@ -151,6 +152,7 @@ async fn a_purge_of_many_entries_on_a_cluster_reaches_and_sweeps_every_shard() {
         rig.until_purged_everywhere("/shop/0").await;
     }
 
+    rig.make_a_sweep_due().await;
     for node in &cluster.primaries {
         until("the shard is swept", async || entries(node).await == 0).await;
     }
@@ -239,6 +241,7 @@ async fn the_acl_in_the_manual_is_enough_for_sessions_limits_and_the_sweep() {
         2,
         &format!(
             "{}
+        redis.purge_log = 100
         upstream.rate = '1000/s'
         session = {{ key = 'login:token:{{token}}', forward = {{ id = 'x-user-id' }} }}
         route = [{{ path = '/me', session = 'required', rate_limit.rate = '1/h' }}]",
@@ -251,6 +254,7 @@ async fn the_acl_in_the_manual_is_enough_for_sessions_limits_and_the_sweep() {
     assert_eq!(rig[0].get("/me").header("authorization", "ann").await.status, 200);
     assert_eq!(rig[1].get("/me").await.status, 429);
     rig.purge(json!({ "all": true })).await;
+    rig.make_a_sweep_due().await;
     until("it is swept", async || redis.keys("herdless:{*").await.is_empty()).await;
     assert_eq!(redis.run(&["ACL", "LOG"]).await, json!([]));
 }

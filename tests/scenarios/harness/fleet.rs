@@ -37,6 +37,12 @@ impl Rig {
         }
     }
 
+    /// Purges unused tags, enough to fill over a quarter of a log that has `redis.purge_log = 100`.
+    pub(crate) async fn make_a_sweep_due(&self) {
+        let tags: Vec<_> = (0..30).map(|tag| format!("unused-{tag}")).collect();
+        self.purge(json!({ "tags": tags })).await;
+    }
+
     /// Waits until every instance says that Redis is `up`, `full` or `away`.
     pub(crate) async fn until_redis(&self, state: &str) {
         for instance in &self.instances {

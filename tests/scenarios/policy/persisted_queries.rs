@@ -181,3 +181,16 @@ async fn in_shadow_mode_a_hash_goes_to_the_origin_as_it_was_sent() {
 
     assert_eq!(serde_json::from_slice::<Value>(&rig.origin.last("/graphql").body).unwrap(), hashed(QUERY));
 }
+
+#[tokio::test]
+async fn the_oldest_texts_leave_redis_once_they_are_over_the_cap() {
+    let rig = fleet(2, "{ apq = true }").await;
+    let text = |n: usize| format!("{QUERY} # {n:03} {}", "x".repeat(128_000));
+
+    for n in (0..140).chain([139]) {
+        post(&rig, &with_text(&text(n))).await;
+    }
+
+    assert_eq!(rig.redis.keys("herdless:query:*").await.len(), (16 << 20) / (text(0).len() + 512));
+    assert_eq!([is_unknown(&rig[1], &text(0)).await, is_unknown(&rig[1], &text(139)).await], [true, false]);
+}

@@ -168,7 +168,7 @@ async fn a_lost_log_turns_copies_in_memory_stale_and_not_missing() {
 
 #[tokio::test]
 async fn the_sweep_deletes_purged_entries_from_redis_and_nothing_else() {
-    let rig = Rig::fleet(2, "").await;
+    let rig = Rig::fleet(2, "redis.purge_log = 100").await;
     rig.redis.run(&["SET", "someone-elses", "key"]).await;
     for path in ["/shop/1", "/shop/2", "/stale", "/kept"] {
         rig.get(path).await;
@@ -178,10 +178,82 @@ async fn the_sweep_deletes_purged_entries_from_redis_and_nothing_else() {
 
     rig.purge(json!({ "url": "/stale", "soft": true })).await;
     rig.purge(json!({ "prefix": "/shop/" })).await;
+    rig.make_a_sweep_due().await;
 
     until("the sweep has been by", async || rig.redis.keys("herdless:{*}").await.len() <= 2).await;
     let mut left = rig.redis.keys("herdless:{*}").await;
     left.sort();
     assert_eq!(left, kept);
     assert_eq!(rig.redis.run(&["GET", "someone-elses"]).await, "key");
+}
+
+async fn until_swept(rig: &Rig) {
+    until("a pass is done", async || {
+        rig.redis
+            .run(&["GET", "herdless:sweeper"])
+            .await
+            .as_str()
+            .is_some_and(|turn| turn.starts_with("done"))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn one_pass_is_made_for_the_fleet_and_only_once_the_log_needs_it() {
+    let mut rig = Rig::fleet(2, "redis.purge_log = 100").await;
+    rig.get("/menu").await;
+    // Instances look at the log every 50 ms, and read it from Redis less often than that.
+    let let_them_look = async |rig: &Rig| {
+        let reads = rig.redis.calls("zmscore").await;
+        until("time has passed", async || rig.redis.calls("zmscore").await > reads + 30).await;
+    };
+
+    rig.purge(json!({ "url": "/other" })).await;
+    let_them_look(&rig).await;
+    assert_eq!(rig.redis.calls("scan").await, 0);
+
+    rig.make_a_sweep_due().await;
+    until_swept(&rig).await;
+    rig.add("redis.purge_log = 100").await;
+    let_them_look(&rig).await;
+    assert_eq!(rig.redis.calls("scan").await, 1);
+}
+
+#[tokio::test]
+async fn the_sweep_leaves_idle_times_and_expiries_as_they_were() {
+    let rig = Rig::with("redis.purge_log = 100\nroute = [{ path = '/forever', ttl = 'never' }]").await;
+    let mut keys = Vec::new();
+    for path in ["/hour", "/forever"] {
+        rig.get(path).await;
+        keys.push(rig.redis_key(path).await);
+    }
+    rig.until_stat("/fills", 0).await;
+    let age = "local left = math.max(redis.call('PTTL', KEYS[1]), 0)
+        redis.call('RESTORE', KEYS[1], left, redis.call('DUMP', KEYS[1]), 'REPLACE', 'IDLETIME', 5000)";
+    for key in &keys {
+        rig.redis.run(&["EVAL", age, "1", key]).await;
+    }
+
+    rig.make_a_sweep_due().await;
+    until_swept(&rig).await;
+
+    assert_eq!(rig.redis.calls("setrange").await, 2);
+    for (key, seconds_left) in keys.iter().zip([3500..=3600, -1..=-1]) {
+        assert!(rig.redis.run(&["OBJECT", "IDLETIME", key]).await.as_u64().unwrap() >= 4999);
+        assert!(seconds_left.contains(&rig.redis.run(&["TTL", key]).await.as_i64().unwrap()));
+    }
+}
+
+#[tokio::test]
+async fn a_purge_frees_the_memory_of_a_redis_that_evicts_nothing() {
+    let rig = Rig::start().await;
+    rig.get("/menu").await;
+    rig.until_stat("/fills", 0).await;
+    rig.redis.run(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    rig.get("/cold").await;
+    rig.until_redis("full").await;
+
+    rig.purge(json!({ "all": true })).await;
+
+    until("the sweep has been by", async || rig.redis.keys("herdless:{*}").await.is_empty()).await;
 }
