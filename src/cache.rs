@@ -22,6 +22,7 @@ mod lookup;
 pub(crate) mod memory;
 pub(crate) mod origin;
 mod persisted;
+mod plain;
 mod request;
 mod respond;
 mod serve;

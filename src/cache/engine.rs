@@ -113,6 +113,8 @@ impl Engine {
 
     /// Where Redis keeps the record of a request's variant.
     pub(super) fn address(&self, request: &CacheRequest, variant: &Variant) -> Address {
-        self.fleet.store.address(&request.key, Some(&*variant.key).filter(|_| !variant.vary.is_empty()))
+        self.fleet
+            .store
+            .address(&request.key, Some(&*variant.key).filter(|key| key.len() > request.key.len()))
     }
 }

@@ -119,10 +119,12 @@ where
         context.cors = CorsRequest::of(&head);
         let admission = gateway.admit(&mut head, &mut context, &self.connection);
         let span = Span::of_request(&head, || &gateway.backend(&context).route.name, context.client);
+        let backend = gateway.backend(&context);
+        if let Some(recorder) = &backend.recorder {
+            recorder.requested(&backend.route, &head, &context.key.headers, context.began);
+        }
         let answer = match admission {
-            Admission::Cleared if body.is_end_stream() => {
-                gateway.engine().hit(gateway.backend(&context), &mut head, &context)
-            }
+            Admission::Cleared if body.is_end_stream() => gateway.engine().hit(backend, &mut head, &context),
             Admission::Cleared | Admission::Pending => None,
             Admission::Refused(answer) => Some(*answer),
         };

@@ -37,6 +37,8 @@ pub(crate) struct Inspection {
     ttl_seconds: Option<i64>,
     bytes: Option<usize>,
     vary: Vec<String>,
+    /// The request's headers that are in its key although neither the route nor the origin names them.
+    keyed_headers: Vec<String>,
     tags: Vec<String>,
     backoff: Option<BackoffReport>,
 }
@@ -65,6 +67,7 @@ impl Engine {
         let mut inspection = Inspection {
             key: self.address(request, &variant).name,
             vary: variant.vary.0.iter().map(ToString::to_string).collect(),
+            keyed_headers: request.context.key.headers.names().map(ToString::to_string).collect(),
             reason: backoff.as_ref().map(|_| Reason::Backoff),
             backoff: backoff.map(|backoff| BackoffReport {
                 status: backoff.status.as_u16(),
@@ -132,25 +135,34 @@ impl Engine {
     async fn find_variant(&self, request: &CacheRequest) -> (Variant, Option<(Record, Tier)>) {
         self.fleet.purges.until_current().await;
         let mut variant = request.variant(Vary::default());
-        let mut found = self.find(request, &variant).await;
+        let mut found = self.find_or_borrow(request, &variant).await;
         if let Some((Record::Note(note), _)) = &found
             && let NoteKind::Varies(vary) = &note.kind
         {
             variant = request.variant(vary.clone());
-            found = self.find(request, &variant).await;
+            found = self.find_or_borrow(request, &variant).await;
         }
         if let Some((Record::Entry(entry), _)) = &found
             && mismatch(entry, Some(&variant.vary), &request.head, request.rules())
                 == Some(Mismatch::CorsOrigin)
         {
             variant = request.variant(variant.vary.with(header::ORIGIN));
-            found = self.find(request, &variant).await;
+            found = self.find_or_borrow(request, &variant).await;
         }
         (variant, found)
     }
 
-    /// The record that a lookup would go by, or failing that, one that has been purged.
-    async fn find(&self, request: &CacheRequest, variant: &Variant) -> Option<(Record, Tier)> {
+    async fn find_or_borrow(&self, request: &CacheRequest, variant: &Variant) -> Option<(Record, Tier)> {
+        let own = self.find(request, variant).await;
+        let is_usable = |record: &Record| record.is_usable(request.rules(), self.purges(), Moment::now());
+        if own.as_ref().is_some_and(|(record, _)| is_usable(record)) || !request.may_borrow(variant) {
+            return own;
+        }
+        self.find_in_plain_variant(request, variant).await.or(own)
+    }
+
+    /// The variant's own record that a lookup would go by, or failing that, one that has been purged.
+    pub(super) async fn find(&self, request: &CacheRequest, variant: &Variant) -> Option<(Record, Tier)> {
         let (rules, in_memory) = (request.rules(), self.memory.get(&variant.key));
         if matches!(&in_memory, Some(Record::Entry(entry)) if entry.is_fresh(rules, self.purges(), Moment::now()))
         {

@@ -75,6 +75,10 @@ impl Driver<'_> {
         if let Some((record, Tier::Redis)) = &found {
             engine.memory.insert(&variant.key, record);
         }
+        let found = match found {
+            None if self.request.may_borrow(variant) => Box::pin(engine.borrow(self.request, variant)).await,
+            found => found,
+        };
         match self.lookup.on_leading(found, now) {
             (Step::Fill(previous), _) => {
                 Span::of_fill().scope(Box::pin(self.fill(leader, previous, in_redis))).await

@@ -51,8 +51,8 @@ impl Intent {
     }
 }
 
-/// The key that a request's record is under, and the headers that selected it.
-/// With an empty `vary` it is the request's own key.
+/// The key that a request's record is under, and the origin's `Vary` that selected it. The request's
+/// implicit `Vary` always has a part in the key too.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Variant {
     pub(super) key: Key,
@@ -86,11 +86,13 @@ impl CacheRequest {
     }
 
     pub(super) fn variant(&self, vary: Vary) -> Variant {
-        if vary.is_empty() {
+        let (keyed, headers) = (&self.context.key.headers, &self.head.headers);
+        if vary.is_empty() && keyed.beyond(&[]).next().is_none() {
             return Variant { key: self.key.clone(), vary };
         }
         let mut key = KeyParts::after(&self.key);
-        vary.select(&mut key, &self.head.headers);
+        vary.select(&mut key, headers);
+        keyed.select(&mut key, &vary.0, headers);
         Variant { key: key.finish(), vary }
     }
 

@@ -20,6 +20,7 @@ use crate::cache::budget::SMALL;
 use crate::clock::Moment;
 use crate::http::body::{Body, BodyError};
 use crate::policy::graphql::{self, Operation};
+use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::key::reuse::mismatch;
 use crate::policy::key::vary::Vary;
 use crate::policy::key::{self, KeyParts};
@@ -55,7 +56,7 @@ impl Engine {
         }
         let rules = &backend.route.rules;
         let mut key = key::of_request(backend.route.fingerprint, rules, head, &context.key, body);
-        let entry = self.fresh_in_memory(&mut key, head, rules, now)?;
+        let entry = self.fresh_in_memory(&mut key, &context.key.headers, head, rules, now)?;
         let representation = Representation::of(head, &entry);
         if representation.coding.is_some_and(|coding| entry.lacks_form(coding)) {
             return None;
@@ -71,6 +72,7 @@ impl Engine {
     pub(crate) fn fresh_in_memory(
         &self,
         key: &mut KeyParts,
+        keyed: &KeyedHeaders,
         head: &Parts,
         rules: &Rules,
         now: Moment,
@@ -87,12 +89,16 @@ impl Engine {
             }
             _ => None,
         };
+        let before_vary = key.as_bytes().len();
+        keyed.select(key, &[], &head.headers);
         let record = self.memory.get(key.as_bytes())?;
         if let Record::Note(note) = &record
             && let NoteKind::Varies(vary) = &note.kind
             && record.is_usable(rules, self.purges(), now)
         {
+            key.truncate(before_vary);
             vary.select(key, &head.headers);
+            keyed.select(key, &vary.0, &head.headers);
             return fresh(self.memory.get(key.as_bytes())?, Some(vary));
         }
         fresh(record, None)

@@ -21,7 +21,7 @@ use crate::cache::frontend::{Admission, Frontend, Gateway};
 use crate::cache::origin::{Origin, OriginResponse, Turn};
 use crate::cache::{Answer, Backend, Context, Engine};
 use crate::http::body::Body;
-use crate::policy::key::overrides::Overrides;
+use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::outcome::{Failure, Reason};
 use crate::route::{Route, Routes};
 
@@ -161,7 +161,7 @@ impl Gateway for LayerGateway {
         if let Some(host) = head.uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
             head.headers.insert(header::HOST, host);
         }
-        context.key.overrides = Overrides::of(&head.headers, &self.backend.route.rules, |_, _| false);
+        context.key.headers = KeyedHeaders::of(head, &self.backend.route.rules, |_, _| false);
         context.is_upgrade = head.headers.contains_key(header::UPGRADE) && head.method.is_safe();
         if context.is_upgrade { Admission::Pending } else { Admission::Cleared }
     }

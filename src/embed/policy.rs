@@ -77,6 +77,14 @@ impl Policy {
         self
     }
 
+    /// For a layer, request headers that never change the response, each a name or a prefix followed by `*`.
+    /// Any other header is part of the key, unless it is known to be harmless.
+    pub fn ignore_headers(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let names = names.into_iter().map(|name| name.as_ref().trim().to_ascii_lowercase());
+        self.rules.key.ignore_headers.0.extend(names);
+        self
+    }
+
     /// Adds a tag, for [`Cache::invalidate_tag`](crate::Cache::invalidate_tag).
     pub fn tag(mut self, tag: impl Into<String>) -> Self {
         self.tags.push(tag.into());

@@ -20,6 +20,7 @@ use crate::cache::{Backend, CacheRequest, Context, Intent, Resolution};
 use crate::clock::Moment;
 use crate::fleet::Reach;
 use crate::http::body::Body;
+use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::key::{Fingerprint, KeyParts};
 use crate::policy::outcome::{Failure, Outcome, Reason, Tier, Ttl};
 use crate::policy::record::entry::Entry;
@@ -235,7 +236,13 @@ impl Cache {
     fn fresh_in_memory(&self, key: &str, policy: &Policy) -> Option<Raw> {
         let (now, head, outcome) =
             (Moment::now(), Request::new(()).into_parts().0, Outcome::Hit(Tier::Memory));
-        let entry = self.engine().fresh_in_memory(&mut key_parts(key), &head, &policy.rules, now)?;
+        let entry = self.engine().fresh_in_memory(
+            &mut key_parts(key),
+            &KeyedHeaders::default(),
+            &head,
+            &policy.rules,
+            now,
+        )?;
         self.value_metrics().answered(outcome, Duration::ZERO, entry.cost);
         Some(Raw::in_entry(&entry, outcome, policy, now))
     }

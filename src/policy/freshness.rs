@@ -5,7 +5,7 @@ pub(crate) mod expiry;
 pub(crate) mod learning;
 pub(crate) mod lifetimes;
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use http::{HeaderName, header};
 
@@ -13,10 +13,11 @@ use self::lifetimes::Lifetimes;
 use super::exchange::Exchange;
 use super::outcome::Reason;
 use super::record::entry::Entry;
-use super::rules::{Freshness, NEVER, Rules, answers_one_request};
+use super::rules::{Freshness, LONGEST, NEVER, Rules, answers_one_request};
 use crate::http::directives::Directives;
 use crate::http::fields::{date, lists};
 
+const X_ACCEL_EXPIRES: HeaderName = HeaderName::from_static("x-accel-expires");
 /// The longest heuristic lifetime, however old `Last-Modified` is.
 const LONGEST_HEURISTIC: Duration = Duration::from_hours(24);
 
@@ -43,6 +44,9 @@ fn by_route(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
         return Err(Reason::Status);
     }
     if rules.freshness != Freshness::Force {
+        if accel_lifetime(exchange) == Some(Duration::ZERO) {
+            return Err(Reason::NoStore);
+        }
         for directives in
             [Some(Directives::of(response)), Directives::targeted(response)].into_iter().flatten()
         {
@@ -78,9 +82,11 @@ fn by_origin(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
             exchange.status.as_u16(),
             200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
         );
-    let lifetime = match stated_lifetime(exchange, &directives) {
+    let for_proxies = accel_lifetime(exchange);
+    let lifetime = match for_proxies.or_else(|| stated_lifetime(exchange, &directives)) {
+        Some(Duration::ZERO) if for_proxies.is_some() => return Err(Reason::NoStore),
         None if !allows_heuristic => return Err(Reason::NoLifetime),
-        _ if directives.no_cache => Duration::ZERO,
+        _ if directives.no_cache && for_proxies.is_none() => Duration::ZERO,
         Some(stated) => stated,
         None if is_personal || has_pragma_no_cache(exchange, &directives) => Duration::ZERO,
         None => heuristic_lifetime(exchange),
@@ -128,6 +134,17 @@ fn check_shareable(exchange: &Exchange, rules: &Rules, directives: &Directives) 
     } else {
         Ok(())
     }
+}
+
+/// The lifetime in nginx's `X-Accel-Expires`: a number of seconds, or `@` and a Unix time.
+fn accel_lifetime(exchange: &Exchange) -> Option<Duration> {
+    let text = exchange.response.get(X_ACCEL_EXPIRES)?.to_str().ok()?.trim();
+    let seconds = |digits: &str| digits.parse().ok().map(Duration::from_secs);
+    let lifetime = match text.strip_prefix('@') {
+        Some(end) => seconds(end)?.saturating_sub(exchange.arrival.wall.duration_since(UNIX_EPOCH).ok()?),
+        None => seconds(text)?,
+    };
+    Some(lifetime.min(LONGEST))
 }
 
 /// §4.2.1. `CDN-Cache-Control` overrides `Expires` as well as `Cache-Control` (RFC 9213 §2.2).

@@ -1,9 +1,13 @@
 //! What makes two requests the same request.
 
 pub(crate) mod claims;
+pub(crate) mod credential_names;
 pub(crate) mod credentials;
+mod harmless;
+pub(crate) mod headers;
 mod only_query;
-pub(crate) mod overrides;
+mod overrides;
+mod parts;
 pub(crate) mod reuse;
 pub(crate) mod vary;
 
@@ -11,80 +15,19 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Method, header};
+use http::{HeaderName, Method, header};
 use serde_json::Value;
 use smallvec::SmallVec;
 
 use self::claims::{ClaimName, Claims};
 use self::credentials::cookies;
-use self::overrides::Overrides;
+use self::headers::KeyedHeaders;
+pub(crate) use self::parts::{Key, KeyParts};
 use super::rules::{ANALYTICS_COOKIES, Choice, Credentials, KeyRules, Rules};
 
 /// What stands for the default `ignore_cookies` in a fingerprint, so that stored keys stay valid.
 /// Entries are safe to share between the two lists, because the origin never saw an ignored cookie.
 const DEFAULT_COOKIES_IN_VERSION_1: [&str; 5] = ["_ga*", "_gid", "_gcl_*", "_fbp", "_hj*"];
-
-/// A key's parts, each after its length. The memory tier is keyed by these bytes, and Redis by their hash.
-pub(crate) type Key = Arc<[u8]>;
-
-/// A key while it is put together: on the stack, so that a hit allocates nothing.
-#[derive(Clone, Default)]
-pub(crate) struct KeyParts(SmallVec<[u8; 256]>);
-
-impl KeyParts {
-    /// Continues from a finished key.
-    pub(crate) fn after(key: &[u8]) -> Self {
-        Self(SmallVec::from_slice(key))
-    }
-
-    pub(crate) fn push(&mut self, part: impl AsRef<[u8]>) {
-        let part = part.as_ref();
-        // The length is a varint, and is stored plus one so that a zero byte can end a list.
-        let mut length = part.len() + 1;
-        while length >= 0x80 {
-            self.0.push(length.to_le_bytes()[0] | 0x80);
-            length >>= 7;
-        }
-        self.0.push(length.to_le_bytes()[0]);
-        self.0.extend_from_slice(part);
-    }
-
-    pub(crate) fn push_list(&mut self, parts: impl IntoIterator<Item: AsRef<[u8]>>) {
-        parts.into_iter().for_each(|part| self.push(part));
-        self.0.push(0);
-    }
-
-    fn push_field(&mut self, headers: &HeaderMap, name: &HeaderName) {
-        self.push_list(headers.get_all(name));
-    }
-
-    /// `claims` is `None` for a request with no token.
-    fn push_claims(&mut self, names: &[ClaimName], claims: Option<&Claims>) {
-        self.push_list(claims.map(|claims| &*claims.scheme));
-        for name in names {
-            // A string is marked as one, so that `"7"` differs from `7`.
-            match claims.and_then(|claims| claims.get(name)) {
-                Some(Value::String(text)) => self.push_list(["\"", text]),
-                other => self.push_list(other.map(Value::to_string)),
-            }
-        }
-    }
-
-    pub(crate) fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    /// The first `N` bytes of their BLAKE3 hash.
-    pub(super) fn digest<const N: usize>(&self) -> [u8; N] {
-        let mut digest = [0; N];
-        blake3::Hasher::new().update(self.as_bytes()).finalize_xof().fill(&mut digest);
-        digest
-    }
-
-    pub(crate) fn finish(&self) -> Key {
-        self.as_bytes().into()
-    }
-}
 
 /// Stands for a route's origin and sharing settings at the start of its keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +66,10 @@ impl Fingerprint {
             parts.push("only_query");
             parts.push_list(&names.0);
         }
+        if !rules.key.ignore_headers.0.is_empty() {
+            parts.push("ignore_headers");
+            parts.push_list(&rules.key.ignore_headers.0);
+        }
 
         Self(parts.digest())
     }
@@ -140,7 +87,7 @@ pub(crate) struct KeyContext {
     /// The `forward` headers that the request's token gives no value for. That says nothing about
     /// who is asking, so it must not select a variant.
     pub(crate) unknown_headers: Vec<HeaderName>,
-    pub(crate) overrides: Overrides,
+    pub(crate) headers: KeyedHeaders,
 }
 
 /// The key of a request, before any `Vary`. `body` is empty for a GET.
@@ -176,12 +123,22 @@ pub(crate) fn of_request(
         key.push_field(headers, &header::CONTENT_ENCODING);
         key.push(blake3::hash(body).as_bytes());
     }
-    if !context.overrides.is_empty() {
-        // A variant's key goes on with a header's name, which is never empty, so the two cannot collide.
-        key.push("");
-        key.push_list(context.overrides.parts());
-    }
+    context.headers.push_overrides(&mut key);
     key
+}
+
+impl KeyParts {
+    /// `claims` is `None` for a request with no token.
+    fn push_claims(&mut self, names: &[ClaimName], claims: Option<&Claims>) {
+        self.push_list(claims.map(|claims| &*claims.scheme));
+        for name in names {
+            // A string is marked as one, so that `"7"` differs from `7`.
+            match claims.and_then(|claims| claims.get(name)) {
+                Some(Value::String(text)) => self.push_list(["\"", text]),
+                other => self.push_list(other.map(Value::to_string)),
+            }
+        }
+    }
 }
 
 /// Whether `ignore_query`, `only_query` or `sort_query` changes this query on its way into the key.

@@ -200,7 +200,7 @@ reasons! {
     }
     Unstorable "fwd=miss; " {
         Status "status" "this status is not stored; 404 and 410 need negative_ttl above 0, and others need status_ttl or freshness = \"origin\""
-        NoStore "no-store" "the origin said Cache-Control: no-store; if the answer is the same for everyone, freshness = \"force\" overrides it"
+        NoStore "no-store" "the origin said Cache-Control: no-store or X-Accel-Expires: 0; if the answer is the same for everyone, freshness = \"force\" overrides it"
         Private "private" "the origin said Cache-Control: private; if the answer is the same for everyone, freshness = \"force\" overrides it"
         NoCache "no-cache" "the origin said Cache-Control: no-cache; if the answer is the same for everyone, freshness = \"force\" overrides it"
         VaryStar "vary-star" "the origin said Vary: *, which no setting overrides"
@@ -236,7 +236,7 @@ reasons! {
         SessionUnavailable "session-unavailable" "the route has session = \"required\", and Redis is away, the lookup failed or the JWKS has not been read"
         UnknownId "unknown-id" "the id is not in the route's bloom list"
         UnknownQuery "unknown-query" "the hash of a persisted query is not known yet, so its client is asked for the text"
-        PurgeForbidden "purge-forbidden" "the client is not in server.purge_from"
+        PurgeForbidden "purge-forbidden" "the client is not in server.purge_from, or came through a proxy that is not in server.trusted_proxies"
         BadPurge "bad-purge" "the purge names nothing or too much, or has a pattern that is not literal alternatives or a prefix"
     }
     Purge "" {

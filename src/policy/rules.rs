@@ -120,6 +120,8 @@ pub(crate) struct KeyRules {
     pub(crate) only_query: Option<Globs>,
     pub(crate) sort_query: bool,
     pub(crate) headers: Vec<HeaderName>,
+    /// Request headers that are left out of the key although they are not known to be harmless. In lower case.
+    pub(crate) ignore_headers: Globs,
     pub(crate) cookies: Vec<String>,
     /// Everyone whose session has the same values for these shares entries.
     pub(crate) claims: Vec<ClaimName>,
@@ -167,6 +169,8 @@ pub(crate) struct Rules {
     pub(crate) credential_headers: Vec<HeaderName>,
     /// The cookie with the session's token. It is never ignored, and is a credential unless the key has claims.
     pub(crate) session_cookie: Option<String>,
+    /// The header with the session's token. If the key has claims, they stand for it.
+    pub(crate) session_header: Option<HeaderName>,
     pub(crate) ignore_cookies: Globs,
     pub(crate) set_cookie: SetCookie,
     pub(crate) cache_methods: Vec<Method>,
@@ -206,6 +210,7 @@ impl Default for Rules {
                 HeaderName::from_static("x-api-key"),
             ],
             session_cookie: None,
+            session_header: None,
             ignore_cookies: Globs(ANALYTICS_COOKIES.map(String::from).into()),
             set_cookie: SetCookie::Bypass,
             cache_methods: vec![Method::GET],

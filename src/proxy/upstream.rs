@@ -4,6 +4,7 @@
 //! for a connection to a replica, which `discovery` found and `health` ranks, and sends the request.
 //! `upload` and `download` carry the bodies.
 
+mod address_hint;
 mod balancer;
 mod breaker;
 mod call;

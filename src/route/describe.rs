@@ -100,6 +100,7 @@ impl Route {
             ("key.only_query", list(only_query)),
             ("key.sort_query", flag(rules.key.sort_query)),
             ("key.headers", list(&rules.key.headers)),
+            ("key.ignore_headers", list(&rules.key.ignore_headers.0)),
             ("key.cookies", list(&rules.key.cookies)),
             ("key.claims", list(&rules.key.claims)),
             ("key.ignore_vary", list(&rules.key.ignore_vary)),

@@ -2,13 +2,14 @@
 //!
 //! A request's route is that of its decoded path. Guards and purges go by its other interpretations as well.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderMap, Method};
 
 use super::pattern::KEPT_SLASH;
-use super::settings::Route;
+use super::settings::{Route, SessionUse};
 use super::table::Routes;
 use crate::http::path::canonical;
 use crate::policy::rules::Mode;
@@ -74,6 +75,21 @@ impl Interpretation {
     }
 }
 
+impl Route {
+    /// Whether the route refuses some requests for who sends them, how often or by which method.
+    pub(super) fn has_guard(&self) -> bool {
+        self.session == SessionUse::Required || self.rate_limit.is_some() || self.allow_methods.is_some()
+    }
+
+    /// Whether this route counts for a path that matches it only if case or a trailing slash is ignored,
+    /// and that matches `own` as it is. If `own` has a pattern, this one must have something to protect.
+    fn overrules(&self, own: &Self) -> bool {
+        let (Some(ours), Some(theirs)) = (&self.pattern, &own.pattern) else { return true };
+        (self.has_guard() || !self.rules.cache || self.sharing != own.sharing)
+            && !ours.is_same_but_for_case(theirs)
+    }
+}
+
 impl Routes {
     /// The interpretations of the path that was `sent`, the decoded form first. `None` if there are too many.
     pub(crate) fn interpretations(&self, request: &HeaderMap, sent: &str) -> Option<Vec<Interpretation>> {
@@ -99,14 +115,52 @@ impl Routes {
                 });
             }
         }
+        let lenient: Vec<_> = interpretations
+            .iter()
+            .flat_map(|strict| self.lenient(request, &strict.path, strict.index))
+            .collect();
+        for other in lenient {
+            if interpretations.iter().all(|known| known.path != other.path) {
+                interpretations.push(other);
+            }
+        }
         Some(interpretations)
     }
 
-    /// The interpretations of a request's path other than its decoded form. `None` if there are too many.
-    pub(crate) fn other_interpretations(&self, request: &Parts) -> Option<Vec<Interpretation>> {
+    /// How an origin that ignores letter case and a trailing slash would read a canonical `path`, where
+    /// that gives another route than its `own`. Express and ASP.NET do so by default.
+    fn lenient(&self, request: &HeaderMap, path: &str, own: usize) -> Vec<Interpretation> {
+        let own_route = &self.all()[own];
+        if self.all().len() == 1 {
+            return Vec::new();
+        }
+        // A pattern without `{*rest}` says for itself whether the path ends in a slash.
+        let other_ending = match path.strip_suffix('/') {
+            _ if own_route.pattern.as_ref().is_some_and(|pattern| !pattern.ends_in_rest()) => None,
+            Some(bare) => Some(Cow::from(bare)).filter(|bare| !bare.is_empty()),
+            None => self.has_trailing_slash.then(|| format!("{path}/").into()),
+        };
+        let spellings = self.case_may_matter(path).then_some(path).into_iter().chain(other_ending.as_deref());
+        let interpret = |spelling: &str| {
+            let index = Some(self.index_ignoring_case(request, spelling)).filter(|&index| index != own)?;
+            let route = &self.all()[index];
+            let path = route.pattern.as_ref().filter(|_| route.overrules(own_route))?.respell(spelling);
+            Some(Interpretation { index, route: route.clone(), path })
+        };
+        spellings.filter_map(interpret).collect()
+    }
+
+    /// The interpretations of a request's path other than its `decoded` form, whose route is `own`.
+    /// `None` if there are too many.
+    pub(crate) fn other_interpretations(
+        &self,
+        request: &Parts,
+        decoded: &str,
+        own: usize,
+    ) -> Option<Vec<Interpretation>> {
         let sent = request.uri.path();
         if !may_be_misread(sent) {
-            return Some(Vec::new());
+            return Some(self.lenient(&request.headers, decoded, own));
         }
         Some(self.interpretations(&request.headers, sent)?.into_iter().skip(1).collect())
     }

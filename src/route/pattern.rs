@@ -19,6 +19,19 @@ pub(super) enum Segment {
     Rest(String),
 }
 
+impl Segment {
+    pub(super) fn to_lowercase(&self) -> Self {
+        match self {
+            Self::Literal(text) => Self::Literal(text.to_lowercase()),
+            Self::Param { name, around: Affixes { prefix, suffix } } => Self::Param {
+                name: name.clone(),
+                around: Affixes { prefix: prefix.to_lowercase(), suffix: suffix.to_lowercase() },
+            },
+            Self::Rest(_) => self.clone(),
+        }
+    }
+}
+
 /// The text on either side of a parameter, as in `{id}.json`.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Affixes {
@@ -65,6 +78,28 @@ impl Pattern {
             Some(Segment::Param { around, .. }) => around.strip(part).is_some(),
             other => other.is_some(),
         })
+    }
+
+    pub(super) fn ends_in_rest(&self) -> bool {
+        matches!(self.0.last(), Some(Segment::Rest(_)))
+    }
+
+    pub(super) fn is_same_but_for_case(&self, other: &Self) -> bool {
+        self.0.iter().map(Segment::to_lowercase).eq(other.0.iter().map(Segment::to_lowercase))
+    }
+
+    /// A path that matches if case is ignored, with the pattern's own text in the pattern's case.
+    pub(super) fn respell(&self, path: &str) -> String {
+        let parts = path.splitn(self.0.len() + 1, '/').skip(1).zip(&self.0);
+        let respelled = parts.flat_map(|(part, segment)| match segment {
+            Segment::Literal(text) => ["/", text, "", ""],
+            Segment::Param { around: Affixes { prefix, suffix }, .. } => {
+                let value = part.get(prefix.len()..part.len().saturating_sub(suffix.len()));
+                ["/", prefix, value.unwrap_or(part), suffix]
+            }
+            Segment::Rest(_) => ["/", part, "", ""],
+        });
+        respelled.collect()
     }
 
     /// A parameter's value in a canonical path that matches.

@@ -19,6 +19,17 @@ use crate::http::path::hostname;
 #[derive(Debug)]
 pub(crate) struct Routes {
     all: Vec<Arc<Route>>,
+    exact: Tree,
+    /// The same patterns in lower case, for origins that ignore the case of a path.
+    caseless: Tree,
+    /// Some pattern has a capital letter.
+    has_capitals: bool,
+    /// Some pattern other than `/` ends in a slash.
+    pub(super) has_trailing_slash: bool,
+}
+
+#[derive(Debug, Default)]
+struct Tree {
     any_host: Node,
     by_host: HashMap<String, Node>,
 }
@@ -51,41 +62,70 @@ struct Affixed {
 
 impl Routes {
     pub(crate) fn new(default: Route) -> Self {
-        Self { all: vec![Arc::new(default)], any_host: Node::default(), by_host: HashMap::default() }
+        let (exact, caseless) = Default::default();
+        Self { all: vec![Arc::new(default)], exact, caseless, has_capitals: false, has_trailing_slash: false }
     }
 
     /// Fails with the route that already matches the very same paths.
     pub(crate) fn insert(&mut self, route: Route) -> Result<(), &Route> {
-        let root = match &route.host {
-            Some(host) => self.by_host.entry(host.clone()).or_default(),
-            None => &mut self.any_host,
-        };
-        let slot = root.slot(route.pattern.as_ref().map_or(&[], |pattern| &pattern.0));
+        let (segments, index) =
+            (route.pattern.as_ref().map_or(&[][..], |pattern| &pattern.0), self.all.len());
+        let slot = self.exact.slot(route.host.as_ref(), segments);
         if let Some(taken) = *slot {
             return Err(&self.all[taken]);
         }
-        *slot = Some(self.all.len());
+        *slot = Some(index);
+        let lowered: Vec<_> = segments.iter().map(Segment::to_lowercase).collect();
+        // Of two patterns that differ only in case, the one with a guard must not be the one that is lost.
+        let slot = self.caseless.slot(route.host.as_ref(), &lowered);
+        if slot.is_none() || route.has_guard() {
+            *slot = Some(index);
+        }
+        self.has_capitals |= lowered != segments;
+        self.has_trailing_slash |= matches!(segments, [_, .., Segment::Literal(last)] if last.is_empty());
         self.all.push(Arc::new(route));
         Ok(())
     }
 
     /// `path` is canonical. A route for the request's host beats any route without one.
     pub(crate) fn index_of(&self, request: &HeaderMap, path: &str) -> usize {
-        let segments = path.strip_prefix('/');
-        let hosts = Some(&self.by_host).filter(|hosts| !hosts.is_empty());
-        let for_host =
-            hosts.and_then(|hosts| hosts.get(&hostname(request.get(header::HOST)?.to_str().ok()?)));
-        for_host.and_then(|node| node.find(segments)).or_else(|| self.any_host.find(segments)).unwrap_or(0)
+        self.exact.index_of(request, path)
+    }
+
+    /// Whether the route of `path` may be another if case is ignored.
+    pub(super) fn case_may_matter(&self, path: &str) -> bool {
+        self.has_capitals || path.bytes().any(|byte| byte.is_ascii_uppercase() || !byte.is_ascii())
+    }
+
+    pub(super) fn index_ignoring_case(&self, request: &HeaderMap, path: &str) -> usize {
+        self.caseless.index_of(request, &path.to_lowercase())
     }
 
     /// The routes that `path` has under each host.
     pub(crate) fn under_any_host(&self, path: &str) -> impl Iterator<Item = &Arc<Route>> {
-        let roots = self.by_host.values().chain([&self.any_host]);
+        let roots = self.exact.by_host.values().chain([&self.exact.any_host]);
         roots.map(move |root| &self.all[root.find(path.strip_prefix('/')).unwrap_or(0)])
     }
 
     pub(crate) fn all(&self) -> &[Arc<Route>] {
         &self.all
+    }
+}
+
+impl Tree {
+    fn slot(&mut self, host: Option<&String>, segments: &[Segment]) -> &mut Option<usize> {
+        match host {
+            Some(host) => self.by_host.entry(host.clone()).or_default().slot(segments),
+            None => self.any_host.slot(segments),
+        }
+    }
+
+    fn index_of(&self, request: &HeaderMap, path: &str) -> usize {
+        let segments = path.strip_prefix('/');
+        let hosts = Some(&self.by_host).filter(|hosts| !hosts.is_empty());
+        let for_host =
+            hosts.and_then(|hosts| hosts.get(&hostname(request.get(header::HOST)?.to_str().ok()?)));
+        for_host.and_then(|node| node.find(segments)).or_else(|| self.any_host.find(segments)).unwrap_or(0)
     }
 }
 

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use self::replay::Replay;
 pub(crate) use self::report::{Advice, Point, Recommendation, RouteAdvice, SharedBy};
-use self::sample::Sample;
+use self::sample::{Ignored, Sample};
 use crate::policy::outcome::Reason;
 use crate::telemetry::evidence::Timeline;
 
@@ -87,8 +87,10 @@ fn advise_route(mut name: String, mut samples: Vec<Sample>, wrong: f64) -> Route
     if samples.len() < LEAST_REQUESTS || watched < LEAST_WATCHED {
         return advice;
     }
+    let ignored =
+        Ignored { query: rules.key.ignore_query.clone(), headers: rules.key.ignore_headers.clone() };
     for sample in &mut samples {
-        sample.ignore_parameters(&rules.key.ignore_query);
+        sample.ignore_parameters(&ignored);
     }
     let volatile = volatile::find(&samples);
     for sample in &mut samples {
@@ -96,13 +98,10 @@ fn advise_route(mut name: String, mut samples: Vec<Sample>, wrong: f64) -> Route
     }
     // A field such as a price may change every time and still be all that a parameter or a user decides.
     let hides_data = !volatile.iter().all(|pointer| volatile::is_bookkeeping(pointer));
-    // A route may have only one of the two lists.
-    if advice.only_query.is_none() {
-        advice.ignore_query =
-            parameters::ignore_irrelevant(&mut samples, rules.key.ignore_query.clone(), hides_data).0;
-    }
+    let ignored = parameters::ignore_irrelevant(&mut samples, &rules.key, ignored, hides_data);
+    (advice.ignore_query, advice.ignore_headers) = (ignored.query.0, ignored.headers.0);
     advice.shared_by = sharing::judge(&samples, hides_data);
-    advice.credential_headers = sharing::credential_headers(&samples, rules);
+    advice.credential_headers = sharing::credential_headers(rules);
     advice.volatile = rules.volatile.iter().map(ToString::to_string).chain(volatile).collect();
     advice.volatile.sort();
     advice.volatile.dedup();

@@ -2,21 +2,21 @@
 //!
 //! It has two parts. `visits` samples all requests and origin calls one by one, for what each URL
 //! costs. `timelines` keeps every shadowed read of a sample of paths, so that a cache can be replayed over
-//! them. Both hold paths and names. Of bodies, credentials and query values they hold only hashes.
+//! them. Both hold paths and names. Of bodies, headers and query values they hold only hashes.
 
-mod credential_names;
 mod field;
 mod observation;
 mod recorder;
+mod splits;
 mod tail;
 mod timelines;
 mod timings;
 mod visits;
 
-pub(crate) use self::credential_names::suggests_credential;
 pub(crate) use self::field::{Field, hash};
 pub(crate) use self::observation::{Observation, ObservedResponse, Requester};
 pub(crate) use self::recorder::{Answered, Recorder};
+pub(crate) use self::splits::header_fields;
 pub(crate) use self::tail::{TailFilter, TailLine};
 pub(crate) use self::timelines::Timeline;
 #[cfg(test)]

@@ -4,5 +4,6 @@ mod keys;
 mod outside_the_key;
 mod persisted_queries;
 mod posts;
+mod request_headers;
 mod sharing;
 mod spellings;

@@ -14,11 +14,10 @@ use crate::clock::Moment;
 use crate::http::body::Body;
 use crate::policy::backoff::{Backoff, Scope};
 use crate::policy::conditional::asks_for_bytes;
-use crate::policy::key::vary::Vary;
 use crate::policy::outcome::{Class, Failure, Outcome, Reason, Tier};
 use crate::policy::record::draft::Draft;
 use crate::policy::record::entry::{Entry, Metadata, Note, NoteKind, Record};
-use crate::purge::marker::{KeyHash, PurgeKeys};
+use crate::purge::marker::PurgeKeys;
 use crate::purge::mirror::{Mirror, Stamp};
 
 /// The longest backoff that an origin's `Retry-After` can ask for.
@@ -104,7 +103,7 @@ impl Fill {
     /// The entry that a draft becomes, its variant, and the headers that were withheld from it.
     fn entry_of(&self, draft: Draft, stamp: Stamp, now: Moment) -> (Arc<Entry>, Variant, HeaderMap) {
         let (variant, purge_keys) = self.destination_of(&draft);
-        let metadata = Metadata::new(now, stamp, purge_keys.with([KeyHash::entry(&variant.key)]));
+        let metadata = Metadata::new(now, stamp, purge_keys.with(self.request.entry_hashes(&variant)));
         let (entry, withheld) = draft.into_entry(metadata);
         (Arc::new(entry), variant, withheld)
     }
@@ -128,7 +127,7 @@ impl Fill {
                 stamp,
                 now,
             );
-            records.push((self.request.variant(Vary::default()), note));
+            records.extend(self.request.places_of_note(&variant.vary).map(|place| (place, note.clone())));
         }
         let withheld = (!withheld.is_empty()).then(|| Box::new(withheld));
         FillResult {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, header};
 use smallvec::SmallVec;
 
-use super::KeyParts;
+use super::parts::KeyParts;
 use crate::http::fields::{X_FORWARDED_PROTO, cut, list, members, weight};
 use crate::policy::outcome::Reason;
 use crate::policy::rules::Rules;

@@ -16,7 +16,7 @@ use crate::policy::freshness::lifetimes::Lifetimes;
 use crate::policy::key::vary::Vary;
 use crate::policy::outcome::Reason;
 use crate::policy::rules::{Mode, NEVER, Rules};
-use crate::purge::marker::PurgeKeys;
+use crate::purge::marker::{KeyHash, PurgeKeys};
 use crate::purge::mirror::{LastCheck, Mirror, PurgeStatus, Stamp};
 
 /// How far a time may drift by being converted to Redis's clock and back.
@@ -161,6 +161,19 @@ impl Record {
 }
 
 impl Entry {
+    /// A copy for another key. A purge of `hash` removes it too.
+    pub(crate) fn copy_known_by(&self, hash: KeyHash) -> Self {
+        let purge_keys = self.metadata.purge_keys.with([hash]);
+        Self {
+            metadata: Metadata { purge_keys, ..self.metadata.clone() },
+            history: self.history.clone(),
+            headers: self.headers.clone(),
+            body: self.body.clone(),
+            compressed: self.compressed.as_ref().map(|_| OnceLock::new()),
+            ..*self
+        }
+    }
+
     pub(crate) fn age(&self, now: Moment) -> Duration {
         self.lifetimes.initial_age.saturating_add(now.since(self.metadata.stored))
     }

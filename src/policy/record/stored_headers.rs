@@ -25,7 +25,7 @@ static COMMON: [HeaderName; 16] = [
     header::REFERRER_POLICY,
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct StoredHeaders {
     /// Every value, end to end. It is a copy, because a parsed value keeps hyper's whole read buffer alive.
     values: Bytes,

@@ -2,16 +2,24 @@
 
 use std::time::Duration;
 
-use http::{Method, StatusCode};
+use http::{HeaderName, Method, StatusCode, header};
 
 use super::setting::{Lifetime, Limit, Positive, Size, Word};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::policy::rules::{
-    Credentials, ErrorIf, Freshness, GraphQlRules, Mode, NEVER, Rules, SetCookie, answers_one_request,
+    Credentials, ErrorIf, Freshness, Globs, GraphQlRules, Mode, NEVER, Rules, SetCookie, answers_one_request,
 };
 
-pub(super) const KEY: Keys =
-    &["ignore_query", "only_query", "sort_query", "headers", "cookies", "claims", "ignore_vary"];
+pub(super) const KEY: Keys = &[
+    "ignore_query",
+    "only_query",
+    "sort_query",
+    "headers",
+    "ignore_headers",
+    "cookies",
+    "claims",
+    "ignore_vary",
+];
 pub(super) const REFRESH: Keys = &["min", "max"];
 pub(super) const GRAPHQL: Keys = &["entities", "apq"];
 pub(super) const ERROR_IF: Keys = &["status", "json", "equals"];
@@ -119,6 +127,16 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     }
     key.set("sort_query", &mut rules.key.sort_query)?;
     key.set("headers", &mut rules.key.headers)?;
+    if let Some(Globs(names)) = key.get("ignore_headers")? {
+        let names: Vec<_> = names.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
+        let is_name = |name: &String| name == "*" || name.parse::<HeaderName>().is_ok();
+        key.check(
+            "ignore_headers",
+            names.iter().all(is_name),
+            r#"expected names such as "x-theme" or "x-app-*""#,
+        )?;
+        rules.key.ignore_headers = Globs(names);
+    }
     key.set("cookies", &mut rules.key.cookies)?;
     key.set("claims", &mut rules.key.claims)?;
     key.set("ignore_vary", &mut rules.key.ignore_vary)?;
@@ -258,14 +276,9 @@ fn warn(rules: &Rules, table: &Table) {
         rules.cache || rules.graphql.is_some() || rules.writes(&Method::POST),
         r#"a POST does not fire this, since `cache_methods` lists it as a read; set cache_methods = ["GET"] here"#,
     );
-    let mut missing = Rules::default().credential_headers;
-    missing.retain(|name| !rules.credential_headers.contains(name));
-    let shared = format!(
-        "this replaces the default list, so requests with {missing:?} now share entries; list them too"
-    );
     table.warn_unless(
         "credential_headers",
-        missing.is_empty() || rules.credentials == Some(Credentials::Ignore),
-        &shared,
+        rules.credential_headers.contains(&header::COOKIE) || rules.credentials == Some(Credentials::Ignore),
+        r#"this replaces the default list, so requests with different cookies now share entries; list "cookie" too"#,
     );
 }

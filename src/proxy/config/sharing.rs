@@ -10,7 +10,7 @@ use crate::route::{Route, SessionUse, TagTemplate};
 pub(super) fn set_credentials(rules: &mut Rules, session: &SessionSettings) {
     let mut headers: Vec<_> = session.forward.iter().map(|(_, name)| name.clone()).collect();
     match &session.place {
-        TokenPlace::Header(name) => headers.push(name.clone()),
+        TokenPlace::Header(name) => headers.push(rules.session_header.insert(name.clone()).clone()),
         TokenPlace::Cookie(name) => rules.session_cookie = Some(name.clone()),
     }
     if rules.key.claims.is_empty() {

@@ -12,13 +12,13 @@ use super::site::{BoundRoute, Site};
 use crate::cache::{Answer, Context};
 use crate::http::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO, is_preflight};
 use crate::http::path::canonical;
-use crate::policy::key::overrides::Overrides;
+use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::outcome::{Failure, Reason};
 use crate::route::{Interpretation, LONGEST_URL};
 
 impl Site {
     /// Notes in the context the request's route, the other interpretations of its path, and what its
-    /// key takes from forwarding headers. `secure` is whether it came over TLS.
+    /// key takes from its headers. `secure` is whether it came over TLS.
     pub(super) fn find_route(
         &self,
         head: &mut Parts,
@@ -32,7 +32,8 @@ impl Site {
             .filter(|_| forwarding::names_one_host(head))
             .ok_or(Reason::BadRequest)?;
         context.route = self.routes.index_of(&head.headers, &path);
-        context.other_interpretations = self.routes.other_interpretations(head).ok_or(Reason::BadRequest)?;
+        context.other_interpretations =
+            self.routes.other_interpretations(head, &path, context.route).ok_or(Reason::BadRequest)?;
 
         let bound = self.bound(context);
         let route = &bound.backend.route;
@@ -46,8 +47,10 @@ impl Site {
         }
         if route.rules.cache {
             context.verifies_hit = route.rules.verify > 0.0 && rand::random_bool(route.rules.verify);
-            context.key.overrides =
-                Overrides::of(&head.headers, &route.rules, |name, value| bound.masks(name, value, secure));
+        }
+        if (route.rules.cache || route.rules.shadow) && route.rules.caches(&head.method) {
+            context.key.headers =
+                KeyedHeaders::of(head, &route.rules, |name, value| bound.masks(name, value, secure));
         }
         Ok(())
     }

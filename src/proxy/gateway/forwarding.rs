@@ -69,6 +69,12 @@ pub(super) fn sanitize(
     client
 }
 
+/// Whether the peer says that it forwards the request for someone else, and is not trusted to say whom.
+pub(super) fn hides_client(headers: &HeaderMap, peer: &Peer, trusted_proxies: &[IpNet]) -> bool {
+    headers.keys().any(|name| is_forwarding(name.as_str()))
+        && !trusted_proxies.iter().any(|network| network.contains(&peer.address))
+}
+
 /// Whether the request has exactly one valid `Host` (RFC 9112 §3.2). With more, the proxy might route
 /// by one and the origin by another.
 pub(super) fn names_one_host(head: &Parts) -> bool {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use std::time::SystemTime;
 
+use http::Method;
 use http::request::Parts;
-use http::{HeaderName, Method};
 use http_body::{Body as _, SizeHint};
 
 use crate::cache::budget::{self, Reservation};
@@ -25,7 +25,7 @@ use crate::policy::storable::Storable;
 use crate::route::Route;
 use crate::tasks::offload;
 use crate::telemetry::evidence::{
-    Field, Observation, ObservedResponse, Recorder, Requester, hash, suggests_credential,
+    Field, Observation, ObservedResponse, Recorder, Requester, hash, header_fields,
 };
 
 /// A body up to this size is held, to be decoded and split into fields. A larger one is only hashed.
@@ -33,8 +33,6 @@ const LARGEST_HELD: usize = 1 << 20;
 /// Held bodies leave this much of the budget to responses that are being stored.
 const LEFT_FOR_FILLS: usize = budget::LIMIT / 2;
 const LONGEST_PATH: usize = 512;
-const MOST_UNLISTED_HEADERS: usize = 8;
-const LONGEST_HEADER_NAME: usize = 64;
 
 /// A shadowed request to a path that is in the sample, waiting for its answer.
 pub(super) struct Watch {
@@ -95,12 +93,7 @@ impl Watch {
         let exchange = Exchange { request: &self.head, status, response: answer.response.headers(), arrival };
         let storable = Storable::of(&exchange, rules, None, &Vary::default());
         let vary = storable.as_ref().map(|storable| storable.vary.clone()).unwrap_or_default();
-        let unlisted_headers = unlisted_credentials(&self.head, rules, &vary);
-        let mut credentials: Vec<_> = rules.credentials_in(&self.head.headers).collect();
-        for name in &unlisted_headers {
-            let lines = self.head.headers.get_all(name).iter();
-            credentials.extend(lines.map(|line| (name.as_str().as_bytes(), line.as_bytes())));
-        }
+        let credentials: Vec<_> = rules.credentials_in(&self.head.headers).collect();
         // Without `[session]` a JWT's claims are taken on trust. They can only lead to a comment in the advice.
         let claims = match &context.key.claims {
             Some(claims) => Some(Field::of_claims(&claims.values)),
@@ -113,32 +106,17 @@ impl Watch {
             cost,
             route: self.route.clone(),
             parameters: Field::of_query(self.head.uri.query()),
-            variant: hash((variant(&self.head, rules, &vary), &context.key.overrides)),
+            headers: header_fields(&context.key.headers, &vary.0, &self.head.headers),
+            variant: variant(&self.head, rules, &vary),
             requester: (!credentials.is_empty() || claims.is_some()).then(|| Requester {
                 credentials: hash((credentials, &claims)),
                 claims: claims.unwrap_or_default(),
-                unlisted_headers: unlisted_headers.clone(),
             }),
             writes: self.writes,
             reply: ObservedResponse { status, digest: 0, fields: Box::default(), without_timings: None },
             unstorable: storable.err(),
         }
     }
-}
-
-/// The headers that look like credentials, and that nothing would keep apart in the cache.
-fn unlisted_credentials(head: &Parts, rules: &Rules, vary: &Vary) -> Box<[HeaderName]> {
-    // There the session says who is asking, and its token is left out of `credential_headers` on purpose.
-    if !rules.key.claims.is_empty() {
-        return Box::default();
-    }
-    let listed = || rules.credential_headers.iter().chain(&rules.key.headers).chain(vary.0.iter());
-    let is_unlisted = |name: &&HeaderName| {
-        name.as_str().len() <= LONGEST_HEADER_NAME
-            && suggests_credential(name.as_str())
-            && listed().all(|known| known != *name)
-    };
-    head.headers.keys().filter(is_unlisted).take(MOST_UNLISTED_HEADERS).cloned().collect()
 }
 
 /// A hash of the headers and cookies that would pick the request's entry, other than its credentials.

@@ -11,6 +11,7 @@ use super::tunnel;
 use crate::cache::frontend::{Admission, Gateway};
 use crate::cache::{Answer, Backend, Context, Engine};
 use crate::http::body::Body;
+use crate::policy::outcome::Reason;
 use crate::telemetry::access_log::LogLine;
 
 impl Gateway for Site {
@@ -28,12 +29,18 @@ impl Gateway for Site {
         context.is_upgrade = tunnel::is_asked_for(head);
         // Only the proxy may set the headers that carry a session's fields to the origin.
         let is_reserved = |name: &str| self.sessions.as_ref().is_some_and(|sessions| sessions.forwards(name));
+        // A balancer in `purge_from` would purge for anyone, unless it is trusted to name its client.
+        let is_purge_by_stranger =
+            self.takes_as_purge(head) && forwarding::hides_client(&head.headers, peer, &self.trusted_proxies);
         context.client = forwarding::sanitize(head, peer, &self.trusted_proxies, is_reserved);
         if self.access_log {
             let id = forwarding::request_id(&mut head.headers).clone();
             context.log_line = Some(Box::new(LogLine::new(id, context.client, head)));
         }
         let routed = self.find_route(head, context, peer.secure);
+        if is_purge_by_stranger {
+            return Admission::Refused(Box::new(self.refuse(Reason::PurgeForbidden, context)));
+        }
         // A purge is for the proxy, so the guards of the origin's route do not apply to it.
         if routed.is_ok() && self.takes_as_purge(head) {
             return Admission::Pending;

@@ -11,6 +11,7 @@ use http::{Request, StatusCode, Uri, header};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::address_hint::AddressHint;
 use super::balancer::Balancer;
 use super::breaker::{self, Breaker, PROBE_INTERVAL};
 use super::call::Call;
@@ -38,6 +39,7 @@ pub(crate) struct Upstream {
     hasher: RandomState,
     limiter: Arc<Limiter>,
     balancer: Arc<Balancer>,
+    address_hint: Option<Arc<AddressHint>>,
     _housekeeping: AbortOnDropHandle<()>,
 }
 
@@ -52,6 +54,7 @@ impl Upstream {
             ))),
             breaker: Mutex::default(),
             hasher: RandomState::default(),
+            address_hint: AddressHint::new(&settings),
             settings,
             limiter,
             balancer,
@@ -85,7 +88,10 @@ impl Upstream {
         self.tell_breaker(result.as_ref().map(|reply| reply.response.status()), &uri, client, now);
         let reply = result?;
         let was_resent = reply.was_resent;
-        let response = download::relay(reply, transfer, settings, &limiter.slow_clients, now)?;
+        let mut response = download::relay(reply, transfer, settings, &limiter.slow_clients, now)?;
+        if let Some(hint) = &self.address_hint {
+            response = hint.watch(response);
+        }
         Ok(OriginResponse { response, was_resent })
     }
 

@@ -80,8 +80,9 @@ fn settings(route: &RouteAdvice) -> Vec<String> {
     }
     for (key, values, remark) in [
         ("volatile", &route.volatile, " # these changed every time, so a hit has old values for them"),
-        ("key.ignore_query", &route.ignore_query, " # these never changed an answer"),
-        ("credential_headers", &route.credential_headers, " # these may say who is asking"),
+        ("key.ignore_query", &route.ignore_query, " # these never changed a response"),
+        ("key.ignore_headers", &route.ignore_headers, " # these never changed a response"),
+        ("credential_headers", &route.credential_headers, ""),
         ("key.headers", &route.key_headers, ""),
         ("key.cookies", &route.key_cookies, ""),
     ] {

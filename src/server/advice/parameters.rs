@@ -1,11 +1,12 @@
-//! Finds the query parameters that never changed an answer.
+//! Finds the query parameters and request headers that never changed a response.
 
 use std::collections::{BTreeMap, HashSet};
 
 use super::influence::Influence;
-use super::sample::Sample;
-use crate::policy::rules::Globs;
-use crate::telemetry::evidence::{hash, suggests_credential};
+use super::sample::{Ignored, Place, Sample};
+use crate::policy::key::credential_names::suggests_credential;
+use crate::policy::rules::{Globs, KeyRules};
+use crate::telemetry::evidence::hash;
 
 /// Only this many of a route's parameters are examined, commonest first.
 const MOST_EXAMINED: usize = 12;
@@ -16,37 +17,51 @@ const LEAST_USES: usize = 10;
 /// Parameters that only ever serve analytics or defeat browser caches.
 const TRACKING: [&str; 8] = ["utm_*", "fbclid", "gclid", "msclkid", "dclid", "mc_eid", "igshid", "_"];
 
-/// The requests that have a parameter, by index, and its values in them.
-#[derive(Default)]
-struct Uses {
+/// A parameter or a header, the requests that have it, by index, and its values in them.
+struct Candidate<'a> {
+    place: Place,
+    name: &'a str,
     requests: HashSet<usize>,
     values: HashSet<u64>,
 }
 
-/// Adds the parameters that make no difference to `ignored`, and takes them out of the samples.
-/// With `only_tracking`, equal answers are weak evidence, and only well-known names are added.
-pub(super) fn ignore_irrelevant(samples: &mut [Sample], mut ignored: Globs, only_tracking: bool) -> Globs {
+/// Adds the parameters and headers that make no difference to `ignored`, and takes them out of the samples.
+/// With `only_tracking`, equal responses are weak evidence, and only well-known names are added.
+pub(super) fn ignore_irrelevant(
+    samples: &mut [Sample],
+    key: &KeyRules,
+    mut ignored: Ignored,
+    only_tracking: bool,
+) -> Ignored {
     let tracking = Globs(TRACKING.map(String::from).into());
-    let mut candidates = uses(samples);
-    candidates.retain(|(name, uses)| {
-        let is_tracking = tracking.matches(name.as_bytes());
-        // With an API key or a signature left out of the key, anyone would get the answer without one.
-        let may_be_irrelevant =
-            !only_tracking && uses.values.len() >= LEAST_VALUES && !suggests_credential(name);
-        uses.requests.len() >= LEAST_USES && (is_tracking || may_be_irrelevant)
+    let mut candidates = candidates(samples);
+    candidates.retain(|Candidate { place, name, requests, values }| {
+        let is_tracking = *place == Place::Query && tracking.matches(name.as_bytes());
+        // With an API key or a signature left out of the key, anyone would get the response without one.
+        let may_be_irrelevant = !only_tracking && values.len() >= LEAST_VALUES && !suggests_credential(name);
+        // A route cannot have both `only_query` and `ignore_query`.
+        let can_be_ignored = *place == Place::Header || key.only_query.is_none();
+        requests.len() >= LEAST_USES && can_be_ignored && (is_tracking || may_be_irrelevant)
     });
     candidates.truncate(MOST_EXAMINED);
     // A parameter with a new value each time leaves no two requests alike, and so hides the others
     // until it is ignored. Hence the second round.
-    for (name, own) in candidates.iter().chain(&candidates) {
-        if ignored.matches(name.as_bytes()) {
+    for own in candidates.iter().chain(&candidates) {
+        if ignored.has(own.place, own.name) {
             continue;
         }
         // Parameters such as `utm_source` and `utm_medium` come and go together, and can only be tested together.
-        let companions =
-            candidates.iter().filter(|(_, other)| other.requests == own.requests).map(|(name, _)| name);
-        let attempts = [vec![name], companions.filter(|name| !ignored.matches(name.as_bytes())).collect()];
-        let with = |names: Vec<&String>| Globs(ignored.0.iter().chain(names).cloned().collect());
+        let companions = candidates
+            .iter()
+            .filter(|other| other.requests == own.requests && !ignored.has(other.place, other.name));
+        let with = |more: Vec<&Candidate>| {
+            let mut wider = ignored.clone();
+            for candidate in more {
+                wider.add(candidate.place, candidate.name);
+            }
+            wider
+        };
+        let attempts = [vec![own], companions.collect()];
         if let Some(wider) = attempts.into_iter().map(with).find(|wider| is_safe(samples, wider)) {
             ignored = wider;
             for sample in &mut *samples {
@@ -57,22 +72,27 @@ pub(super) fn ignore_irrelevant(samples: &mut [Sample], mut ignored: Globs, only
     ignored
 }
 
-fn uses(samples: &[Sample]) -> Vec<(String, Uses)> {
-    let mut by_name = BTreeMap::<&str, Uses>::new();
+/// Commonest first.
+fn candidates<'a>(samples: &[Sample<'a>]) -> Vec<Candidate<'a>> {
+    let mut by_name = BTreeMap::new();
     for (index, sample) in samples.iter().enumerate() {
-        for field in sample.seen.parameters.iter().filter(|field| !field.name.is_empty()) {
-            let uses = by_name.entry(&field.name).or_default();
-            uses.requests.insert(index);
-            uses.values.insert(field.value);
+        for place in [Place::Query, Place::Header] {
+            for field in place.fields(sample.seen).iter().filter(|field| !field.name.is_empty()) {
+                let name = &*field.name;
+                let unused = || Candidate { place, name, requests: HashSet::new(), values: HashSet::new() };
+                let candidate = by_name.entry((place, name)).or_insert_with(unused);
+                candidate.requests.insert(index);
+                candidate.values.insert(field.value);
+            }
         }
     }
-    let mut all: Vec<_> = by_name.into_iter().map(|(name, uses)| (name.to_owned(), uses)).collect();
-    all.sort_by_key(|(_, uses)| std::cmp::Reverse(uses.requests.len()));
+    let mut all: Vec<_> = by_name.into_values().collect();
+    all.sort_by_key(|candidate| std::cmp::Reverse(candidate.requests.len()));
     all
 }
 
 /// Whether requests that would share a key if `ignored` were left out of it got the same answers.
-fn is_safe(samples: &[Sample], ignored: &Globs) -> bool {
+fn is_safe(samples: &[Sample], ignored: &Ignored) -> bool {
     let rest = |sample: &Sample| hash((sample.resource(), sample.user(), sample.query_without(ignored)));
     Influence::of(samples, rest, |sample| sample.query).is_absent_but_for_changes()
 }

@@ -44,6 +44,7 @@ pub(crate) struct RouteAdvice {
     pub(crate) without_timings: Option<Point>,
     pub(crate) shared_by: SharedBy,
     pub(crate) ignore_query: Vec<String>,
+    pub(crate) ignore_headers: Vec<String>,
     pub(crate) volatile: Vec<String>,
     /// Empty if the default list is enough.
     #[serde(skip)]

@@ -1,8 +1,43 @@
-//! An observation as the analysis sees it: less the parameters and fields that it has found not to count.
+//! An observation as the analysis sees it: less the parameters, headers and fields that it has found not to count.
 
 use crate::policy::key::is_keyed;
 use crate::policy::rules::Globs;
-use crate::telemetry::evidence::{Observation, Timeline, hash};
+use crate::telemetry::evidence::{Field, Observation, Timeline, hash};
+
+/// Where a request has a value that the key can ignore.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Place {
+    Query,
+    Header,
+}
+
+impl Place {
+    pub(super) fn fields(self, seen: &Observation) -> &[Field] {
+        match self {
+            Self::Query => &seen.parameters,
+            Self::Header => &seen.headers,
+        }
+    }
+}
+
+/// A route's `key.ignore_query` and `key.ignore_headers`.
+#[derive(Clone, Default)]
+pub(super) struct Ignored {
+    pub(super) query: Globs,
+    pub(super) headers: Globs,
+}
+
+impl Ignored {
+    pub(super) fn has(&self, place: Place, name: &str) -> bool {
+        let names = if place == Place::Query { &self.query } else { &self.headers };
+        !name.is_empty() && names.matches(name.as_bytes())
+    }
+
+    pub(super) fn add(&mut self, place: Place, name: &str) {
+        let names = if place == Place::Query { &mut self.query } else { &mut self.headers };
+        names.0.push(name.into());
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Sample<'a> {
@@ -10,7 +45,7 @@ pub(super) struct Sample<'a> {
     pub(super) path: &'a str,
     /// How many requests it stands for.
     pub(super) weight: u32,
-    /// A hash of the parameters that count.
+    /// A hash of the parameters and headers that count.
     pub(super) query: u64,
     /// A hash of the status, and of the fields that count.
     pub(super) answer: u64,
@@ -22,22 +57,24 @@ impl<'a> Sample<'a> {
             seen,
             path: &timeline.path,
             weight: timeline.weight,
-            query: hash(&seen.parameters),
+            query: hash((&seen.parameters, &seen.headers)),
             answer: hash((seen.reply.status, seen.reply.digest)),
         })
     }
 
-    pub(super) fn ignore_parameters(&mut self, ignored: &Globs) {
+    pub(super) fn ignore_parameters(&mut self, ignored: &Ignored) {
         self.query = self.query_without(ignored);
     }
 
-    /// A hash of the parameters that the route's key has, less those `ignored`. One without a name always counts.
-    pub(super) fn query_without(&self, ignored: &Globs) -> u64 {
-        let counts =
-            |name: &str| is_keyed(&self.seen.route.rules.key, name) && !ignored.matches(name.as_bytes());
-        let counted =
-            self.seen.parameters.iter().filter(|field| field.name.is_empty() || counts(&field.name));
-        counted.fold(0, |before, field| hash((before, field.value)))
+    /// A hash of the parameters and headers that the route's key has, less those `ignored`. One without a
+    /// name always counts.
+    pub(super) fn query_without(&self, ignored: &Ignored) -> u64 {
+        let Observation { parameters, headers, route, .. } = self.seen;
+        let parameters = parameters.iter().filter(|Field { name, .. }| {
+            (name.is_empty() || is_keyed(&route.rules.key, name)) && !ignored.has(Place::Query, name)
+        });
+        let headers = headers.iter().filter(|field| !ignored.has(Place::Header, &field.name));
+        parameters.chain(headers).fold(0, |before, field| hash((before, field.value)))
     }
 
     pub(super) fn ignore_fields(&mut self, volatile: &[String]) {

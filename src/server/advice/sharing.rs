@@ -1,6 +1,5 @@
 //! Finds who got the same answers: everyone, those with the same claims, or each user alone.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 use super::influence::Influence;
@@ -11,8 +10,6 @@ use crate::telemetry::evidence::hash;
 
 /// Pairs of claims are tried only among this many, those with the fewest values.
 const MOST_PAIRED: usize = 4;
-/// Clients choose the names of their headers, so only this many are advised, commonest first.
-const MOST_ADDED_HEADERS: usize = 8;
 
 /// With `hides_data`, users' answers may differ in fields that were left out, so none are called shared.
 pub(super) fn judge(samples: &[Sample], hides_data: bool) -> SharedBy {
@@ -62,24 +59,8 @@ fn claims<'a>(samples: &[Sample<'a>]) -> Vec<&'a str> {
     names
 }
 
-/// What `credential_headers` has to be to keep these users apart. Empty if the default does that.
-pub(super) fn credential_headers(samples: &[Sample], rules: &Rules) -> Vec<String> {
-    let mut uses = BTreeMap::<&str, usize>::new();
-    for requester in samples.iter().flat_map(|sample| &sample.seen.requester) {
-        for name in &requester.unlisted_headers {
-            *uses.entry(name.as_str()).or_default() += 1;
-        }
-    }
-    let mut unlisted: Vec<_> = uses.keys().copied().collect();
-    unlisted.sort_by_key(|name| Reverse(uses[name]));
-    unlisted.truncate(MOST_ADDED_HEADERS);
-
-    let mut names: Vec<_> = Rules::default().credential_headers.iter().map(ToString::to_string).collect();
-    let defaults = names.len();
-    for name in rules.credential_headers.iter().map(http::HeaderName::as_str).chain(unlisted) {
-        if !names.iter().any(|known| known == name) {
-            names.push(name.into());
-        }
-    }
-    if names.len() > defaults { names } else { Vec::new() }
+/// The route's `credential_headers`, or nothing if they are the default ones.
+pub(super) fn credential_headers(rules: &Rules) -> Vec<String> {
+    let is_default = rules.credential_headers == Rules::default().credential_headers;
+    rules.credential_headers.iter().filter(|_| !is_default).map(ToString::to_string).collect()
 }

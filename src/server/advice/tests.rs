@@ -35,17 +35,15 @@ fn recorded_under(rules: Rules, capacity: usize, reads: &[Read]) -> Vec<Timeline
     let (route, mut timelines) = (Arc::new(Route::plain("(default)", rules, [""])), Timelines::new(capacity));
     for Read { at, url, user, body } in reads {
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
-        let requester = |user: &Value| Requester {
-            credentials: hash(user.to_string()),
-            claims: Field::of_claims(user),
-            unlisted_headers: Box::default(),
-        };
+        let requester =
+            |user: &Value| Requester { credentials: hash(user.to_string()), claims: Field::of_claims(user) };
         let text = body.as_str().map_or_else(|| body.to_string(), String::from);
         let observation = Observation {
             at: Moment(0) + Duration::from_secs_f64(*at),
             cost: Duration::from_millis(1),
             route: route.clone(),
             parameters: Field::of_query(Some(query)),
+            headers: Box::default(),
             variant: 0,
             requester: user.as_ref().map(requester),
             writes: 0,

@@ -98,12 +98,14 @@ fn advice_row(route: &RouteAdvice) -> Vec<String> {
     let list =
         |label: &str, names: &[String]| (!names.is_empty()).then(|| format!("{label} {}", names.join(", ")));
     let remarks = match route.verdict {
-        Recommendation::Cache => {
-            [list("ignore_query", &route.ignore_query), list("volatile", &route.volatile)]
-        }
-        Recommendation::TooLittle => [Some("too little seen, or too few repeated URLs".into()), None],
-        Recommendation::NoGain => [Some(no_gain(route.without_timings)), None],
-        Recommendation::Unstorable => [route.obstacle.clone(), None],
+        Recommendation::Cache => vec![
+            list("ignore_query", &route.ignore_query),
+            list("ignore_headers", &route.ignore_headers),
+            list("volatile", &route.volatile),
+        ],
+        Recommendation::TooLittle => vec![Some("too little seen, or too few repeated URLs".into())],
+        Recommendation::NoGain => vec![Some(no_gain(route.without_timings))],
+        Recommendation::Unstorable => vec![route.obstacle.clone()],
     };
     let shared_by = match &route.shared_by {
         SharedBy::Anonymous => "anonymous".into(),
@@ -135,19 +137,20 @@ fn no_gain(without_timings: Option<Point>) -> String {
 }
 
 pub(super) async fn top(client: &Client, limit: usize) -> Result<String, String> {
-    let Top { seconds, urls, parameters } = client.call(&format!("/top?limit={limit}"), None).await?;
+    let Top { seconds, urls, parameters, headers } =
+        client.call(&format!("/top?limit={limit}"), None).await?;
     let mut rows = vec![row(["path", "requests", "origin calls", "origin time"])];
     rows.extend(urls.iter().map(|url| {
         let time = format!("{:.2} s", url.origin_seconds);
         row([&url.path, &url.requests.to_string(), &url.origin_calls.to_string(), &time])
     }));
     let mut sections = vec![format!("the last {seconds:.0} s\n"), columns(&rows)];
-    if !parameters.is_empty() {
-        let mut rows = vec![row(["route", "parameter", "distinct values"])];
+    for (kind, spreads) in [("parameter", parameters), ("header", headers)] {
+        let mut rows = vec![row(["route", kind, "distinct values"])];
         rows.extend(
-            parameters.iter().map(|spread| row([&spread.route, &spread.name, &spread.distinct.to_string()])),
+            spreads.iter().map(|spread| row([&spread.route, &spread.name, &spread.distinct.to_string()])),
         );
-        sections.push(columns(&rows));
+        sections.extend((!spreads.is_empty()).then(|| columns(&rows)));
     }
     Ok(sections.join("\n"))
 }

@@ -37,6 +37,7 @@ struct EntryState {
     ttl_seconds: Option<i64>,
     bytes: Option<u64>,
     vary: Vec<String>,
+    keyed_headers: Vec<String>,
     tags: Vec<String>,
     backoff: Option<Backoff>,
 }
@@ -68,6 +69,7 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
         ("route", Some(if matched { route } else { format!("{route}, because no route matches") })),
         ("entry", key.is_some().then(|| state.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         ("varies by", Some(entry.vary.join(", ")).filter(|names| !names.is_empty())),
+        ("keyed headers", Some(entry.keyed_headers.join(", ")).filter(|names| !names.is_empty())),
         ("tags", Some(printable(&entry.tags.join(", "))).filter(|names| !names.is_empty())),
         (
             "session",

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, StatusCode};
+use http::StatusCode;
 
 use super::field::{ALLOCATION, Field, hash};
 use super::timings::digest_without_timings;
@@ -20,6 +20,8 @@ pub(crate) struct Observation {
     pub(crate) cost: Duration,
     pub(crate) route: Arc<Route>,
     pub(crate) parameters: Box<[Field]>,
+    /// The request headers that are in the key although neither the route nor the origin names them.
+    pub(crate) headers: Box<[Field]>,
     /// A hash of the request headers that the key or the origin's `Vary` names, other than credentials.
     pub(crate) variant: u64,
     /// `None` for a request without credentials.
@@ -34,8 +36,6 @@ pub(crate) struct Observation {
 pub(crate) struct Requester {
     pub(crate) credentials: u64,
     pub(crate) claims: Box<[Field]>,
-    /// Headers that were taken for credentials by their names, although the route does not list them.
-    pub(crate) unlisted_headers: Box<[HeaderName]>,
 }
 
 pub(crate) struct ObservedResponse {
@@ -46,13 +46,6 @@ pub(crate) struct ObservedResponse {
     pub(crate) fields: Box<[Field]>,
     /// Only for a text other than JSON that prints durations or times of day.
     pub(crate) without_timings: Option<u64>,
-}
-
-impl Requester {
-    fn weight(&self) -> usize {
-        let header = |name: &HeaderName| size_of::<HeaderName>() + 2 * ALLOCATION + name.as_str().len();
-        Field::weigh(&self.claims) + self.unlisted_headers.iter().map(header).sum::<usize>()
-    }
 }
 
 impl ObservedResponse {
@@ -66,8 +59,9 @@ impl ObservedResponse {
 impl Observation {
     /// Roughly the bytes that it keeps allocated.
     pub(super) fn weight(&self) -> usize {
-        let requester = self.requester.as_ref().map_or(0, Requester::weight);
-        let fields = Field::weigh(&self.parameters) + Field::weigh(&self.reply.fields);
-        size_of::<Self>() + 4 * ALLOCATION + requester + fields
+        let requester = self.requester.as_ref().map_or(0, |requester| Field::weigh(&requester.claims));
+        let fields =
+            Field::weigh(&self.parameters) + Field::weigh(&self.headers) + Field::weigh(&self.reply.fields);
+        size_of::<Self>() + 5 * ALLOCATION + requester + fields
     }
 }

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::request::Parts;
 use http::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use super::field::Field;
 use super::observation::Observation;
+use super::splits::{Splits, header_fields};
 use super::tail::{Tail, TailLine};
 use super::timelines::{Timeline, Timelines};
 use super::visits::{Event, Top, Visit, Visits, draw};
 use crate::clock::{Moment, milliseconds};
+use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::outcome::Outcome;
 use crate::route::Route;
 
@@ -50,6 +53,7 @@ pub(crate) struct Recorder {
     pub(crate) size: usize,
     timelines: Mutex<Timelines>,
     visits: Mutex<Visits>,
+    splits: Mutex<Splits>,
     tail: Tail,
 }
 
@@ -59,24 +63,39 @@ impl Recorder {
     pub(crate) fn new(size: usize) -> Self {
         let for_visits = size / 8;
         let (timelines, visits) = (Timelines::new(size - for_visits).into(), Visits::new(for_visits).into());
-        Self { size, timelines, visits, tail: Tail::new() }
+        Self { size, timelines, visits, splits: Mutex::default(), tail: Tail::new() }
     }
 
-    /// Every request comes here, so one that is neither sampled nor followed must cost next to nothing.
+    /// Every request comes here, so one that is not sampled must cost next to nothing.
+    #[inline]
+    pub(crate) fn requested(&self, route: &Arc<Route>, head: &Parts, keyed: &KeyedHeaders, began: Moment) {
+        if self.size > 0
+            && let Some(weight) = draw(began)
+        {
+            self.add_request(route, head, keyed, began, weight);
+        }
+    }
+
     #[inline]
     pub(crate) fn answered(&self, request: &Answered) {
-        if self.size > 0
-            && let Some(weight) = draw(request.began)
-        {
-            self.add_request(request, weight);
-        }
         self.tail.publish(|| request.tail_line());
     }
 
-    fn add_request(&self, Answered { route, uri, began, .. }: &Answered, weight: u32) {
-        let event = Event::Request { route: Arc::clone(route), parameters: Field::of_query(uri.query()) };
-        let visit = Visit::new(*began, uri.path(), weight, event);
-        self.visits.lock().add(visit);
+    fn add_request(
+        &self,
+        route: &Arc<Route>,
+        head: &Parts,
+        keyed: &KeyedHeaders,
+        began: Moment,
+        weight: u32,
+    ) {
+        let headers = header_fields(keyed, &[], &head.headers);
+        for header in &headers {
+            self.splits.lock().count(&route.name, header);
+        }
+        let event =
+            Event::Request { route: route.clone(), parameters: Field::of_query(head.uri.query()), headers };
+        self.visits.lock().add(Visit::new(began, head.uri.path(), weight, event));
     }
 
     pub(crate) fn called_origin(&self, uri: &Uri, began: Moment) {

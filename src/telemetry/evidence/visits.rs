@@ -1,4 +1,4 @@
-//! A sample of recent requests and origin calls, and the totals by URL and by parameter that `top` shows.
+//! A sample of recent requests and origin calls, and the totals by URL, parameter and header that `top` shows.
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -30,7 +30,7 @@ pub(super) fn draw(now: Moment) -> Option<u32> {
 }
 
 pub(super) enum Event {
-    Request { route: Arc<Route>, parameters: Box<[Field]> },
+    Request { route: Arc<Route>, parameters: Box<[Field]>, headers: Box<[Field]> },
     OriginCall { took: Duration },
 }
 
@@ -47,11 +47,11 @@ impl Visit {
     }
 
     fn bytes(&self) -> usize {
-        let parameters = match &self.event {
-            Event::Request { parameters, .. } => Field::weigh(parameters),
+        let fields = match &self.event {
+            Event::Request { parameters, headers, .. } => Field::weigh(parameters) + Field::weigh(headers),
             Event::OriginCall { .. } => 0,
         };
-        size_of::<Self>() + 3 * ALLOCATION + self.path.len() + parameters
+        size_of::<Self>() + 4 * ALLOCATION + self.path.len() + fields
     }
 }
 
@@ -89,7 +89,9 @@ pub(crate) struct Top {
     /// Costliest first.
     pub(crate) urls: Vec<UrlCost>,
     /// Most distinct values first. Those that the route's key ignores are left out.
-    pub(crate) parameters: Vec<ParameterSpread>,
+    pub(crate) parameters: Vec<Spread>,
+    /// The same for the request headers that are in the key although the route does not list them.
+    pub(crate) headers: Vec<Spread>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -100,8 +102,9 @@ pub(crate) struct UrlCost {
     pub(crate) origin_seconds: f64,
 }
 
+/// How many values a query parameter or a header has had on a route.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ParameterSpread {
+pub(crate) struct Spread {
     pub(crate) route: String,
     pub(crate) name: String,
     /// Among the requests that were sampled, so at high rates there are more.
@@ -112,17 +115,18 @@ impl Top {
     /// The first `limit` of each list.
     pub(super) fn of(visits: &[Arc<Visit>], limit: usize, now: Moment) -> Self {
         let mut costs = HashMap::<&str, UrlCost>::new();
-        let mut values = HashMap::<(&str, &str), HashSet<u64>>::new();
+        let (mut of_parameters, mut of_headers) = (Values::default(), Values::default());
         for Visit { path, weight, event, .. } in visits.iter().map(Arc::as_ref) {
             let cost =
                 costs.entry(path).or_insert_with(|| UrlCost { path: path.to_string(), ..UrlCost::default() });
             match event {
-                Event::Request { route, parameters } => {
+                Event::Request { route, parameters, headers } => {
                     cost.requests += u64::from(*weight);
-                    let keyed = parameters.iter().filter(|field| is_keyed(&route.rules.key, &field.name));
-                    for Field { name, value } in keyed {
-                        values.entry((&route.name, name)).or_default().insert(*value);
-                    }
+                    of_parameters.add(
+                        route,
+                        parameters.iter().filter(|field| is_keyed(&route.rules.key, &field.name)),
+                    );
+                    of_headers.add(route, headers.iter().filter(|field| !field.name.is_empty()));
                 }
                 Event::OriginCall { took } => {
                     cost.origin_calls += u64::from(*weight);
@@ -133,15 +137,31 @@ impl Top {
         let mut urls: Vec<_> = costs.into_values().collect();
         urls.sort_by(|a, b| b.origin_seconds.total_cmp(&a.origin_seconds).then(b.requests.cmp(&a.requests)));
         urls.truncate(limit);
-        let mut spreads: Vec<_> = values.into_iter().map(|(key, values)| (values.len(), key)).collect();
-        spreads.sort_by(|a, b| b.0.cmp(&a.0).then(a.1.cmp(&b.1)));
-        let parameters = spreads.into_iter().take(limit).map(|(distinct, (route, name))| ParameterSpread {
+        let seconds = visits.first().map_or(0.0, |oldest| now.since(oldest.at).as_secs_f64());
+        Self { seconds, urls, parameters: of_parameters.widest(limit), headers: of_headers.widest(limit) }
+    }
+}
+
+/// The hashes of the values of each route's fields, by route and name.
+#[derive(Default)]
+struct Values<'a>(HashMap<(&'a str, &'a str), HashSet<u64>>);
+
+impl<'a> Values<'a> {
+    fn add(&mut self, route: &'a Route, fields: impl Iterator<Item = &'a Field>) {
+        for Field { name, value } in fields {
+            self.0.entry((&route.name, name)).or_default().insert(*value);
+        }
+    }
+
+    fn widest(self, limit: usize) -> Vec<Spread> {
+        let mut counts: Vec<_> = self.0.into_iter().map(|(key, values)| (values.len(), key)).collect();
+        counts.sort_by(|a, b| b.0.cmp(&a.0).then(a.1.cmp(&b.1)));
+        let spread = |(distinct, (route, name)): (usize, (&str, &str))| Spread {
             route: route.into(),
             name: name.into(),
             distinct,
-        });
-        let seconds = visits.first().map_or(0.0, |oldest| now.since(oldest.at).as_secs_f64());
-        Self { seconds, urls, parameters: parameters.collect() }
+        };
+        counts.into_iter().take(limit).map(spread).collect()
     }
 }
 

@@ -13,6 +13,28 @@ fn overdue(directives: &str) -> Reply {
 }
 
 #[tokio::test]
+async fn x_accel_expires_forbids_storing_or_gives_the_lifetime() {
+    for (freshness, lifetime, second) in [
+        ("route", "0", "no-store"),
+        ("route", "@1", "no-store"),
+        ("force", "0", "memory"),
+        ("origin", "0", "no-store"),
+        ("origin", "60", "memory"),
+        ("origin", "@99999999999", "memory"),
+        ("origin", "off", "no-lifetime"),
+    ] {
+        let rig = Rig::with(&format!("defaults.freshness = '{freshness}'")).await;
+        rig.origin.on("/a", move |seen| {
+            seen.version().header("cache-control", "max-age=0").header("x-accel-expires", lifetime)
+        });
+
+        rig.get("/a").await;
+
+        assert_eq!(rig.get("/a").await.detail(), second, "{freshness} {lifetime}");
+    }
+}
+
+#[tokio::test]
 async fn the_origins_headers_decide_what_is_reused() {
     let rig = Rig::with(BY_ORIGIN).await;
     let in_an_hour = httpdate::fmt_http_date(SystemTime::now() + Duration::from_hours(1));

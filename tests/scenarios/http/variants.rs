@@ -22,7 +22,7 @@ async fn each_variant_is_fetched_once_for_the_fleet() {
 
 #[tokio::test]
 async fn waiters_that_do_not_match_regroup_by_variant() {
-    let rig = Rig::fleet(2, "").await;
+    let rig = Rig::fleet(2, "defaults.key.ignore_headers = ['x-region']").await;
     rig.origin.on("/menu", regional);
     let mut held = rig.origin.hold("/menu");
     let regions = ["north", "south", "west"].repeat(4);
@@ -43,7 +43,7 @@ async fn every_vary_line_counts() {
     rig.origin.on("/menu", |seen| seen.version().header("vary", "x-a, X-B").header("vary", "x-c"));
     rig.get("/menu").await;
 
-    for (name, version) in [("x-a", "v2"), ("x-b", "v3"), ("x-c", "v4"), ("x-d", "v1")] {
+    for (name, version) in [("x-a", "v2"), ("x-b", "v3"), ("x-c", "v4"), ("referer", "v1")] {
         assert_eq!(rig.get("/menu").header(name, "1").await.text(), version, "{name}");
     }
 }

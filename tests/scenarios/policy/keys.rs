@@ -42,7 +42,7 @@ async fn keyed_headers_cannot_run_into_each_other() {
     assert_eq!(ask("1", "23").await.text(), "v1");
     assert_eq!(ask("12", "3").await.text(), "v2");
     assert_eq!(ask("1", "23").header("x-b", "4").await.text(), "v3");
-    assert_eq!(ask("1", "23").header("x-other", "5").await.text(), "v1");
+    assert_eq!(ask("1", "23").header("referer", "5").await.text(), "v1");
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ fn personal(seen: &Seen) -> Reply {
 
 #[tokio::test]
 async fn waiters_for_a_private_answer_each_fetch_their_own_in_parallel() {
-    let rig = Rig::fleet(2, "").await;
+    let rig = Rig::fleet(2, "defaults.key.ignore_headers = ['x-user']").await;
     rig.origin.on("/me", |seen| personal(seen).header("cache-control", "private"));
     let mut held = rig.origin.hold("/me");
     let users = ["ann", "bob", "cat", "dan", "eve", "fay"];
@@ -137,7 +137,8 @@ async fn credential_headers_can_be_chosen() {
     rig.get("/menu").await;
 
     assert_eq!(rig.get("/menu").header("x-user", "ann").await.detail(), "credentials");
-    assert_eq!(rig.get("/menu").header("x-api-key", "public").await.text(), "v1");
+    rig.get("/menu").header("x-api-key", "public").await;
+    assert_eq!(rig.get("/menu").header("x-api-key", "public").await.detail(), "memory");
 }
 
 #[tokio::test]

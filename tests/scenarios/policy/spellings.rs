@@ -34,6 +34,34 @@ async fn no_reading_of_a_path_that_an_origin_may_take_escapes_a_required_session
 }
 
 #[tokio::test]
+async fn letter_case_and_a_trailing_slash_do_not_escape_a_required_session() {
+    let guarded = "{ path = '/members', session = 'required' }, { path = '/myPages/v{id}.json/', session = 'required' },
+        { path = '/users/me', session = 'required' }, { path = '/users/{name}' }, { path = '/MEMBERS' }";
+    for others in ["", ", { path = '/{*rest}' }"] {
+        let rig = Rig::with(&format!("session.key = 'login:{{token}}'\nroute = [{guarded}{others}]")).await;
+
+        for path in ["/Members", "/members/", "/%4Dembers/", "/Members;v=1", "/mypages/V1.JSON", "/users/ME"]
+        {
+            assert_eq!(rig.get(path).await.status, 401, "{path}");
+        }
+        for path in ["/MEMBERS", "/members/list", "/users/Ann", "/About/"] {
+            assert_eq!(rig.get(path).await.status, 200, "{path}");
+            assert_eq!(rig.get(path).await.detail(), "memory", "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_write_in_another_case_purges_for_the_route_that_it_reaches() {
+    let rig = Rig::with(SHOP).await;
+    rig.get("/shop/1").await;
+
+    rig.call("PUT", "/Shop/1/").await;
+
+    assert_eq!(rig.get("/shop/1").await.text(), "v2");
+}
+
+#[tokio::test]
 async fn a_path_with_two_readings_passes_the_guards_of_both_and_is_not_shared() {
     let rig = Rig::with(
         "session.key = 'login:{token}'

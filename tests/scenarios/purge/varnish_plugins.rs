@@ -93,6 +93,7 @@ async fn only_a_listed_client_may_purge_and_only_a_trusted_proxy_may_say_who_tha
         (listed.to_owned(), "10.0.0.1", 403),
         (format!("{listed}\n{trusting}"), "10.0.0.1", 200),
         (format!("{ALLOWED}\n{trusting}"), "192.0.2.1", 403),
+        (ALLOWED.to_owned(), "127.0.0.1", 403),
         ("server.purge_from = []".to_owned(), "127.0.0.1", 403),
     ] {
         let rig = site(&settings).await;

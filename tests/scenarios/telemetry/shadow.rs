@@ -112,6 +112,27 @@ async fn advice_keeps_users_apart_by_headers_that_the_route_lists_or_that_look_l
 }
 
 #[tokio::test]
+async fn advice_ignores_a_header_that_changes_nothing_unless_it_may_be_a_credential() {
+    let mut rig = Rig::with(SHADOW).await;
+    rig.origin.on("/menu", |seen| Reply::ok(seen.header("x-theme").unwrap_or_default()));
+    let count = std::cell::Cell::new(0);
+
+    let advice = until_some("there is advice", async || {
+        let n = count.replace(count.get() + 1);
+        let call = rig.get("/menu").header("x-theme", ["dark", "light"][n % 2]);
+        call.header("x-auth-token", &(n % 3).to_string()).header("x-build", &(n % 5).to_string()).await;
+        let advice = rig.admin_get("/advice").await.json();
+        Some(advice).filter(|advice| advice["routes"][0]["verdict"] == "cache")
+    })
+    .await;
+
+    assert_eq!(advice["routes"][0]["ignore_headers"], json!(["x-build"]));
+    rig.add(advice["toml"].as_str().unwrap()).await;
+    rig[1].get("/menu").header("x-build", "1").await;
+    assert_eq!(rig[1].get("/menu").header("x-build", "2").await.detail(), "memory");
+}
+
+#[tokio::test]
 async fn top_counts_refreshes_that_nobody_waits_for_and_shows_no_values() {
     let rig = Rig::with("[defaults]\nmode = 'background'\nkey.ignore_query = ['utm_*']").await;
     rig.origin.set("/menu", Reply::ok("soup"));

@@ -41,7 +41,8 @@ function verdict(route) {
 
 /** @param {RouteAdvice} route */
 function remarks(route) {
-  const { shared_by: sharedBy, ignore_query: ignored, volatile, without_timings: timeless } = route;
+  const { shared_by: sharedBy, volatile, without_timings: timeless } = route;
+  const ignored = [...route.ignore_query, ...route.ignore_headers];
   const seen = plural(route.requests, "request");
   if (route.verdict === "too-little") return [`${seen} so far. Advice needs more, and URLs that repeat.`];
   if (timeless) {
@@ -52,7 +53,7 @@ function remarks(route) {
   if (route.verdict === "unstorable") return [`${seen}. Most cannot be stored: `, ...prose(route.obstacle), "."];
   return [
     `${seen}. It would have saved ${duration(route.saved_seconds ?? NaN)}. `,
-    ...(ignored.length ? [...quoted(ignored), " never changed an answer. "] : []),
+    ...(ignored.length ? [...quoted(ignored), " never changed a response. "] : []),
     ...(volatile.length ? [...quoted(volatile), " changed every time. "] : []),
     ...(Array.isArray(sharedBy) ? ["Users with the same ", ...quoted(sharedBy), " got the same answers."] : [SHARING[sharedBy]]),
   ];

@@ -75,6 +75,7 @@ export interface Entry {
   ttl_seconds: number | null;
   bytes: number | null;
   vary: string[];
+  keyed_headers: string[];
   tags: string[];
   backoff: Backoff | null;
 }
@@ -103,6 +104,7 @@ export interface RouteAdvice {
   saved_seconds: number | null;
   shared_by: "anonymous" | "everyone" | "user" | "unknown" | string[];
   ignore_query: string[];
+  ignore_headers: string[];
   volatile: string[];
   without_timings: CurvePoint | null;
   curve: CurvePoint[];
@@ -117,5 +119,12 @@ export interface CurvePoint {
 export interface Top {
   seconds: number;
   urls: { path: string; requests: number; origin_calls: number; origin_seconds: number }[];
-  parameters: { route: string; name: string; distinct: number }[];
+  parameters: Spread[];
+  headers: Spread[];
+}
+
+export interface Spread {
+  route: string;
+  name: string;
+  distinct: number;
 }

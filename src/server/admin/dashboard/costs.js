@@ -1,27 +1,38 @@
-// The URLs that cost the origin most and the parameters with most values, from /top.
+// The URLs that cost the origin most and the parameters and headers with most values, from /top.
 
 import { $, empty, h, prose, show, table } from "./dom.js";
 import { count, describe, duration } from "./format.js";
 import { PATIENT_MS, call } from "./link.js";
 import { paced } from "./pacer.js";
 
-/** @import {Top} from "./api" */
+/** @import {Spread, Top} from "./api" */
 
 const ROWS = 8;
 
+/**
+ * A table of one kind of value that splits the cache, with the setting that ignores it.
+ * @param {string} kind
+ * @param {Spread[]} spreads
+ * @param {string} setting
+ */
+function splits(kind, spreads, setting) {
+  const rows = spreads.map(({ name, route, distinct }) => [h("code", name), h("code", route), h("b", count(distinct))]);
+  const hint = h("p.hint", ...prose(`If one never changes the response, list it in \`${setting}\`.`));
+  return rows.length ? [table([kind, "Route", "Values"], rows), hint] : [];
+}
+
 /** @param {Top} top */
-function draw({ seconds, urls, parameters }) {
+function draw({ seconds, urls, parameters, headers }) {
   const costs = urls.map((url) => [
     h("code", url.path),
     count(url.requests),
     count(url.origin_calls),
     h("b", duration(url.origin_seconds)),
   ]);
-  const spreads = parameters.map(({ name, route, distinct }) => [
-    h("code", name),
-    h("code", route),
-    h("b", count(distinct)),
-  ]);
+  const tables = [
+    ...splits("Parameter", parameters, "key.ignore_query"),
+    ...splits("Header", headers, "key.ignore_headers"),
+  ];
   show($("costs-span"), urls.length ? `In the last ${duration(Math.ceil(seconds))}` : "");
   show(
     $("costs"),
@@ -31,10 +42,9 @@ function draw({ seconds, urls, parameters }) {
   );
   show(
     $("parameters"),
-    spreads.length
-      ? table(["Parameter", "Route", "Values"], spreads)
-      : empty("Nothing to report", "Query parameters that are part of a key appear here."),
-    spreads.length ? h("p.hint", ...prose("If one never changes the answer, list it in `key.ignore_query`.")) : "",
+    ...(tables.length
+      ? tables
+      : [empty("Nothing to report", "Query parameters and request headers that are part of a key appear here.")]),
   );
 }
 

@@ -76,6 +76,7 @@ async function ask(query) {
       Expires: ttl === null ? null : ttl < 0 ? "never" : `in ${duration(ttl)}`,
       Size: bytes === null ? null : size(bytes),
       Vary: entry.vary.join(", "),
+      "Keyed headers": entry.keyed_headers.join(", "),
       Tags: entry.tags.slice(0, TAGS_SHOWN).join(", ") + (hidden > 0 ? `, and ${count(hidden)} more` : ""),
       "As of": clock(now()),
     }),

@@ -1,31 +1,48 @@
 //! Tells by its name that a header or a query parameter may say who is asking.
 //!
-//! Answers cannot show this. Every valid API key may get the same one, and users whose requests are
+//! Responses cannot show this. Every valid API key may get the same one, and users whose requests are
 //! far apart look like one resource that changes.
 
-const PARTS: [&str; 15] = [
+const PARTS: [&str; 28] = [
     "account",
+    "admin",
+    "assertion",
     "auth",
+    "cert",
     "credential",
+    "customer",
     "email",
+    "group",
     "hmac",
+    "identity",
+    "impersonat",
     "jwt",
     "key",
+    "login",
     "oidc",
     "passw",
+    "principal",
+    "role",
     "secret",
     "session",
     "sig",
+    "ssl",
+    "sudo",
     "tenant",
     "token",
     "user",
+    "workspace",
 ];
+/// These count only as whole words.
+const WORDS: [&str; 7] = ["org", "organization", "organisation", "team", "uid", "sub", "dn"];
 
-/// It errs towards yes, which only makes the advice share less.
+/// It errs towards yes, which only makes the cache share less.
 pub(crate) fn suggests_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let is_from_browser = name == "user-agent" || name.starts_with("sec-");
-    !is_from_browser && PARTS.iter().any(|part| name.contains(part))
+    !is_from_browser
+        && (PARTS.iter().any(|part| name.contains(part))
+            || name.split(['-', '_']).any(|word| WORDS.contains(&word)))
 }
 
 #[cfg(test)]

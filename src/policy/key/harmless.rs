@@ -1,0 +1,49 @@
+//! The request headers that are left out of every key. The manual has the same list.
+
+use crate::http::fields::is_request_id;
+
+/// Whether a request header says nothing about the resource or the user, or is one that the cache
+/// deals with by other means. The origin's `Vary` and `key.headers` can still key it.
+pub(super) fn is_harmless(name: &str) -> bool {
+    match name {
+        // The cache handles these itself.
+        "host" | "cookie" | "origin" | "accept-encoding" | "cache-control" | "pragma" | "content-length"
+        | "if-match" | "if-none-match" | "if-modified-since" | "if-unmodified-since" | "if-range"
+        // These belong to one connection.
+        | "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "expect"
+        // Browsers add these.
+        | "user-agent" | "referer" | "dnt" | "priority" | "purpose" | "upgrade-insecure-requests"
+        // These have the client's address.
+        | "x-forwarded-for" | "x-forwarded-by" | "x-original-forwarded-for" | "x-real-ip" | "x-client-ip"
+        | "x-cluster-client-ip" | "true-client-ip" | "cf-connecting-ip" | "cf-connecting-ipv6"
+        | "fastly-client-ip" | "fly-client-ip" | "do-connecting-ip" | "cloudfront-viewer-address"
+        | "x-azure-clientip" | "x-azure-socketip" | "x-envoy-external-address"
+        // Load balancers and CDNs add these.
+        | "via" | "cdn-loop" | "cf-ray" | "x-amz-cf-id" | "x-azure-ref" | "x-arr-log-id" | "fly-request-id"
+        | "x-vercel-id" | "x-varnish" | "x-timer" | "x-unique-id" | "x-request-start" | "x-queue-start"
+        | "connect-time" | "total-route-time" | "x-envoy-attempt-count" | "x-envoy-expected-rq-timeout-ms"
+        // Tracers add these.
+        | "baggage" | "uber-trace-id" | "elastic-apm-traceparent" | "grpc-trace-bin" | "newrelic" | "sw8"
+        | "request-context" | "x-dynatrace" => true,
+        _ => PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || is_request_id(name),
+    }
+}
+
+/// Those of browsers, and then of tracers.
+const PREFIXES: [&str; 6] = ["sec-", "x-b3-", "x-datadog-", "x-instana-", "x-newrelic-", "ot-tracer-"];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_in_the_manuals_table_is_harmless() {
+        let manual = include_str!("../../../docs/caching.md");
+        let table = manual.split("| harmless headers |").nth(1).unwrap().split("\n\n").next().unwrap();
+        let names: Vec<_> = table.split('`').skip(1).step_by(2).map(str::to_lowercase).collect();
+        assert!(names.len() > 70);
+        for name in names {
+            assert!(is_harmless(&name), "{name}");
+        }
+    }
+}

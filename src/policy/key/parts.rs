@@ -1,0 +1,61 @@
+//! The bytes of a key, put together so that no two lists of parts give the same ones.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName};
+use smallvec::SmallVec;
+
+/// A key's parts, each after its length. The memory tier is keyed by these bytes, and Redis by their hash.
+pub(crate) type Key = Arc<[u8]>;
+
+/// A key while it is put together: on the stack, so that a hit allocates nothing.
+#[derive(Clone, Default)]
+pub(crate) struct KeyParts(SmallVec<[u8; 384]>);
+
+impl KeyParts {
+    /// Continues from a finished key.
+    pub(crate) fn after(key: &[u8]) -> Self {
+        Self(SmallVec::from_slice(key))
+    }
+
+    pub(crate) fn push(&mut self, part: impl AsRef<[u8]>) {
+        let part = part.as_ref();
+        // The length is a varint, and is stored plus one so that a zero byte can end a list.
+        let mut length = part.len() + 1;
+        while length >= 0x80 {
+            self.0.push(length.to_le_bytes()[0] | 0x80);
+            length >>= 7;
+        }
+        self.0.push(length.to_le_bytes()[0]);
+        self.0.extend_from_slice(part);
+    }
+
+    pub(crate) fn push_list(&mut self, parts: impl IntoIterator<Item: AsRef<[u8]>>) {
+        parts.into_iter().for_each(|part| self.push(part));
+        self.0.push(0);
+    }
+
+    pub(super) fn push_field(&mut self, headers: &HeaderMap, name: &HeaderName) {
+        self.push_list(headers.get_all(name));
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Goes back to when it had this many bytes.
+    pub(crate) fn truncate(&mut self, length: usize) {
+        self.0.truncate(length);
+    }
+
+    /// The first `N` bytes of their BLAKE3 hash.
+    pub(in crate::policy) fn digest<const N: usize>(&self) -> [u8; N] {
+        let mut digest = [0; N];
+        blake3::Hasher::new().update(self.as_bytes()).finalize_xof().fill(&mut digest);
+        digest
+    }
+
+    pub(crate) fn finish(&self) -> Key {
+        self.as_bytes().into()
+    }
+}
