@@ -69,7 +69,7 @@ async fn a_body_that_is_cut_off_does_not_look_complete_to_those_who_read_along()
 
 #[tokio::test]
 async fn nobody_reads_along_with_another_variant_or_with_a_body_from_before_a_purge() {
-    let rig = Rig::start().await;
+    let rig = Rig::with("defaults.key.ignore_headers = ['accept-language']").await;
     let mut held = rig.origin.hold("/export");
     let mut readers = [ask(&rig, "").await, ask(&rig, "").await];
     let feed = held.next().await.stream(Reply::status(200).header("vary", "accept-language"));

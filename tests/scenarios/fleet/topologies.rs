@@ -23,7 +23,7 @@ async fn until_all_use(rig: &Rig, node: &Node) {
     for instance in &rig.instances {
         until("the instance stores on the new primary", async || {
             let path = format!("/attempt/{}", ATTEMPTS.fetch_add(1, Ordering::Relaxed));
-            instance.get(&path).header("x-instance", "any").await;
+            instance.get(&path).await;
             !node.redis.keys(&instance.redis_key(&path).await).await.is_empty()
         })
         .await;
