@@ -37,8 +37,7 @@ impl Policy {
     /// Entries are kept for `ttl`. `Duration::MAX` keeps them until they are purged or evicted.
     pub fn new(ttl: Duration) -> Self {
         let ttl = if ttl > LONGEST { NEVER } else { ttl };
-        let usual = Rules::default();
-        let rules = Rules { ttl, negative_ttl: usual.negative_ttl.min(ttl), ..usual };
+        let rules = Rules { ttl, ..Rules::default() };
         Self { rules, tags: Vec::new(), timeout: Duration::from_mins(1) }
     }
 
@@ -56,7 +55,7 @@ impl Policy {
 
     /// How long a loader's `None`, or a 404 or 410, is kept: 2 minutes unless set or `ttl` is shorter.
     pub fn negative_ttl(mut self, negative_ttl: Duration) -> Self {
-        self.rules.negative_ttl = negative_ttl.min(LONGEST);
+        self.rules.set_negative_ttl(negative_ttl.min(LONGEST));
         self
     }
 

@@ -1,5 +1,6 @@
 //! The settings that caching decisions are made by, with their defaults.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use http::{HeaderName, Method, StatusCode, header};
@@ -11,6 +12,10 @@ use crate::http::json::FieldPointer;
 pub(crate) const NEVER: Duration = Duration::MAX;
 /// The longest duration other than [`NEVER`]: ten years, which keeps sums of durations from overflowing.
 pub(crate) const LONGEST: Duration = Duration::from_hours(24 * 3653);
+
+/// The statuses that say there is no such resource. The setting `negative_ttl` is their `status_ttl`.
+pub(crate) const NEGATIVE: [StatusCode; 2] = [StatusCode::NOT_FOUND, StatusCode::GONE];
+const USUAL_NEGATIVE_TTL: Duration = Duration::from_mins(2);
 
 /// The default `ignore_cookies`: those of Google Analytics and Ads, Meta's pixel and Hotjar. A wider
 /// pattern such as `_ga*` would also remove an application's own `_gallery_session`.
@@ -157,9 +162,8 @@ pub(crate) struct Rules {
     pub(crate) min_refresh: Option<Duration>,
     pub(crate) mode: Mode,
     pub(crate) jitter: f64,
-    pub(crate) negative_ttl: Duration,
-    /// Statuses with a `ttl` of their own. One of zero is not stored.
-    pub(crate) status_ttl: Vec<(StatusCode, Duration)>,
+    /// Statuses with a `ttl` of their own, from `status_ttl` and `negative_ttl`. One of zero is not stored.
+    pub(crate) status_ttl: BTreeMap<StatusCode, Duration>,
     /// An entry that has been stale for longer is served only if its refresh fails.
     pub(crate) max_stale: Duration,
     pub(crate) error_backoff: Duration,
@@ -198,8 +202,7 @@ impl Default for Rules {
             min_refresh: None,
             mode: Mode::Inline,
             jitter: 0.0,
-            negative_ttl: Duration::from_mins(2),
-            status_ttl: Vec::new(),
+            status_ttl: BTreeMap::new(),
             max_stale: NEVER,
             error_backoff: Duration::from_secs(1),
             freshness: Freshness::Route,
@@ -252,12 +255,21 @@ impl Rules {
 
     /// Zero for a status that is not stored. With `freshness = "origin"` the origin decides instead.
     pub(crate) fn ttl_for(&self, status: StatusCode) -> Duration {
-        match (self.status_ttl.iter().find(|(listed, _)| *listed == status), status.as_u16()) {
-            (Some(&(_, ttl)), _) => ttl,
-            (None, 200 | 203 | 204 | 300 | 301 | 308) => self.ttl,
-            (None, 404 | 410) => self.negative_ttl,
-            (None, _) => Duration::ZERO,
-        }
+        self.status_ttl.get(&status).copied().unwrap_or(match status.as_u16() {
+            200 | 203 | 204 | 300 | 301 | 308 => self.ttl,
+            404 | 410 => self.ttl.min(USUAL_NEGATIVE_TTL),
+            _ => Duration::ZERO,
+        })
+    }
+
+    pub(crate) fn set_negative_ttl(&mut self, ttl: Duration) {
+        self.status_ttl.extend(NEGATIVE.map(|status| (status, ttl)));
+    }
+
+    /// Whether no response, whatever its status, is kept longer than under `other`.
+    pub(crate) fn keeps_no_longer_than(&self, other: &Self) -> bool {
+        let mut listed = self.status_ttl.keys().chain(other.status_ttl.keys());
+        self.ttl <= other.ttl && listed.all(|&status| self.ttl_for(status) <= other.ttl_for(status))
     }
 
     pub(crate) fn follows_origin(&self) -> bool {

@@ -3,8 +3,10 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use http::StatusCode;
+
 use super::settings::{IdSource, Rate, Route};
-use crate::policy::rules::{Choice, NEVER};
+use crate::policy::rules::{Choice, NEGATIVE, NEVER};
 
 fn duration(span: Duration) -> String {
     if span == NEVER { "never".into() } else { humantime::format_duration(span).to_string() }
@@ -49,8 +51,13 @@ impl Route {
                 limit.by.as_ref().map_or("ip", |name| name.as_str())
             )
         });
+        // `negative_ttl` stands for 410, and for 404 too unless that is listed with another value.
+        let negative_ttl = rules.ttl_for(StatusCode::GONE);
+        let mut status_ttl = rules.status_ttl.clone();
+        status_ttl.extend(NEGATIVE.map(|status| (status, rules.ttl_for(status))));
+        status_ttl.retain(|status, ttl| !NEGATIVE.contains(status) || *ttl != negative_ttl);
         let status_ttl =
-            rules.status_ttl.iter().map(|(status, ttl)| format!("{}: {}", status.as_str(), duration(*ttl)));
+            status_ttl.iter().map(|(status, ttl)| format!("{}: {}", status.as_str(), duration(*ttl)));
         let only_query = rules
             .key
             .only_query
@@ -73,7 +80,7 @@ impl Route {
             ("freshness", rules.freshness.word().into()),
             ("credentials", rules.credentials.map_or("by RFC 9111", Choice::word).into()),
             ("jitter", rules.jitter.to_string()),
-            ("negative_ttl", duration(rules.negative_ttl)),
+            ("negative_ttl", duration(negative_ttl)),
             ("status_ttl", list(status_ttl)),
             ("max_stale", duration(rules.max_stale)),
             ("error_backoff", duration(rules.error_backoff)),

@@ -59,11 +59,9 @@ impl Interpretation {
         let (ours, theirs) = (&own.rules, &self.route.rules);
         let agrees = if self.route.pattern.is_some() {
             own.fingerprint == self.route.fingerprint
-                && ours.ttl <= theirs.ttl
+                && ours.keeps_no_longer_than(theirs)
                 && ours.refresh <= theirs.refresh
                 && ours.shortest_refresh() <= theirs.shortest_refresh()
-                && ours.negative_ttl <= theirs.negative_ttl
-                && ours.status_ttl == theirs.status_ttl
                 && ours.max_stale <= theirs.max_stale
                 && (ours.mode == Mode::Wait || theirs.mode != Mode::Wait)
         } else {

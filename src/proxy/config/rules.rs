@@ -7,7 +7,8 @@ use http::{HeaderName, Method, StatusCode, header};
 use super::setting::{Lifetime, Limit, Positive, Size, Word};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::policy::rules::{
-    Credentials, ErrorIf, Freshness, Globs, GraphQlRules, Mode, NEVER, Rules, SetCookie, answers_one_request,
+    Credentials, ErrorIf, Freshness, Globs, GraphQlRules, Mode, NEGATIVE, NEVER, Rules, SetCookie,
+    answers_one_request,
 };
 
 pub(super) const KEY: Keys = &[
@@ -73,9 +74,6 @@ pub(super) fn read(layers: &[&Table]) -> Result<Rules, ConfigError> {
     }
     rules.refresh = rules.refresh.min(rules.ttl);
     rules.min_refresh = rules.min_refresh.map(|min| min.min(rules.ttl));
-    if !layers.last().is_some_and(|own| own.has("negative_ttl")) {
-        rules.negative_ttl = rules.negative_ttl.min(rules.ttl);
-    }
     Ok(rules)
 }
 
@@ -88,17 +86,6 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     }
     rules.mode = table.get("mode")?.map_or(rules.mode, |Word(mode)| mode);
     table.set("jitter", &mut rules.jitter)?;
-    table.set("negative_ttl", &mut rules.negative_ttl)?;
-    // A route's own `ttl` and `negative_ttl` win over the `status_ttl` that it inherits.
-    if table.has("ttl") {
-        rules.status_ttl.iter_mut().for_each(|(_, ttl)| *ttl = rules.ttl.min(*ttl));
-    }
-    if table.has("negative_ttl") {
-        rules.status_ttl.retain(|(status, _)| !matches!(*status, StatusCode::NOT_FOUND | StatusCode::GONE));
-    }
-    if let Some(item) = table.item("status_ttl") {
-        rules.status_ttl = item.entries()?.into_iter().map(status_ttl).collect::<Result<_, _>>()?;
-    }
     rules.max_stale = table.get("max_stale")?.map_or(rules.max_stale, |Limit(span)| span);
     table.set("error_backoff", &mut rules.error_backoff)?;
     rules.freshness = table.get("freshness")?.map_or(rules.freshness, |Word(freshness)| freshness);
@@ -144,6 +131,29 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     table.set("volatile", &mut rules.volatile)?;
     if table.has("error_if") {
         rules.error_if = error_if(&table.table("error_if", ERROR_IF)?)?;
+    }
+    overlay_status_ttl(rules, table)
+}
+
+/// `ttl`, `negative_ttl` and `status_ttl` each write to the one table of statuses, in that order.
+fn overlay_status_ttl(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
+    if table.has("ttl") {
+        rules.status_ttl.values_mut().for_each(|inherited| *inherited = rules.ttl.min(*inherited));
+    }
+    if let Some(ttl) = table.get("negative_ttl")? {
+        rules.set_negative_ttl(ttl);
+    }
+    if let Some(item) = table.item("status_ttl") {
+        rules.status_ttl.retain(|status, _| NEGATIVE.contains(status));
+        for row in item.entries()? {
+            let (status, ttl) = status_ttl(row)?;
+            table.check(
+                "status_ttl",
+                ttl.is_zero() || !rules.error_if.status.contains(&status),
+                "a status in error_if.status is a failed fetch, and is never stored",
+            )?;
+            rules.status_ttl.insert(status, ttl);
+        }
     }
     Ok(())
 }
@@ -223,19 +233,14 @@ fn check(rules: &Rules, table: &Table) -> Result<(), ConfigError> {
         rules.graphql.is_none() || !rules.caches(&Method::QUERY),
         "a GraphQL route takes only GET and POST",
     )?;
-    let is_listed = |status| rules.status_ttl.iter().any(|&(listed, ttl)| listed == status && !ttl.is_zero());
+    let is_stored = |status| !rules.ttl_for(status).is_zero();
     if rules.credentials == Some(Credentials::Ignore)
-        && (is_listed(StatusCode::UNAUTHORIZED) || is_listed(StatusCode::FORBIDDEN))
+        && (is_stored(StatusCode::UNAUTHORIZED) || is_stored(StatusCode::FORBIDDEN))
     {
         return Err(table.route_error(
             r#"with credentials = "ignore", status_ttl would give one user's 401 or 403 to everyone"#,
         ));
     }
-    table.check(
-        "status_ttl",
-        !rules.error_if.status.iter().copied().any(is_listed),
-        "a status in error_if.status is a failed fetch, and is never stored",
-    )?;
     table.check("cache_methods", !rules.cache_methods.is_empty(), "to cache nothing, set cache = false")?;
     let (get, head) =
         (rules.cache_methods.contains(&Method::GET), rules.cache_methods.contains(&Method::HEAD));

@@ -128,3 +128,21 @@ async fn a_routes_own_lifetimes_win_over_an_inherited_status_ttl() {
     assert_eq!(rig.explain("/own").await["settings"]["status_ttl"], "302: 2s");
     assert_eq!(rig.explain("/inherited").await["settings"]["status_ttl"], "302: 5h, 404: 1s");
 }
+
+#[tokio::test]
+async fn negative_ttl_and_status_ttl_write_to_one_table() {
+    let rig = Rig::with(
+        "defaults = { negative_ttl = '10m', status_ttl.302 = '1h', error_if.status = [410] }
+         route = [{ path = '/other', status_ttl.307 = '1m' }, { path = '/short', ttl = '1m' },
+                  { path = '/both', negative_ttl = '5m', status_ttl.404 = '40s' }]",
+    )
+    .await;
+    rig.origin.set("*", Reply::status(404));
+
+    for (path, longest) in [("/other", 600), ("/short", 60), ("/both", 40)] {
+        rig.get(path).await;
+        let hit = rig.get(path).await;
+        assert!((longest - 20..=longest).contains(&hit.seconds_left()), "{path}: {hit:?}");
+    }
+    assert_eq!(rig.explain("/other").await["settings"]["status_ttl"], "307: 1m");
+}
