@@ -5,15 +5,17 @@ pub(crate) mod simulated;
 
 #[cfg(not(test))]
 use std::convert::identity as in_this_process;
-use std::sync::LazyLock;
+mod places;
+mod workers;
 
-use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::places::{Holdings, INSTANCE, Place, Places};
 #[cfg(test)]
 use self::simulated::in_this_process;
+pub(crate) use self::workers::{Workers, cores, is_small, offload, offload_for};
 use crate::telemetry::trace::Span;
 
 #[derive(Clone, Default)]
@@ -59,37 +61,4 @@ impl Tasks {
     pub(crate) fn stop(&self) {
         self.stopped.cancel();
     }
-}
-
-/// Runs work whose cost grows with `length` bytes. If that is many, it waits for one of a few worker
-/// threads, so that it neither holds up requests nor multiplies its memory. `None` if it panicked.
-pub(crate) async fn offload<T: Send + 'static>(
-    length: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Option<T> {
-    static FREE_WORKERS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(workers()));
-    if is_small(length) {
-        return Some(work());
-    }
-    // Another thread would not run the same way twice.
-    #[cfg(test)]
-    if simulated::Process::current().is_some() {
-        return Some(work());
-    }
-    let worker = FREE_WORKERS.acquire().await.ok()?;
-    let task = tokio::task::spawn_blocking(move || {
-        let _worker = worker;
-        work()
-    });
-    task.await.ok()
-}
-
-/// How many threads [`offload`] uses at most.
-pub(crate) fn workers() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).clamp(2, 8)
-}
-
-/// Whether work on this many bytes is quicker than handing it to another thread.
-pub(crate) fn is_small(length: usize) -> bool {
-    length <= 16 << 10
 }

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use crate::cache::budget::Budget;
 use crate::http::coding::Coding;
 use crate::policy::record::entry::Entry;
-use crate::tasks::{is_small, offload, workers};
+use crate::tasks::{cores, is_small, offload};
 
 /// The most that an encoder's window and tables take. Brotli's are the largest.
 const ENCODER_STATE: usize = 8 << 20;
@@ -21,7 +21,7 @@ pub(super) struct Compressor {
 
 impl Compressor {
     pub(super) fn new(budget: &Budget) -> Self {
-        Self { places: Arc::new(Semaphore::new(2 * workers())), budget: budget.clone() }
+        Self { places: Arc::new(Semaphore::new(2 * cores())), budget: budget.clone() }
     }
 
     /// Makes the entry's form in `coding`, unless it exists, is being made, or finds no room.

@@ -114,10 +114,12 @@ impl FillTask {
                 State::Locked { lock, id_in_redis, permit } => {
                     self.take_place(lock, id_in_redis, permit).await
                 }
-                State::Queueing { id_in_redis } => match self.fill.request.backend.origin.reserve().await {
-                    Ok(permit) => State::Locking { id_in_redis, permit: Some(permit) },
-                    Err(failure) => State::Done(self.fill.failed(failure, Scope::Everyone), None),
-                },
+                State::Queueing { id_in_redis } => {
+                    match self.fill.request.backend.origin.reserve(self.fill.request.context.client).await {
+                        Ok(permit) => State::Locking { id_in_redis, permit: Some(permit) },
+                        Err(failure) => State::Done(self.fill.failed(failure, Scope::Everyone), None),
+                    }
+                }
                 State::WithoutRedis => self.check_local_backoff(),
                 State::Fetching(lock, turn) => {
                     counted.get_or_insert_with(|| engine.metrics.fills.enter());
@@ -147,7 +149,9 @@ impl FillTask {
         if let Turn::FailFast = self.turn() {
             return State::Fetching(Some(lock), Turn::FailFast);
         }
-        if let Some(permit) = permit.or_else(|| self.fill.request.backend.origin.try_reserve()) {
+        if let Some(permit) =
+            permit.or_else(|| self.fill.request.backend.origin.try_reserve(self.fill.request.context.client))
+        {
             return State::Fetching(Some(lock), Turn::Reserved(permit));
         }
         lock.release(Release::Nothing).await;

@@ -1,26 +1,27 @@
 //! The seam between the cache and whatever is behind it: an upstream, a tower service or a loader.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
-use tokio::sync::OwnedSemaphorePermit;
 
 use crate::http::body::Body;
 use crate::policy::outcome::Failure;
+use crate::tasks::Place;
 
 pub(crate) trait Origin: Send + Sync + 'static {
     /// Sends a request, and resolves when the head of its response has arrived.
     fn send(&self, request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>>;
 
     /// Takes a place in the origin's concurrency limit, if one is free now.
-    fn try_reserve(&self) -> Option<Permit> {
+    fn try_reserve(&self, _client: IpAddr) -> Option<Permit> {
         Some(Permit::UNLIMITED)
     }
 
     /// Queues for a place in the origin's concurrency limit. This is apart from [`Self::send`] so
     /// that a fill can queue without holding a lock that the rest of the fleet is waiting for.
-    fn reserve(&self) -> BoxFuture<'_, Result<Permit, Failure>> {
+    fn reserve(&self, _client: IpAddr) -> BoxFuture<'_, Result<Permit, Failure>> {
         Box::pin(std::future::ready(Ok(Permit::UNLIMITED)))
     }
 
@@ -32,6 +33,11 @@ pub(crate) trait Origin: Send + Sync + 'static {
         Duration::ZERO
     }
 }
+
+/// A request extension: the client whose share of the origin's limits the call counts towards.
+/// A call without it is the instance's own.
+#[derive(Clone, Copy)]
+pub(crate) struct ForClient(pub(crate) IpAddr);
 
 pub(crate) struct OriginResponse {
     pub(crate) response: Response<Body>,
@@ -58,7 +64,7 @@ pub(crate) enum Turn {
 
 /// A place in an origin's concurrency limit. Dropping it gives the place back.
 pub(crate) struct Permit {
-    _place: Option<OwnedSemaphorePermit>,
+    _place: Option<Place>,
 }
 
 impl Permit {
@@ -66,8 +72,8 @@ impl Permit {
     const UNLIMITED: Self = Self { _place: None };
 }
 
-impl From<OwnedSemaphorePermit> for Permit {
-    fn from(place: OwnedSemaphorePermit) -> Self {
+impl From<Place> for Permit {
+    fn from(place: Place) -> Self {
         Self { _place: Some(place) }
     }
 }

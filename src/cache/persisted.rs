@@ -3,6 +3,7 @@
 //! From there on it is an ordinary query or mutation, and the origin is always sent the text. So an
 //! origin that has restarted, or a replica that has not seen the hash, never has to ask for it.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use crate::clock::Moment;
 use crate::fleet::Fleet;
 use crate::policy::graphql::persisted::{PersistedRequest, QueryHash};
 use crate::policy::outcome::Reason;
-use crate::tasks::offload;
+use crate::tasks::Workers;
 
 const MOST_BYTES: u64 = 16 << 20;
 const EXPECTED_QUERIES: usize = 1000;
@@ -54,13 +55,15 @@ impl PersistedQueries {
     /// Has `next` answer the request with its texts filled in, unless one of them is unknown.
     pub(super) async fn answer<F: Future<Output = Answer>>(
         &self,
+        client: IpAddr,
         mut head: Parts,
         mut body: Bytes,
         next: impl FnOnce(Parts, Bytes) -> F,
     ) -> Answer {
         let (method, uri, sent) = (head.method.clone(), head.uri.clone(), body.clone());
         let read = move || PersistedRequest::read(&method, &uri, &sent).map(|read| (read.offered(), read));
-        let Some((offered, mut persisted)) = offload(body.len(), read).await.flatten() else {
+        let read = Workers::Requests.run_if_long(client, body.len(), read).await;
+        let Some((offered, mut persisted)) = read.flatten() else {
             return next(head, body).await;
         };
         for hash in persisted.missing() {

@@ -28,7 +28,7 @@ use crate::policy::outcome::{Outcome, Reason, Tier};
 use crate::policy::record::entry::{Entry, NoteKind, Record};
 use crate::policy::rules::Rules;
 use crate::route::Routes;
-use crate::tasks::offload;
+use crate::tasks::Workers;
 
 impl Engine {
     /// Answers a request that has no body from memory, if that takes no waiting.
@@ -195,7 +195,7 @@ impl Handler<'_> {
         }
         if backend.route.rules.resolves_hashes(&head.method) {
             let next = |head, bytes| self.answer_buffered(head, bytes, bypass);
-            return Box::pin(engine.persisted.answer(head, bytes, next)).await;
+            return Box::pin(engine.persisted.answer(self.context.client, head, bytes, next)).await;
         }
         self.answer_buffered(head, bytes, bypass).await
     }
@@ -211,7 +211,8 @@ impl Handler<'_> {
                 return answer;
             }
             let (request, text) = (head.clone(), bytes.clone());
-            let operation = offload(text.len(), move || graphql::operation(&request, &text))
+            let operation = Workers::Requests
+                .run_if_long(context.client, text.len(), move || graphql::operation(&request, &text))
                 .await
                 .unwrap_or(Operation::Mutation);
             if operation != Operation::Query || bypass.is_some() {

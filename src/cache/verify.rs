@@ -18,7 +18,7 @@ use crate::policy::record::entry::Entry;
 use crate::policy::rules::Rules;
 use crate::purge::marker::{KeyHash, Marker};
 use crate::purge::mirror::PurgeStatus;
-use crate::tasks::offload;
+use crate::tasks::offload_for;
 
 /// How `newer` compares with `entry`, by the rules of the request's route.
 pub(super) async fn compare(request: &CacheRequest, entry: &Entry, newer: Content) -> Change {
@@ -26,7 +26,7 @@ pub(super) async fn compare(request: &CacheRequest, entry: &Entry, newer: Conten
     // The usual case is one comparison of bytes, which is not worth a trip to another thread.
     let is_plain = route.rules.volatile.is_empty() && older.coding.is_none() && newer.coding.is_none();
     let work = if is_plain { 0 } else { older.work(&route.rules) + newer.work(&route.rules) };
-    match offload(work, move || older.is_same(&newer, &route.rules)).await {
+    match offload_for(request.context.client, work, move || older.is_same(&newer, &route.rules)).await {
         Some(true) => Change::Unchanged,
         _ => Change::Changed,
     }
@@ -73,7 +73,8 @@ impl Engine {
         let newer = Content::new(head.status, &head.headers, buffer.finish());
         if request.rules().may_fail_by_body() {
             let (route, newer) = (backend.route.clone(), newer.clone());
-            if offload(newer.work(&route.rules), move || reports_error(&newer, &route.rules)).await? {
+            let work = newer.work(&route.rules);
+            if offload_for(request.context.client, work, move || reports_error(&newer, &route.rules)).await? {
                 return None;
             }
         }

@@ -26,7 +26,7 @@ use crate::policy::record::entry::Entry;
 use crate::policy::storable::Storable;
 use crate::purge::mirror::Stamp;
 use crate::purge::tags::Tags;
-use crate::tasks::offload;
+use crate::tasks::offload_for;
 
 /// A body that is complete this soon is answered from its entry, where it can be compressed.
 /// A slower one is streamed to the client as it arrives.
@@ -188,8 +188,8 @@ impl Fetch<'_> {
             }
             (tags, parts)
         };
-        let Some((tags, parts)) = offload(length, examine).await else {
-            return Verdict::Failed(Reason::CutOff.into(), None);
+        let Some((tags, parts)) = offload_for(fill.request.context.client, length, examine).await else {
+            return Verdict::Failed(Reason::Overloaded.into(), None);
         };
         match (storable, tags) {
             (_, Err(Reason::ErrorIf)) => {
@@ -214,7 +214,7 @@ impl Fetch<'_> {
             Ok(plain) => Ok(budget.track(plain.into())),
             Err(_) => Err(Reason::CutOff),
         };
-        offload(limit, decode).await.unwrap_or(Err(Reason::CutOff))
+        offload_for(self.fill.request.context.client, limit, decode).await.unwrap_or(Err(Reason::BuffersFull))
     }
 }
 

@@ -1,6 +1,7 @@
 //! An upstream as an [`Origin`]. A call passes the breaker, then the limiter, then goes to a replica.
 
 use std::hash::BuildHasher;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,13 +22,14 @@ use super::limiter::Limiter;
 use super::monitor::{EjectionLog, UpstreamState, url_states};
 use super::settings::UpstreamSettings;
 use super::slow_clients::Transfer;
-use crate::cache::origin::{Origin, OriginResponse, Permit, Turn};
+use crate::cache::origin::{ForClient, Origin, OriginResponse, Permit, Turn};
 use crate::clock::Moment;
 use crate::fleet::Limits;
 use crate::http::body::Body;
 use crate::http::fields::X_FORWARDED_FOR;
 use crate::http::path::canonical;
 use crate::policy::outcome::{Failure, Reason};
+use crate::tasks::INSTANCE;
 use crate::telemetry::trace::Span;
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
@@ -73,14 +75,16 @@ impl Upstream {
         }
     }
 
-    async fn call(&self, request: Request<Body>, turn: Turn) -> Result<OriginResponse, Failure> {
+    async fn call(&self, mut request: Request<Body>, turn: Turn) -> Result<OriginResponse, Failure> {
+        let address =
+            std::mem::take(request.extensions_mut()).get().map_or(INSTANCE, |&ForClient(address)| address);
         let (uri, headers) = (request.uri().clone(), request.headers());
         let client = self.hasher.hash_one((headers.get(X_FORWARDED_FOR), headers.get(header::USER_AGENT)));
         // The breaker comes before the queue, which barely moves when the origin has stopped answering.
         if !self.breaker.lock().admit(client, Moment::now()) {
             return Err(Failure::retry_after(Reason::BreakerOpen, PROBE_INTERVAL));
         }
-        let transfer = Transfer::new(self.limiter.admit(turn).await?);
+        let transfer = Transfer::new(address, self.limiter.admit(turn, address).await?);
         let Self { settings, balancer, limiter, .. } = self;
         let result = Call { settings, balancer, limiter, transfer: &transfer }.run(request).await;
 
@@ -130,12 +134,12 @@ impl Origin for Upstream {
         }))
     }
 
-    fn try_reserve(&self) -> Option<Permit> {
-        self.limiter.try_reserve()
+    fn try_reserve(&self, client: IpAddr) -> Option<Permit> {
+        self.limiter.try_reserve(client)
     }
 
-    fn reserve(&self) -> BoxFuture<'_, Result<Permit, Failure>> {
-        Box::pin(self.limiter.reserve())
+    fn reserve(&self, client: IpAddr) -> BoxFuture<'_, Result<Permit, Failure>> {
+        Box::pin(self.limiter.reserve(client))
     }
 
     fn timeout(&self) -> Duration {

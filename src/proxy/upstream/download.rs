@@ -11,7 +11,7 @@ use super::call::ResponseHead;
 use super::health::HealthSignal;
 use super::pool::reusable_for;
 use super::settings::UpstreamSettings;
-use super::slow_clients::{Place, SlowClients, Transfer};
+use super::slow_clients::{Limit, SlowClients, Transfer};
 use super::transfer_coding::{decode, decoders};
 use crate::clock::Moment;
 use crate::http::body::{Body, IdleTimeout, Observed, Progress};
@@ -62,7 +62,7 @@ pub(super) fn relay(
                     if let Some((replica, connection)) = replica.zip(connection.take()) {
                         replica.pool.put(connection, expires);
                     }
-                    (transfer.place, transfer.attempt) = (Place::Released, None);
+                    (transfer.place, transfer.attempt) = (Limit::Released, None);
                 }
                 _ => {}
             }

@@ -1,11 +1,11 @@
 //! Lets calls through to an upstream within its `max_concurrency` and `rate`, and queues the rest.
+//! Clients take turns, and none can fill the places or the queue so that others are turned away.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 use super::settings::UpstreamSettings;
 use super::slow_clients::SlowClients;
@@ -14,11 +14,11 @@ use crate::clock::Moment;
 use crate::fleet::Limits;
 use crate::policy::outcome::{Failure, Reason};
 use crate::route::Rate;
+use crate::tasks::Places;
 use crate::telemetry::metrics::Gauge;
 
 pub(super) struct Limiter {
-    places: Arc<Semaphore>,
-    max_concurrency: usize,
+    places: Places,
     /// Calls that are waiting, for a place or for the rate limit.
     queue: Gauge,
     max_queue: usize,
@@ -39,12 +39,13 @@ struct Schedule {
 
 impl Limiter {
     pub(super) fn new(settings: &UpstreamSettings, limits: Limits) -> Self {
+        // The part that is left for others is small, since all may seem one client behind a load balancer.
+        let shared = |capacity: usize| Places::new(capacity, capacity / 16);
         let name = format!("{} {}", settings.name, settings.urls[0]);
         Self {
-            places: Arc::new(Semaphore::new(settings.max_concurrency)),
-            max_concurrency: settings.max_concurrency,
+            places: shared(settings.max_concurrency),
             queue: Gauge::default(),
-            slow_clients: SlowClients::new(settings.max_slow_clients),
+            slow_clients: SlowClients::new(shared(settings.max_slow_clients)),
             max_queue: settings.max_queue,
             queue_timeout: settings.queue_timeout,
             schedule: settings.rate.map(|rate| Schedule { rate, name, limits, own_calls: Mutex::default() }),
@@ -52,32 +53,34 @@ impl Limiter {
     }
 
     pub(super) fn in_flight(&self) -> usize {
-        self.max_concurrency - self.places.available_permits()
+        self.places.taken()
     }
 
     pub(super) fn queued(&self) -> usize {
         self.queue.get()
     }
 
-    pub(super) fn try_reserve(&self) -> Option<Permit> {
-        self.places.clone().try_acquire_owned().ok().map(Permit::from)
+    pub(super) fn try_reserve(&self, client: IpAddr) -> Option<Permit> {
+        self.places.try_take(client).map(Permit::from)
     }
 
-    pub(super) async fn reserve(&self) -> Result<Permit, Failure> {
-        match self.try_reserve() {
+    pub(super) async fn reserve(&self, client: IpAddr) -> Result<Permit, Failure> {
+        match self.try_reserve(client) {
             Some(permit) => Ok(permit),
             // Boxed, so that calls which find a free place do not carry the room for a timer.
-            None => Box::pin(self.queue_for_place()).await.ok_or_else(|| overloaded(Duration::ZERO)),
+            None => Box::pin(self.queue_for_place(client)).await.ok_or_else(|| overloaded(Duration::ZERO)),
         }
     }
 
     /// Resolves when a call may be sent under both limits.
-    pub(super) async fn admit(&self, turn: Turn) -> Result<Permit, Failure> {
+    pub(super) async fn admit(&self, turn: Turn, client: IpAddr) -> Result<Permit, Failure> {
         // The place comes first, so that a call leaves at the time that the schedule booked for it.
         let began = self.schedule.as_ref().map(|schedule| (schedule, Moment::now()));
         let (permit, longest_wait) = match turn {
-            Turn::Queue => (self.reserve().await?, self.queue_timeout),
-            Turn::FailFast => (self.try_reserve().ok_or_else(|| overloaded(Duration::ZERO))?, Duration::ZERO),
+            Turn::Queue => (self.reserve(client).await?, self.queue_timeout),
+            Turn::FailFast => {
+                (self.try_reserve(client).ok_or_else(|| overloaded(Duration::ZERO))?, Duration::ZERO)
+            }
             Turn::Reserved(permit) => (permit, self.queue_timeout),
         };
         if let Some((schedule, began)) = began {
@@ -86,10 +89,11 @@ impl Limiter {
         Ok(permit)
     }
 
-    async fn queue_for_place(&self) -> Option<Permit> {
-        let _queued = self.queue.enter_below(self.max_queue)?;
-        let place = tokio::time::timeout(self.queue_timeout, self.places.clone().acquire_owned()).await;
-        Some(place.ok()?.ok()?.into())
+    async fn queue_for_place(&self, client: IpAddr) -> Option<Permit> {
+        let displacing = || self.places.displace_for(client).then(|| self.queue.enter());
+        let _queued = self.queue.enter_below(self.max_queue).or_else(displacing)?;
+        let place = tokio::time::timeout(self.queue_timeout, self.places.take(client)).await;
+        Some(place.ok()??.into())
     }
 
     async fn queue_for_rate(&self, schedule: &Schedule, longest_wait: Duration) -> Result<(), Failure> {

@@ -3,24 +3,25 @@
 //! Nothing polls a body that its client has stopped reading, so the body cannot notice that itself.
 //! One task samples all the transfers of an upstream instead, which costs a call no timer.
 
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
 use super::health::HealthSignal;
 use super::replica::Attempt;
 use crate::cache::origin::Permit;
+use crate::tasks::Places;
 
 /// A client is slow if its transfer is found waiting for it in two samples in a row.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct SlowClients {
-    places: Arc<Semaphore>,
-    capacity: usize,
+    places: Places,
     watched: Mutex<Vec<Watched>>,
     has_watched: Notify,
 }
@@ -34,7 +35,8 @@ struct Watched {
 
 /// A call's bodies on their way between the client and the origin.
 pub(super) struct Transfer {
-    pub(super) place: Place,
+    pub(super) client: IpAddr,
+    pub(super) place: Limit,
     /// Counts the call as in flight at its replica, until it ends or its client proves slow.
     pub(super) attempt: Option<Attempt>,
     /// The origin could take more of the request's body, and the client has sent no more.
@@ -44,12 +46,12 @@ pub(super) struct Transfer {
 }
 
 /// Which limit a call counts towards.
-pub(super) enum Place {
+pub(super) enum Limit {
     Active {
         _permit: Permit,
     },
     Slow {
-        _permit: OwnedSemaphorePermit,
+        _permit: Permit,
     },
     /// The call was cut off, because its client is slow and `max_slow_clients` had been reached.
     Evicted,
@@ -58,9 +60,15 @@ pub(super) enum Place {
 }
 
 impl Transfer {
-    pub(super) fn new(permit: Permit) -> Arc<Mutex<Self>> {
-        let place = Place::Active { _permit: permit };
-        Arc::new(Mutex::new(Self { place, attempt: None, upload_waits: false, download_waits: false }))
+    pub(super) fn new(client: IpAddr, permit: Permit) -> Arc<Mutex<Self>> {
+        let place = Limit::Active { _permit: permit };
+        Arc::new(Mutex::new(Self {
+            client,
+            place,
+            attempt: None,
+            upload_waits: false,
+            download_waits: false,
+        }))
     }
 
     /// Sets what the replica's health will be told, should the call end now.
@@ -72,13 +80,12 @@ impl Transfer {
 }
 
 impl SlowClients {
-    pub(super) fn new(capacity: usize) -> Self {
-        let places = Arc::new(Semaphore::new(capacity));
-        Self { places, capacity, watched: Mutex::default(), has_watched: Notify::new() }
+    pub(super) fn new(places: Places) -> Self {
+        Self { places, watched: Mutex::default(), has_watched: Notify::new() }
     }
 
     pub(super) fn count(&self) -> usize {
-        self.capacity - self.places.available_permits()
+        self.places.taken()
     }
 
     /// Samples `transfer` from now until it is dropped.
@@ -109,16 +116,16 @@ impl SlowClients {
         let mut transfer = transfer.lock();
         let is_waiting = transfer.upload_waits || transfer.download_waits;
         let is_slow = std::mem::replace(&mut watched.was_waiting, is_waiting) && is_waiting;
-        if is_slow && matches!(transfer.place, Place::Active { .. }) {
+        if is_slow && matches!(transfer.place, Limit::Active { .. }) {
             if transfer.upload_waits {
                 transfer.judge(HealthSignal::Inconclusive);
             }
             transfer.attempt = None;
-            transfer.place = if let Ok(permit) = self.places.clone().try_acquire_owned() {
-                Place::Slow { _permit: permit }
+            transfer.place = if let Some(place) = self.places.try_take(transfer.client) {
+                Limit::Slow { _permit: place.into() }
             } else {
                 watched.connection.abort();
-                Place::Evicted
+                Limit::Evicted
             };
         }
         true

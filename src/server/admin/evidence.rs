@@ -18,7 +18,7 @@ use super::instance::{Instance, Readiness};
 use super::reply::Refusal;
 use crate::policy::outcome::{Outcome, Reason};
 use crate::server::advice::{Advice, advise};
-use crate::tasks::offload;
+use crate::tasks::{INSTANCE, Workers};
 use crate::telemetry::evidence::{Recorder, TailFilter, Top};
 
 const DEFAULT_WRONG: f64 = 0.01;
@@ -54,10 +54,7 @@ async fn examine<T: Send + 'static>(
     if recorder.size == 0 {
         return Err(Refusal::new(StatusCode::CONFLICT, "nothing is recorded, since memory.record is 0"));
     }
-    let result = offload(usize::MAX, move || work(&recorder)).await;
-    result
-        .map(Json)
-        .ok_or_else(|| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the recording could not be read"))
+    Workers::Admin.run(INSTANCE, move || work(&recorder)).await.map(Json).ok_or_else(Refusal::busy)
 }
 
 pub(super) async fn advice(

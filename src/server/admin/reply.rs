@@ -19,6 +19,11 @@ impl Refusal {
         Self { status, error: error.into() }
     }
 
+    /// For work that did not get its turn on a worker thread.
+    pub(super) fn busy() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "earlier admin calls are still running; try again")
+    }
+
     pub(super) fn bad(error: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, error)
     }

@@ -20,7 +20,7 @@ use crate::cache::origin::Turn;
 use crate::http::body::Body;
 use crate::http::path::{OWN_HOST, base_url};
 use crate::proxy::warm::source::{LARGEST_SITEMAP, Listing, read_sitemap};
-use crate::tasks::offload;
+use crate::tasks::{INSTANCE, Workers};
 
 const MOST_REDIRECTS: usize = 5;
 
@@ -76,6 +76,6 @@ async fn read(response: Response<Body>) -> Result<Listing, String> {
         Err(error) => return Err(format!("the answer broke off: {error}")),
     };
     // However small it is now, it may decompress to the limit.
-    let listing = offload(LARGEST_SITEMAP, move || read_sitemap("the sitemap", &bytes[..])).await;
+    let listing = Workers::Admin.run(INSTANCE, move || read_sitemap("the sitemap", &bytes[..])).await;
     listing.ok_or("cannot read the answer")?
 }

@@ -1,5 +1,6 @@
 //! One token's call to the lookup path, as an origin that the engine can fill an entry from.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -69,12 +70,12 @@ impl Origin for Call {
         Box::pin(self.ask(turn))
     }
 
-    fn try_reserve(&self) -> Option<Permit> {
-        self.upstream.try_reserve()
+    fn try_reserve(&self, client: IpAddr) -> Option<Permit> {
+        self.upstream.try_reserve(client)
     }
 
-    fn reserve(&self) -> BoxFuture<'_, Result<Permit, Failure>> {
-        self.upstream.reserve()
+    fn reserve(&self, client: IpAddr) -> BoxFuture<'_, Result<Permit, Failure>> {
+        self.upstream.reserve(client)
     }
 
     fn timeout(&self) -> Duration {
