@@ -1,4 +1,7 @@
 //! Buffers a body within a size limit and the process's budget.
+//!
+//! A body of unknown length may turn out too large, and then its start stays in memory until its client
+//! has read it. So it leaves part of the budget to others, unless it could be dropped and fetched again.
 
 use std::time::Duration;
 
@@ -8,13 +11,10 @@ use http_body_util::BodyExt;
 
 use super::spool::{Spool, Tap};
 use super::tee::tee;
-use crate::cache::budget::{Budget, Reservation, SMALL};
+use crate::cache::budget::{Budget, KEPT_FOR_FILLS, Reservation, SMALL};
 use crate::http::body::{Body, BodyError};
 use crate::policy::outcome::{Failure, Reason};
 
-/// A body of unknown length may turn out too large, and then its start stays in memory until its
-/// client has read it. So such bodies leave this much of the budget to those of known length.
-const LEFT_FOR_KNOWN_LENGTHS: usize = 16 << 20;
 /// How long, in all, one client may hold up others who share a body that has stopped being buffered.
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 
@@ -34,6 +34,8 @@ pub(super) struct BodyBuffer {
     capacity: usize,
     reservation: Option<Reservation>,
     stop: Option<Stop>,
+    /// The origin can be asked for the body again, and no client may have begun to read it.
+    is_repeatable: bool,
 }
 
 impl BodyBuffer {
@@ -59,7 +61,13 @@ impl BodyBuffer {
             capacity: 0,
             reservation: None,
             stop,
+            is_repeatable: false,
         }
+    }
+
+    /// For the response to a request that is safe to send twice.
+    pub(super) fn repeatable(self) -> Self {
+        Self { is_repeatable: true, ..self }
     }
 
     /// Reads until the body ends or has to stop, which [`Self::outcome`] then tells. This may be
@@ -85,7 +93,8 @@ impl BodyBuffer {
         if length > self.limit {
             self.stop = Some(Stop::TooLarge);
         } else if length > self.capacity {
-            self.stop = self.grow_to((length + length / 4).min(self.limit), LEFT_FOR_KNOWN_LENGTHS).err();
+            let spare = if self.is_repeatable { 0 } else { KEPT_FOR_FILLS };
+            self.stop = self.grow_to((length + length / 4).min(self.limit), spare).err();
         }
         self.spool.push(data);
     }
@@ -101,8 +110,14 @@ impl BodyBuffer {
     }
 
     /// Lets clients read the body as it arrives.
-    pub(super) fn tap(&self) -> Tap {
+    pub(super) fn tap(&mut self) -> Tap {
+        self.is_repeatable = false;
         self.spool.tap()
+    }
+
+    /// Whether it is better fetched again than handed over, which would leave its start with one more client.
+    pub(super) fn is_better_dropped(&self) -> bool {
+        self.is_repeatable && self.spool.len() > SMALL && self.budget.is_crowded()
     }
 
     /// The whole body. Clients that are reading it share these bytes from now on.
@@ -112,7 +127,7 @@ impl BodyBuffer {
 
     /// Gives up buffering, and lets the rest of the body stream through to the clients that are
     /// reading it. If there are none, returns the body from its start.
-    pub(super) fn hand_over(self) -> Option<Body> {
+    pub(super) fn hand_over(mut self) -> Option<Body> {
         let is_unread = !self.spool.has_readers();
         if is_unread && self.spool.len() == 0 {
             return Some(self.body);

@@ -1,7 +1,7 @@
 //! The in-process tier: records by key, bounded in bytes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use quick_cache::sync::{Cache, DefaultLifecycle};
@@ -16,14 +16,28 @@ use crate::policy::record::entry::{Entry, Record};
 const OVERHEAD: usize = 256;
 /// A record must fit in one shard, so shards are kept well above the default `max_body`.
 const SMALLEST_SHARD: u64 = 32 << 20;
+/// What a call that waits for a slow client holds in the buffers of its two connections.
+const SLOW_CALL: usize = 200 << 10;
+/// The bound on memory has room for this many such calls outside the tier.
+const SLOW_CALLS_IN_BUFFERS: usize = 200;
 
 pub(crate) struct Memory {
     /// `None` if the tier is off.
     cache: Option<Cache<Key, Slot, ByWeight, foldhash::quality::RandomState>>,
     size: u64,
     budget: Budget,
-    /// How much of `size` the tier has given up, for evicted bodies that clients are still reading.
+    /// How much of `size` the tier has given up for slow clients.
     given_up: AtomicU64,
+    slow_calls: AtomicUsize,
+}
+
+/// A call stays counted as slow until this is dropped.
+pub(crate) struct SlowCall(Arc<Memory>);
+
+impl Drop for SlowCall {
+    fn drop(&mut self) {
+        self.0.slow_calls.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 /// The weight is fixed at insertion, since an entry grows when it is compressed.
@@ -76,6 +90,7 @@ impl Memory {
             size,
             budget: budget.clone(),
             given_up: 0.into(),
+            slow_calls: 0.into(),
         }
     }
 
@@ -100,13 +115,28 @@ impl Memory {
                 Record::Note(_) => None,
             };
             cache.insert(key.clone(), Slot { record: record.clone(), weight, _exemption: exemption });
-            // Evicting a body frees nothing while a client is reading it. If the budget cannot cover
-            // such bodies, the tier shrinks by the excess, so that the two keep their bound together.
-            let excess = self.budget.excess() as u64;
-            if excess != self.given_up.load(Ordering::Relaxed) {
-                self.given_up.store(excess, Ordering::Relaxed);
-                cache.set_capacity(self.size.saturating_sub(excess));
-            }
+            self.resize();
+        }
+    }
+
+    /// Counts a call that is waiting for a slow client, and whose buffers the tier may have to make room for.
+    pub(crate) fn count_slow_call(self: &Arc<Self>) -> SlowCall {
+        self.slow_calls.fetch_add(1, Ordering::Relaxed);
+        self.resize();
+        SlowCall(self.clone())
+    }
+
+    /// Gives up room for what slow clients hold, so that the process stays within its bound: the buffers
+    /// of their calls, and evicted bodies that they are still reading.
+    fn resize(&self) {
+        let Some(cache) = &self.cache else { return };
+        let most = usize::try_from(self.size / 4 * 3).unwrap_or(usize::MAX);
+        let calls = self.slow_calls.load(Ordering::Relaxed).saturating_sub(SLOW_CALLS_IN_BUFFERS);
+        let for_calls = (calls * SLOW_CALL).min(most);
+        let given_up = (for_calls + self.budget.borrow_from_tier(most - for_calls)) as u64;
+        if given_up != self.given_up.load(Ordering::Relaxed) {
+            self.given_up.store(given_up, Ordering::Relaxed);
+            cache.set_capacity(self.size.saturating_sub(given_up));
         }
     }
 
@@ -132,5 +162,20 @@ impl Memory {
             capacity: cache.capacity(),
         };
         self.cache.as_ref().map(usage).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tier_makes_room_for_the_default_number_of_slow_calls_and_keeps_a_quarter() {
+        let memory = Arc::new(Memory::new(Memory::DEFAULT_SIZE, &Budget::default()));
+        let capacity_with = |count| {
+            let _calls: Vec<_> = (0..count).map(|_| memory.count_slow_call()).collect();
+            memory.usage().capacity >> 20
+        };
+        assert_eq!([1024, 5000, 200].map(capacity_with), [95, 64, 256]);
     }
 }

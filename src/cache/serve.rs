@@ -176,7 +176,8 @@ impl Handler<'_> {
         let Self { engine, backend, .. } = self;
         let mut bytes = Bytes::new();
         if !body.is_end_stream() {
-            let mut buffer = BodyBuffer::for_upload(body, backend.route.rules.max_body, &engine.buffers);
+            let share = engine.buffers.for_uploads_of(self.context.client);
+            let mut buffer = BodyBuffer::for_upload(body, backend.route.rules.max_body, &share);
             buffer.run().await;
             if let Err(stop) = buffer.outcome() {
                 let reason = match stop {

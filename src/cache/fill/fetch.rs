@@ -5,10 +5,11 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http::response::Parts;
 use http::{HeaderMap, Response, StatusCode, header};
+use http_body::Body as _;
 use tokio::time::timeout;
 
 use super::audience::Audience;
-use super::decide::{Fill, HeadVerdict, Verdict};
+use super::decide::{Fill, HeadVerdict, Role, Verdict};
 use crate::cache::budget::SMALL;
 use crate::cache::buffer::{BodyBuffer, Stop, broken_response};
 use crate::cache::engine::Engine;
@@ -113,24 +114,42 @@ impl Fetch<'_> {
     /// Reads the whole body. `storable` is the verdict on the head.
     async fn buffer(&mut self, head: Head, body: Body, storable: Result<Storable, Reason>) -> Verdict {
         let fill = self.fill;
-        let mut buffer = BodyBuffer::new(body, fill.request.rules().max_body, &self.engine.buffers);
+        // If this body turned out too large, a client that is reading it would keep its start in memory.
+        let may_crowd = body.size_hint().exact().is_none() && self.engine.buffers.is_crowded();
+        if may_crowd && fill.role == Role::Alone(Reason::TooLarge) {
+            return fill.unstorable(Reason::TooLarge, head.parts, Some(body));
+        }
+        let mut buffer =
+            BodyBuffer::new(body, fill.request.rules().max_body, &self.engine.buffers).repeatable();
         // Followers are waiting, so a body that trickles for ever must not keep the flight open.
         let limit = fill.request.backend.origin.timeout();
         let deadline = (head.requested + limit).max(Moment::now()) + limit;
-        if let Some(storable) = storable.as_ref().ok().filter(|_| fill.may_stream(&head.parts.headers)) {
+        if let Some(storable) =
+            storable.as_ref().ok().filter(|_| !may_crowd && fill.may_stream(&head.parts.headers))
+        {
             self.stream_if_slow(&head, storable, &mut buffer).await;
         }
         match timeout(deadline.since(Moment::now()), buffer.run()).await.map(|()| buffer.outcome()) {
             Ok(Ok(())) => self.examine(head, buffer.finish(), storable).await,
-            Ok(Err(Stop::TooLarge)) => fill.unstorable(Reason::TooLarge, head.parts, buffer.hand_over()),
-            Ok(Err(Stop::BuffersFull)) => {
-                fill.unstorable(Reason::BuffersFull, head.parts, buffer.hand_over())
-            }
+            Ok(Err(Stop::TooLarge)) => self.relay(Reason::TooLarge, head, buffer).await,
+            Ok(Err(Stop::BuffersFull)) => self.relay(Reason::BuffersFull, head, buffer).await,
             Ok(Err(Stop::Broken(error))) => Verdict::Failed(broken_response(error), None),
             Err(_) => {
                 let response = buffer.hand_over().map(|body| Response::from_parts(head.parts, body));
                 Verdict::Failed(Reason::Timeout.into(), response)
             }
+        }
+    }
+
+    /// Gives up buffering a body, which the request that started the fill is still owed.
+    async fn relay(&self, reason: Reason, head: Head, buffer: BodyBuffer) -> Verdict {
+        if !(buffer.is_better_dropped() && self.audience.initiator_is_waiting()) {
+            return self.fill.unstorable(reason, head.parts, buffer.hand_over());
+        }
+        drop(buffer);
+        match Box::pin(self.call(None, Turn::Queue)).await {
+            Ok((head, body)) => self.fill.unstorable(reason, head.parts, Some(body)),
+            Err(failure) => Verdict::Failed(failure, None),
         }
     }
 

@@ -58,10 +58,8 @@ impl Site {
         let upstream = |settings: UpstreamSettings| {
             let kept =
                 before.into_iter().flat_map(|site| &site.upstreams).find(|kept| kept.settings == settings);
-            let fresh = || {
-                Upstream::new(settings, engine.fleet.limits.clone())
-                    .map_err(|error| format!("cannot set up TLS: {error}"))
-            };
+            let fresh =
+                || Upstream::new(settings, engine).map_err(|error| format!("cannot set up TLS: {error}"));
             kept.cloned().map_or_else(|| fresh().map(Arc::new), Ok)
         };
         let upstreams: Vec<_> = settings.upstreams.into_iter().map(upstream).collect::<Result<_, _>>()?;

@@ -22,9 +22,9 @@ use super::limiter::Limiter;
 use super::monitor::{EjectionLog, UpstreamState, url_states};
 use super::settings::UpstreamSettings;
 use super::slow_clients::Transfer;
+use crate::cache::Engine;
 use crate::cache::origin::{ForClient, Origin, OriginResponse, Permit, Turn};
 use crate::clock::Moment;
-use crate::fleet::Limits;
 use crate::http::body::Body;
 use crate::http::fields::X_FORWARDED_FOR;
 use crate::http::path::canonical;
@@ -46,9 +46,9 @@ pub(crate) struct Upstream {
 }
 
 impl Upstream {
-    pub(crate) fn new(settings: UpstreamSettings, limits: Limits) -> Result<Self, rustls::Error> {
+    pub(crate) fn new(settings: UpstreamSettings, engine: &Engine) -> Result<Self, rustls::Error> {
         let balancer = Arc::new(Balancer::new(&settings)?);
-        let limiter = Arc::new(Limiter::new(&settings, limits));
+        let limiter = Arc::new(Limiter::new(&settings, engine));
         Ok(Self {
             _housekeeping: AbortOnDropHandle::new(tokio::spawn(keep_house(
                 balancer.clone(),

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::settings::UpstreamSettings;
 use super::slow_clients::SlowClients;
+use crate::cache::Engine;
 use crate::cache::origin::{Permit, Turn};
 use crate::clock::Moment;
 use crate::fleet::Limits;
@@ -38,14 +39,15 @@ struct Schedule {
 }
 
 impl Limiter {
-    pub(super) fn new(settings: &UpstreamSettings, limits: Limits) -> Self {
+    pub(super) fn new(settings: &UpstreamSettings, engine: &Engine) -> Self {
+        let limits = engine.fleet.limits.clone();
         // The part that is left for others is small, since all may seem one client behind a load balancer.
         let shared = |capacity: usize| Places::new(capacity, capacity / 16);
         let name = format!("{} {}", settings.name, settings.urls[0]);
         Self {
             places: shared(settings.max_concurrency),
             queue: Gauge::default(),
-            slow_clients: SlowClients::new(shared(settings.max_slow_clients)),
+            slow_clients: SlowClients::new(shared(settings.max_slow_clients), engine.memory.clone()),
             max_queue: settings.max_queue,
             queue_timeout: settings.queue_timeout,
             schedule: settings.rate.map(|rate| Schedule { rate, name, limits, own_calls: Mutex::default() }),

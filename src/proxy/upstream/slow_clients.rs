@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::health::HealthSignal;
 use super::replica::Attempt;
+use crate::cache::memory::{Memory, SlowCall};
 use crate::cache::origin::Permit;
 use crate::tasks::Places;
 
@@ -22,6 +23,7 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct SlowClients {
     places: Places,
+    memory: Arc<Memory>,
     watched: Mutex<Vec<Watched>>,
     has_watched: Notify,
 }
@@ -52,6 +54,7 @@ pub(super) enum Limit {
     },
     Slow {
         _permit: Permit,
+        _buffers: SlowCall,
     },
     /// The call was cut off, because its client is slow and `max_slow_clients` had been reached.
     Evicted,
@@ -80,8 +83,8 @@ impl Transfer {
 }
 
 impl SlowClients {
-    pub(super) fn new(places: Places) -> Self {
-        Self { places, watched: Mutex::default(), has_watched: Notify::new() }
+    pub(super) fn new(places: Places, memory: Arc<Memory>) -> Self {
+        Self { places, memory, watched: Mutex::default(), has_watched: Notify::new() }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -122,7 +125,7 @@ impl SlowClients {
             }
             transfer.attempt = None;
             transfer.place = if let Some(place) = self.places.try_take(transfer.client) {
-                Limit::Slow { _permit: place.into() }
+                Limit::Slow { _permit: place.into(), _buffers: self.memory.count_slow_call() }
             } else {
                 watched.connection.abort();
                 Limit::Evicted

@@ -82,7 +82,7 @@ impl Jwks {
     ) -> Result<Self, rustls::Error> {
         let mut provider = UpstreamSettings::new("jwks", vec![settings.server.clone()]);
         provider.tls.ca.clone_from(&settings.ca);
-        let provider = Upstream::new(provider, engine.fleet.limits.clone())?;
+        let provider = Upstream::new(provider, engine)?;
         let state = watch::Sender::new(State { is_reading: true, ..State::default() });
         let reader = tokio::spawn(keep_reading(provider, settings.clone(), keyring, state.clone()));
         Ok(Self { state, _reader: AbortOnDropHandle::new(reader) })
