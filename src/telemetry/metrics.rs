@@ -21,42 +21,76 @@ const STRIPES: usize = 16;
 /// Zeros let Prometheus see a route's first request as an increase, but take 3 KiB of `/metrics` for
 /// each route. With more routes than this, a route is listed only once it has been used.
 const MOST_LISTED_WHEN_IDLE: usize = 200;
+/// How many routes get counters of their own, in the order of their first use. That bounds the memory
+/// of the counters, the time to read them, and the number of series that Prometheus has to keep.
+const MOST_COUNTED_APART: usize = 1000;
+/// What the remaining routes are listed as, together.
+const OTHER_ROUTES: &str = "(other routes)";
 /// The least time between two warnings of one kind, so that a dead origin does not flood the log.
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Metrics {
     routes: Mutex<BTreeMap<String, Arc<RouteMetrics>>>,
+    used: Arc<Mutex<UsedCounters>>,
     pub(crate) waiters: Gauge,
     pub(crate) fills: Gauge,
     pub(crate) purges: AtomicU64,
 }
 
+/// The counters that are in use, each with the name that it is listed under.
+#[derive(Clone, Default)]
+struct UsedCounters {
+    apart: BTreeMap<String, Arc<Counters>>,
+    others: Option<Arc<Counters>>,
+}
+
+impl UsedCounters {
+    fn add(&mut self, route: &str) -> Arc<Counters> {
+        if self.apart.len() < MOST_COUNTED_APART {
+            return self.apart.entry(route.into()).or_default().clone();
+        }
+        let others = self.others.get_or_insert_with(|| {
+            tracing::warn!(
+                "over {MOST_COUNTED_APART} routes are in use, so the metrics list the rest as {OTHER_ROUTES}"
+            );
+            Arc::default()
+        });
+        others.clone()
+    }
+}
+
 impl Metrics {
     /// A route's counters. A name always gets the same ones, so that they survive a reload.
     pub(crate) fn route(&self, name: &str) -> Arc<RouteMetrics> {
-        let fresh = || Arc::new(RouteMetrics { name: name.into(), counters: OnceLock::new() });
+        let fresh = || {
+            Arc::new(RouteMetrics { name: name.into(), counters: OnceLock::new(), used: self.used.clone() })
+        };
         self.routes.lock().entry(name.into()).or_insert_with(fresh).clone()
     }
 
     /// The totals of the named routes. If those are many, the ones with nothing counted are left out.
     pub(crate) fn totals<'a>(&self, names: impl ExactSizeIterator<Item = &'a str>) -> Vec<RouteTotals> {
         let lists_idle = names.len() <= MOST_LISTED_WHEN_IDLE;
-        let routes = names.map(|name| self.route(name));
-        routes
-            .filter(|route| lists_idle || route.counters.get().is_some())
-            .map(|route| route.totals())
+        let used = self.used.lock().clone();
+        let listed = names.map(|name| (name, used.apart.get(name)));
+        listed
+            .filter(|(_, counters)| counters.is_some() || (lists_idle && used.others.is_none()))
+            .chain(used.others.iter().map(|others| (OTHER_ROUTES, Some(others))))
+            .map(|(name, counters)| RouteTotals::of(name, counters.map(Arc::as_ref)))
             .collect()
     }
 
     pub(crate) fn all_totals(&self) -> Vec<RouteTotals> {
-        self.routes.lock().values().map(|route| route.totals()).collect()
+        let names: Vec<_> = self.routes.lock().keys().cloned().collect();
+        self.totals(names.iter().map(String::as_str))
     }
 
     /// What every route has counted, those that a reload has dropped included, so that no sum ever falls.
     pub(crate) fn traffic(&self) -> Traffic {
         let mut traffic = Traffic::default();
-        for counters in self.routes.lock().values().filter_map(|route| route.counters.get()) {
+        let used = self.used.lock();
+        for counters in used.apart.values().chain(&used.others) {
             counters.add_latencies(&mut traffic.latency);
             for stripe in &counters.stripes {
                 let outcomes = stripe.outcomes.each_ref().map(|count| count.load(Relaxed));
@@ -110,7 +144,8 @@ impl Drop for Counted<'_> {
 pub(crate) struct RouteMetrics {
     name: String,
     /// Made at first use, because they take over 4 KiB and many routes are never used.
-    counters: OnceLock<Box<Counters>>,
+    counters: OnceLock<Arc<Counters>>,
+    used: Arc<Mutex<UsedCounters>>,
 }
 
 struct Counters {
@@ -162,7 +197,7 @@ struct Stripe {
 
 impl RouteMetrics {
     fn counters(&self) -> &Counters {
-        self.counters.get_or_init(Box::default)
+        self.counters.get_or_init(|| self.used.lock().add(&self.name))
     }
 
     fn stripe(&self) -> &Stripe {
@@ -216,9 +251,11 @@ impl RouteMetrics {
     pub(crate) fn verified(&self, change: Change) {
         self.counters().verified[change as usize].fetch_add(1, Relaxed);
     }
+}
 
-    fn totals(&self) -> RouteTotals {
-        let counters = self.counters.get();
+impl RouteTotals {
+    /// `counters` is `None` for a route that has not been used.
+    fn of(route: &str, counters: Option<&Counters>) -> Self {
         let sum = |counter: &dyn Fn(&Stripe) -> &AtomicU64| {
             counters.iter().flat_map(|counters| &counters.stripes).map(|s| counter(s).load(Relaxed)).sum()
         };
@@ -231,8 +268,8 @@ impl RouteMetrics {
         if let Some(counters) = counters {
             counters.add_latencies(&mut latencies);
         }
-        RouteTotals {
-            route: self.name.clone(),
+        Self {
+            route: route.into(),
             outcomes: Outcome::NAMES
                 .iter()
                 .enumerate()

@@ -13,21 +13,24 @@ use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, Me
 
 use super::instance::Instance;
 use super::reply::Refusal;
-use super::stats::Stats;
+use super::stats::{Stats, render};
 use crate::proxy::postgres::PostgresHealth;
 use crate::telemetry::metrics::RouteTotals;
 
 pub(super) async fn metrics(State(instance): State<Arc<Instance>>) -> Result<impl IntoResponse, Refusal> {
-    let stats = Stats::of(&instance);
-    let mut page = Page::default();
-    page.instance(&stats);
-    page.postgres(&stats.postgres);
-    page.routes(&stats);
-    page.comparisons(&stats);
-    page.upstreams(&stats);
-    let text = TextEncoder.encode_to_string(&page.0);
+    let text = render(instance, write).await?;
     let text = text.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+}
+
+fn write(stats: &Stats) -> prometheus::Result<String> {
+    let mut page = Page::default();
+    page.instance(stats);
+    page.postgres(&stats.postgres);
+    page.routes(stats);
+    page.comparisons(stats);
+    page.upstreams(stats);
+    TextEncoder.encode_to_string(&page.0)
 }
 
 #[derive(Default)]

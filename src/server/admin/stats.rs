@@ -6,14 +6,17 @@ use std::sync::atomic::Ordering;
 
 use axum::Json;
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use super::instance::Instance;
+use super::reply::Refusal;
 use crate::cache::memory::Usage;
 use crate::fleet::redis::Health;
 use crate::proxy::postgres::PostgresHealth;
 use crate::proxy::upstream::UpstreamState;
 use crate::purge::mirror::Counts;
+use crate::tasks::{INSTANCE, Workers};
 use crate::telemetry::metrics::{LATENCY_BUCKETS, RouteTotals};
 
 #[derive(Serialize)]
@@ -50,12 +53,20 @@ pub(super) struct PurgeLog {
     pub(super) unacknowledged: u64,
 }
 
-pub(super) async fn stats(State(instance): State<Arc<Instance>>) -> Json<Stats> {
-    Json(Stats::of(&instance))
+pub(super) async fn stats(State(instance): State<Arc<Instance>>) -> Result<Response, Refusal> {
+    render(instance, |stats| Json(stats).into_response()).await
+}
+
+/// Takes a snapshot and writes it out on a thread of its own, since with many routes that would delay hits.
+pub(super) async fn render<T: Send + 'static>(
+    instance: Arc<Instance>,
+    write: fn(&Stats) -> T,
+) -> Result<T, Refusal> {
+    Workers::Metrics.run(INSTANCE, move || write(&Stats::of(&instance))).await.ok_or_else(Refusal::busy)
 }
 
 impl Stats {
-    pub(super) fn of(instance: &Instance) -> Self {
+    fn of(instance: &Instance) -> Self {
         let site = instance.site();
         let (engine, metrics) = (&site.engine, &site.engine.metrics);
         let Counts { markers, queued, cut_short } = engine.fleet.purges.mirror().counts();
