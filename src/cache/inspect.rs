@@ -102,9 +102,10 @@ impl Engine {
                 inspection.ttl_seconds =
                     Some(if left == NEVER { -1 } else { seconds_rounded_up(left).cast_signed() });
                 inspection.bytes = Some(entry.body.len());
-                let request = request.clone();
-                inspection.tags =
-                    offload(entry.body.len(), move || request.tag_names(&entry)).await.unwrap_or_default();
+                let (request, budget) = (request.clone(), self.buffers.clone());
+                inspection.tags = offload(entry.body.len(), move || request.tag_names(&entry, &budget))
+                    .await
+                    .unwrap_or_default();
             }
             Record::Note(note) => match note.kind {
                 // Such a note is about the other spellings of the key.

@@ -1,12 +1,12 @@
 //! What a write purges besides its own URL. Some of that may be named only in its response.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Method, Response, StatusCode};
-use serde_json::Value;
 use tokio::time::timeout;
 
 use super::buffer::{BodyBuffer, Stop, broken_response};
@@ -15,21 +15,22 @@ use crate::cache::budget::Budget;
 use crate::http::body::Body;
 use crate::http::coding::Coding;
 use crate::http::fields::media_type;
-use crate::http::json::parse_json;
+use crate::http::json::{Json, Selection};
 use crate::http::path::path_of;
 use crate::policy::graphql::{Operation, entities, was_executed};
 use crate::policy::key::claims::Claims;
 use crate::policy::outcome::Failure;
 use crate::purge::marker::Marker;
-use crate::purge::tags::{Tags, TooManyTags};
+use crate::purge::tags::{MOST_TAGS, Tags, TooManyTags};
 use crate::route::{Route, TagSources, TagTemplate};
-use crate::tasks::offload;
+use crate::tasks::offload_for;
 
 /// A write's `invalidates` and GraphQL entities, waiting for its response.
 #[derive(Clone)]
 pub(super) struct Invalidation {
     /// Each route that takes the request for a write and has something to purge, with the path that it sees.
     routes: Vec<(Arc<Route>, String)>,
+    client: IpAddr,
     method: Method,
     query: Option<String>,
     claims: Option<Arc<Claims>>,
@@ -55,6 +56,7 @@ impl Invalidation {
         let claims = context.key.claims.as_ref().or(context.signed_claims.as_ref());
         (!routes.is_empty()).then(|| Self {
             routes,
+            client: context.client,
             method: head.method.clone(),
             query: head.uri.query().map(String::from),
             // Of two tokens, the origin may have read either, so the purge widens as if there were none.
@@ -80,7 +82,7 @@ impl Invalidation {
     }
 
     /// What to purge. `json` is `None` if no response came, or if its body could not be read.
-    pub(super) fn markers(&self, json: Option<&Value>) -> Vec<Marker> {
+    pub(super) fn markers(&self, json: Option<&Selection>) -> Vec<Marker> {
         let mut markers = Vec::new();
         for (route, path) in &self.routes {
             if json.is_none() && has_body_tags(route) {
@@ -94,6 +96,7 @@ impl Invalidation {
                 TagSources { path, query: self.query.as_deref(), claims: self.claims.as_deref(), json };
             markers.extend(route.invalidated(sources));
             if self.is_tracked_mutation(route) {
+                let json = json.map(|selection| selection.json);
                 markers.extend(entities::purged_by_mutation(&route.name, json).hashes().map(Marker::from));
             }
         }
@@ -114,20 +117,31 @@ impl Invalidation {
             Some(bytes) => {
                 let (this, coding, limit) = (self.clone(), Coding::of(&head.headers), limits.max_body);
                 let length = if coding.is_some() { limit } else { bytes.len() };
-                offload(length, move || this.markers_for(status, decode(&bytes, coding, limit).as_ref()))
-                    .await
+                let budget = limits.budget.clone();
+                let read = move || {
+                    let plain = coding.map_or(Some(bytes.clone()), |coding| {
+                        Some(coding.decompress(&bytes, limit).ok()?.into())
+                    });
+                    this.markers_for(
+                        status,
+                        plain.as_deref().and_then(|plain| Json::parse(plain).ok()),
+                        &budget,
+                    )
+                };
+                offload_for(self.client, length, read).await
             }
         };
         (markers.unwrap_or_else(|| self.markers(None)), body.map(|body| Response::from_parts(head, body)))
     }
 
     /// A 4xx purges only if it shows that a mutation had begun, as when a resolver sets the status to 403.
-    fn markers_for(&self, status: StatusCode, json: Option<&Value>) -> Vec<Marker> {
+    fn markers_for(&self, status: StatusCode, json: Option<Json>, budget: &Budget) -> Vec<Marker> {
         if status.is_client_error() && !json.is_some_and(was_executed) {
-            Vec::new()
-        } else {
-            self.markers(json)
+            return Vec::new();
         }
+        let templates = self.routes.iter().flat_map(|(route, _)| &route.invalidates.tags);
+        let (paths, mut charge) = (templates.flat_map(TagTemplate::json_paths), budget.charge_for_trees());
+        self.markers(json.and_then(|json| Selection::new(json, paths, MOST_TAGS, &mut charge).ok()).as_ref())
     }
 
     fn is_tracked_mutation(&self, route: &Route) -> bool {
@@ -148,13 +162,6 @@ fn everything(_: TooManyTags) -> Vec<Marker> {
 
 fn has_body_tags(route: &Route) -> bool {
     route.invalidates.tags.iter().any(TagTemplate::reads_body)
-}
-
-fn decode(body: &[u8], coding: Option<Coding>, limit: usize) -> Option<Value> {
-    match coding {
-        None => parse_json(body),
-        Some(coding) => parse_json(&coding.decompress(body, limit).ok()?),
-    }
 }
 
 /// How much of a response is held back from the client, and for how long, to find its tags.

@@ -5,17 +5,17 @@
 
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
-use serde_json::Value;
 
+use super::budget::Budget;
 use super::request::CacheRequest;
-use crate::http::json::parse_json;
+use crate::http::json::{Json, NoRoom, Selection};
 use crate::policy::comparison::Content;
 use crate::policy::error_body::is_broken_json;
 use crate::policy::outcome::Reason;
 use crate::policy::record::entry::Entry;
 use crate::purge::marker::{KeyHash, PurgeKeys};
-use crate::purge::tags::{Tags, TooManyTags};
-use crate::route::TagSources;
+use crate::purge::tags::{MOST_TAGS, Tags, TooManyTags};
+use crate::route::{TagSources, TagTemplate};
 
 impl CacheRequest {
     /// What purges will know a record by: `tags`, and the URL in each interpretation of its path.
@@ -46,39 +46,56 @@ impl CacheRequest {
     }
 
     /// The tags of a response with this decoded body, or why it cannot be stored.
-    pub(super) fn examine(&self, response: &Parts, body: &[u8]) -> Result<Tags, Reason> {
-        if self.rules().may_fail_by_body() && is_broken_json(response.status, &response.headers, body) {
-            return Err(Reason::ErrorIf);
-        }
-        let mut tags = self.examine_body(response.status, body)?;
+    pub(super) fn examine(&self, response: &Parts, body: &[u8], budget: &Budget) -> Result<Tags, Reason> {
+        let mut tags = self.examine_body(response.status, &response.headers, body, budget)?;
         tags.add_from(&response.headers)?;
         Ok(tags)
     }
 
     /// The tags that the routes give a response with this decoded body, or why it cannot be stored.
-    fn examine_body(&self, status: StatusCode, body: &[u8]) -> Result<Tags, Reason> {
+    fn examine_body(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &[u8],
+        budget: &Budget,
+    ) -> Result<Tags, Reason> {
         let route = &self.backend.route;
-        let json = route.inspects_body().then(|| parse_json(body)).flatten();
-        match &json {
-            Some(json) if route.rules.is_error_body(json) => Err(Reason::ErrorIf),
+        let selection = match route.inspects_body().then(|| Json::parse(body)) {
+            Some(Ok(json)) if route.rules.is_error_body(json) => return Err(Reason::ErrorIf),
+            Some(Ok(json)) => {
+                let paths = self
+                    .context
+                    .routes(route)
+                    .flat_map(|route| &route.tags)
+                    .flat_map(TagTemplate::json_paths);
+                let selection = Selection::new(json, paths, MOST_TAGS, &mut budget.charge_for_trees());
+                Some(selection.map_err(|NoRoom| Reason::BuffersFull)?)
+            }
+            Some(Err(error))
+                if route.rules.may_fail_by_body() && is_broken_json(status, headers, body, error) =>
+            {
+                return Err(Reason::ErrorIf);
+            }
             // Stored without its tags, it would outlive the writes that are meant to purge it.
-            None if status.is_success() && route.tags_by_body() => Err(Reason::NotJson),
-            _ => Ok(self.route_tags(json.as_ref())?),
-        }
+            Some(Err(_)) if status.is_success() && route.tags_by_body() => return Err(Reason::NotJson),
+            _ => None,
+        };
+        Ok(self.route_tags(selection.as_ref())?)
     }
 
     /// An entry keeps only the hashes of its tags, so their names are worked out again.
-    pub(super) fn tag_names(&self, entry: &Entry) -> Vec<String> {
+    pub(super) fn tag_names(&self, entry: &Entry, budget: &Budget) -> Vec<String> {
         let headers: HeaderMap = entry.headers.to_send().map(|(name, value)| (name.clone(), value)).collect();
         let content = Content::new(entry.status, &headers, entry.body.clone());
         let decoded = content.decoded(self.rules().max_body);
-        let mut tags = self.examine_body(entry.status, &decoded).unwrap_or_default();
+        let mut tags = self.examine_body(entry.status, &headers, &decoded, budget).unwrap_or_default();
         // They were within the limits when the entry was stored.
         let _ = tags.add_from(&headers);
         tags.names()
     }
 
-    fn route_tags(&self, json: Option<&Value>) -> Result<Tags, TooManyTags> {
+    fn route_tags(&self, json: Option<&Selection>) -> Result<Tags, TooManyTags> {
         let (mut tags, query) = (Tags::default(), self.head.uri.query());
         let claims = self.context.key.claims.as_deref();
         self.backend.route.add_tags(TagSources { path: &self.path, query, claims, json }, &mut tags)?;

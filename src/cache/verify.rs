@@ -11,7 +11,7 @@ use super::event::Found;
 use super::request::CacheRequest;
 use crate::cache::origin::Turn;
 use crate::http::body::Body;
-use crate::http::json::parse_json;
+use crate::http::json::Json;
 use crate::policy::comparison::{Change, Content};
 use crate::policy::conditional::ask_for_whole;
 use crate::policy::record::entry::Entry;
@@ -83,5 +83,5 @@ impl Engine {
 }
 
 fn reports_error(answer: &Content, rules: &Rules) -> bool {
-    parse_json(&answer.decoded(rules.max_body)).is_some_and(|json| rules.is_error_body(&json))
+    Json::parse(&answer.decoded(rules.max_body)).is_ok_and(|json| rules.is_error_body(json))
 }

@@ -10,8 +10,6 @@
 //! | the ids that some JSONPaths select | [`Selection`] | one scan for all of them |
 //! | a tree | [`Json::to_tree`] | [`Json::tree_weight`] bytes, which the caller must bound first |
 
-#![allow(dead_code, unused_imports, reason = "tags and entities are still to move onto the reader")]
-
 mod path;
 mod pointer;
 mod select;
@@ -25,11 +23,7 @@ mod walk;
 
 pub(crate) use self::path::JsonPath;
 pub(crate) use self::pointer::{FieldPointer, pointer_steps};
-pub(crate) use self::select::{Charge, NoRoom, Selection};
+pub(crate) use self::select::{NoRoom, Selection};
 pub(crate) use self::syntax::NotJson;
 pub(crate) use self::value::{Json, Kind, Step, without_bom};
 pub(crate) use self::walk::Event;
-
-pub(crate) fn parse_json(body: &[u8]) -> Option<serde_json::Value> {
-    Json::parse(body).ok()?.to_tree()
-}

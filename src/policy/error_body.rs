@@ -1,20 +1,18 @@
 //! Recognises a failed fetch by its body, for origins that report errors with a 200.
 
 use http::{HeaderMap, StatusCode};
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::graphql;
 use super::rules::Rules;
 use crate::http::fields::media_type;
-use crate::http::json::without_bom;
+use crate::http::json::{Json, Kind, NotJson, pointer_steps, without_bom};
 
 /// Whether a 200 that should be JSON is empty or cut short, as when the origin's worker has died.
-pub(crate) fn is_broken_json(status: StatusCode, response: &HeaderMap, body: &[u8]) -> bool {
+pub(crate) fn is_broken_json(status: StatusCode, response: &HeaderMap, body: &[u8], error: NotJson) -> bool {
     let body = without_bom(body).trim_ascii();
     let claims_json = media_type(response).to_ascii_lowercase().ends_with(b"json");
-    let is_cut_short = || serde_json::from_slice::<IgnoredAny>(body).is_err_and(|error| error.is_eof());
-    status == StatusCode::OK && (body.is_empty() || (claims_json && is_cut_short()))
+    status == StatusCode::OK && (body.is_empty() || (claims_json && error == NotJson::CutShort))
 }
 
 impl Rules {
@@ -23,10 +21,11 @@ impl Rules {
         self.graphql.is_some() || self.error_if.json.is_some()
     }
 
-    pub(crate) fn is_error_body(&self, json: &Value) -> bool {
+    pub(crate) fn is_error_body(&self, json: Json) -> bool {
         let matches = |(pointer, wanted): &(String, Option<Value>)| {
-            json.pointer(pointer)
-                .is_some_and(|found| wanted.as_ref().map_or(!found.is_null(), |value| value == found))
+            pointer_steps(pointer).and_then(|steps| json.pointer(&steps)).is_some_and(|found| {
+                wanted.as_ref().map_or(found.kind() != Kind::Null, |value| found.equals(value))
+            })
         };
         self.error_if.json.as_ref().is_some_and(matches)
             || (self.graphql.is_some() && graphql::has_errors(json))

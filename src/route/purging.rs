@@ -25,7 +25,7 @@ impl Route {
     pub(crate) fn add_tags(&self, sources: TagSources, tags: &mut Tags) -> Result<(), TooManyTags> {
         self.tags.iter().try_for_each(|tag| tag.fill(self.pattern.as_ref(), sources, tags))?;
         if self.rules.tracks_entities() {
-            entities::tag_query(&self.name, sources.json, tags)?;
+            entities::tag_query(&self.name, sources.json.map(|selection| selection.json), tags)?;
         }
         Ok(())
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use serde_json::Value;
-use serde_json_path::JsonPath;
 
 use super::pattern::Pattern;
+use crate::http::json::{JsonPath, Selection};
 use crate::policy::key::claims::{ClaimName, Claims};
 use crate::purge::family::Family;
 use crate::purge::marker::Marker;
@@ -37,8 +37,9 @@ pub(crate) struct TagSources<'a> {
     pub(crate) query: Option<&'a str>,
     /// `None` for a request with no live token.
     pub(crate) claims: Option<&'a Claims>,
-    /// `None` before the response has come, or if it is not JSON.
-    pub(crate) json: Option<&'a Value>,
+    /// The response, with what each template's JSONPath selects in it. `None` before it has come, or if
+    /// it is not JSON.
+    pub(crate) json: Option<&'a Selection<'a>>,
 }
 
 impl TagTemplate {
@@ -52,9 +53,7 @@ impl TagTemplate {
             } else if let Some(name) = name.strip_prefix("claims.").filter(|name| !name.is_empty()) {
                 Ok(Hole::Claim(ClaimName::new(name)))
             } else if name.starts_with('$') {
-                JsonPath::parse(name)
-                    .map(Hole::Json)
-                    .map_err(|error| format!("{name} is not a JSONPath: {error}"))
+                JsonPath::parse(name).map(Hole::Json).map_err(|error| error.to_string())
             } else {
                 let others = format!(
                     "{{query.{param}}} is the query's, {{claims.{param}}} the session's, and {{$.{param}}} a field of the response"
@@ -75,7 +74,11 @@ impl TagTemplate {
     }
 
     pub(crate) fn reads_body(&self) -> bool {
-        self.0.holes().any(|hole| matches!(hole, Hole::Json(_)))
+        self.json_paths().next().is_some()
+    }
+
+    pub(crate) fn json_paths(&self) -> impl Iterator<Item = &JsonPath> {
+        self.0.holes().filter_map(|hole| if let Hole::Json(path) = hole { Some(path) } else { None })
     }
 
     pub(crate) fn claims(&self) -> impl Iterator<Item = &ClaimName> {
@@ -155,7 +158,7 @@ fn values<'a>(
         }
         Piece::Hole(Hole::Claim(name)) => claim_values(sources.claims, name).collect(),
         Piece::Hole(Hole::Json(path)) => {
-            sources.json.into_iter().flat_map(|json| path.query(json)).filter_map(tag_text).collect()
+            sources.json.into_iter().flat_map(|json| json.ids(path)).map(Cow::from).collect()
         }
     }
 }
@@ -180,11 +183,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::http::json::Json;
 
     fn filled(template: &str, query: &str, json: &Value) -> Result<Vec<String>, TooManyTags> {
         let (pattern, mut tags) = (Pattern::parse("/{shop}/{query.old}").unwrap(), Tags::default());
-        let sources = TagSources { path: "/7/path", query: Some(query), claims: None, json: Some(json) };
-        TagTemplate::parse(template, Some(&pattern)).unwrap().fill(Some(&pattern), sources, &mut tags)?;
+        let (template, body) = (TagTemplate::parse(template, Some(&pattern)).unwrap(), json.to_string());
+        let json = Json::parse(body.as_bytes()).unwrap();
+        let selection = Selection::new(json, template.json_paths(), MOST_TAGS, &mut |_| true).unwrap();
+        let sources =
+            TagSources { path: "/7/path", query: Some(query), claims: None, json: Some(&selection) };
+        template.fill(Some(&pattern), sources, &mut tags)?;
         Ok(tags.names())
     }
 

@@ -169,7 +169,7 @@ impl Fetch<'_> {
             self.audience.tell_initiator(Report::Fetched(Resolution::Relay(response, Outcome::Streamed)));
         }
         if timeout(READ_ALONG_AFTER, buffer.run()).await.is_err()
-            && let Ok(tags) = request.examine(&parts, &[])
+            && let Ok(tags) = request.examine(&parts, &[], &self.engine.buffers)
         {
             let draft = draft(parts, Bytes::new(), storable.clone(), tags, head.requested);
             let stream = self.fill.stream(draft, buffer.tap(), self.stamp, Moment::now());
@@ -200,8 +200,9 @@ impl Fetch<'_> {
             storable.is_ok() && etag::is_wanted(fill.request.rules(), parts.status, &parts.headers);
         let (request, hashed) = (fill.request.clone(), wants_tag.then(|| body.clone()));
         let length = if inspects_body || wants_tag { plain.len() } else { 0 };
+        let budget = self.engine.buffers.clone();
         let examine = move || {
-            let tags = request.examine(&parts, &plain);
+            let tags = request.examine(&parts, &plain, &budget);
             if let Some(body) = hashed.filter(|_| tags.is_ok()) {
                 etag::add_made(&mut parts.headers, &body);
             }

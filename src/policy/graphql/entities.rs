@@ -9,13 +9,15 @@
 //! | `graphql:ROUTE:opaque` | an empty list, a root field with no entity, or an object with no type | anything |
 //! | `graphql:ROUTE` | every response | errors, a root field with no entity, or an id with no type |
 
-use serde_json::Value;
+use std::borrow::Cow;
 
+use super::batch::each_in_batch;
 use super::operation::has_errors;
-use crate::purge::tags::{Tags, TooManyTags, tag_text};
+use crate::http::json::{Event, Json, Kind, Step};
+use crate::purge::tags::{Tags, TooManyTags};
 
 /// Adds the tags of a query's response. `json` is `None` for one that is not JSON, such as a 404.
-pub(crate) fn tag_query(route: &str, json: Option<&Value>, tags: &mut Tags) -> Result<(), TooManyTags> {
+pub(crate) fn tag_query(route: &str, json: Option<Json>, tags: &mut Tags) -> Result<(), TooManyTags> {
     let survey = Survey::of(json, Lists::Seen, tags)?;
     if survey.has_empty_list || survey.has_field_without_entity || survey.has_data_without_type {
         tags.add(opaque_tag(route))?;
@@ -24,10 +26,10 @@ pub(crate) fn tag_query(route: &str, json: Option<&Value>, tags: &mut Tags) -> R
 }
 
 /// The tags that a mutation purges. `json` is `None` if its response could not be read.
-pub(crate) fn purged_by_mutation(route: &str, json: Option<&Value>) -> Tags {
+pub(crate) fn purged_by_mutation(route: &str, json: Option<Json>) -> Tags {
     let named = || {
         let mut tags = Tags::default();
-        let survey = Survey::of(json.filter(|json| !has_errors(json)), Lists::Assumed, &mut tags).ok()?;
+        let survey = Survey::of(json.filter(|&json| !has_errors(json)), Lists::Assumed, &mut tags).ok()?;
         let names_all = !survey.has_field_without_entity && !survey.has_id_without_type;
         (names_all && tags.add(opaque_tag(route)).is_ok()).then_some(tags)
     };
@@ -63,12 +65,7 @@ struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    fn of(json: Option<&Value>, lists: Lists, tags: &'a mut Tags) -> Result<Self, TooManyTags> {
-        let responses = match json {
-            Some(Value::Array(batch)) if !batch.is_empty() => &batch[..],
-            Some(response) => std::slice::from_ref(response),
-            None => &[Value::Null],
-        };
+    fn of(json: Option<Json>, lists: Lists, tags: &'a mut Tags) -> Result<Self, TooManyTags> {
         let mut survey = Self {
             tags,
             lists,
@@ -77,58 +74,99 @@ impl<'a> Survey<'a> {
             has_data_without_type: false,
             has_id_without_type: false,
         };
+        let mut responses = json.into_iter().flat_map(each_in_batch).peekable();
+        survey.has_field_without_entity = responses.peek().is_none();
         for response in responses {
-            let fields = response["data"].as_object().into_iter().flatten();
-            let mut fields = fields.filter(|(name, _)| *name != "__typename").peekable();
+            let data = response.get("data").filter(|data| data.kind() == Kind::Object);
+            let fields = data.into_iter().flat_map(Json::members);
+            let mut fields = fields.filter(|(name, _)| !name.is("__typename")).peekable();
             survey.has_field_without_entity |= fields.peek().is_none();
             for (_, value) in fields {
-                survey.has_field_without_entity |= !survey.visit(value, false)?;
+                survey.has_field_without_entity |= !survey.visit(value)?;
             }
         }
         Ok(survey)
     }
 
-    /// Returns whether `value` holds an entity. `in_list` carries on through objects that are not
-    /// entities, so that the nodes of a Relay connection count as a list.
-    /// The recursion is bounded, since the JSON parser refuses more than 128 levels.
-    fn visit(&mut self, value: &Value, in_list: bool) -> Result<bool, TooManyTags> {
-        match value {
-            Value::Array(members) => {
-                self.has_empty_list |= members.is_empty();
-                members.iter().try_fold(false, |found, member| Ok(self.visit(member, true)? || found))
+    /// Returns whether a root field's value holds an entity.
+    ///
+    /// An object may name its type last, so whether an entity is in a list is settled on the way out. Its
+    /// type passes up through objects that are not entities, so that a Relay connection counts as a list.
+    fn visit(&mut self, value: Json) -> Result<bool, TooManyTags> {
+        let (mut walk, mut open, mut types) = (value.walk(), Vec::<Container>::new(), Vec::new());
+        while let Some(event) = walk.next() {
+            let (json, holds_entity) = match event {
+                Event::Open => {
+                    open.push(Container { first_type: types.len(), ..Container::default() });
+                    continue;
+                }
+                Event::Scalar(json) => (json, false),
+                Event::Close(json) => (json, self.close(json, &open.pop().unwrap_or_default(), &mut types)?),
+            };
+            let (Some(parent), Some(&step)) = (open.last_mut(), walk.path().last()) else {
+                return Ok(holds_entity);
+            };
+            parent.holds_entity |= holds_entity;
+            parent.has_member_without_entity |= !holds_entity;
+            if let Step::Index(_) = step {
+                types.drain(parent.first_type..).try_for_each(|kind| self.tags.add(format!("[{kind}]")))?;
+            } else if step.is("__typename") {
+                parent.kind = json.as_str();
+            } else if step.is("id") {
+                parent.id = json.as_id();
             }
-            Value::Object(fields) => {
-                let (kind, id) = (value["__typename"].as_str(), tag_text(&value["id"]));
-                let is_entity = kind.is_some() && id.is_some();
-                if let (Some(kind), Some(id)) = (kind, &id) {
-                    self.tags.add(format!("{kind}:{id}"))?;
-                }
-                let is_listed = match self.lists {
-                    // With its id left out, it could be any entity of its type.
-                    Lists::Seen => in_list || !is_entity,
-                    // Payloads and edges have a type too, which unrelated lists may share.
-                    Lists::Assumed => is_entity,
-                };
-                if let Some(kind) = kind.filter(|_| is_listed) {
-                    self.tags.add(format!("[{kind}]"))?;
-                }
-                self.has_id_without_type |= kind.is_none() && id.is_some();
-                let mut holds_entity = is_entity;
-                for field in fields.values() {
-                    let leads_to_entity = self.visit(field, in_list && !is_entity)?;
-                    self.has_data_without_type |= kind.is_none() && !leads_to_entity;
-                    holds_entity |= leads_to_entity;
-                }
-                Ok(holds_entity)
-            }
-            _ => Ok(false),
         }
+        Ok(false)
     }
+
+    /// Adds the tags of an array or object that has ended, and returns whether it is or holds an entity.
+    /// `types` has the types of the entities that may yet turn out to be in a list.
+    fn close<'j>(
+        &mut self,
+        json: Json,
+        found: &Container<'j>,
+        types: &mut Vec<Cow<'j, str>>,
+    ) -> Result<bool, TooManyTags> {
+        match (json.kind(), &found.kind, &found.id) {
+            (Kind::Array, ..) => {
+                self.has_empty_list |= !found.holds_entity && !found.has_member_without_entity;
+            }
+            (_, Some(kind), Some(id)) => {
+                self.tags.add(format!("{kind}:{id}"))?;
+                types.truncate(found.first_type);
+                match self.lists {
+                    Lists::Seen => types.push(kind.clone()),
+                    Lists::Assumed => self.tags.add(format!("[{kind}]"))?,
+                }
+                return Ok(true);
+            }
+            // With its id left out, it could be any entity of its type.
+            (_, Some(kind), None) if self.lists == Lists::Seen => self.tags.add(format!("[{kind}]"))?,
+            // A mutation's payloads and edges have a type too, which unrelated lists may share.
+            (_, Some(_), None) => {}
+            (_, None, id) => {
+                self.has_id_without_type |= id.is_some();
+                self.has_data_without_type |= found.has_member_without_entity;
+            }
+        }
+        Ok(found.holds_entity)
+    }
+}
+
+/// What has been found so far in an array or object.
+#[derive(Default)]
+struct Container<'a> {
+    kind: Option<Cow<'a, str>>,
+    id: Option<Cow<'a, str>>,
+    holds_entity: bool,
+    has_member_without_entity: bool,
+    /// Where the types of the entities in it start, in the list of types.
+    first_type: usize,
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -138,8 +176,12 @@ mod tests {
 
     fn is_purged(query: &Value, mutation: &Value) -> bool {
         let mut tags = Tags::default();
-        tag_query("/graphql", Some(&json!({ "data": query })), &mut tags).unwrap();
-        purged_by_mutation("/graphql", Some(mutation)).names().iter().any(|tag| tags.names().contains(tag))
+        let (query, mutation) = (json!({ "data": query }).to_string(), mutation.to_string());
+        tag_query("/graphql", Json::parse(query.as_bytes()).ok(), &mut tags).unwrap();
+        purged_by_mutation("/graphql", Json::parse(mutation.as_bytes()).ok())
+            .names()
+            .iter()
+            .any(|tag| tags.names().contains(tag))
     }
 
     #[test]
@@ -169,6 +211,15 @@ mod tests {
         ] {
             assert!(!is_purged(&query, &edit), "{query}");
         }
+    }
+
+    #[test]
+    fn an_entity_is_known_whatever_the_order_and_depth_of_its_fields() {
+        let shop = r#"[{"best":{"id":"\ud83d","__typename":"Product"},"id":1,"__typename":"Shop"}]"#;
+        let body = format!(r#"{{"data":{{"a":{}{shop}{}}}}}"#, "[".repeat(5000), "]".repeat(5000));
+        let mut tags = Tags::default();
+        tag_query("g", Json::parse(body.as_bytes()).ok(), &mut tags).unwrap();
+        assert_eq!(tags.names(), ["Product:\u{fffd}", "Shop:1", "[Shop]", "graphql:g"]);
     }
 
     #[test]

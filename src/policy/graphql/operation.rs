@@ -1,16 +1,17 @@
 //! Tells a GraphQL query, which may be cached, from everything else.
 
-use std::collections::BTreeMap;
-
 use http::Method;
 use http::request::Parts;
-use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
 
+use super::batch::each_in_batch;
 use super::persisted::{UrlWithText, has_hash_in_url};
 use crate::http::fields::media_type;
+use crate::http::json::{Json, Kind, Step};
 use crate::policy::rules::Rules;
+
+/// A batch with more operations, or with more bytes in their texts, is not parsed.
+const LONGEST_BATCH: usize = 1000;
+const MOST_TEXT_IN_BATCH: usize = 256 << 10;
 
 /// Ordered by how much care it needs, so that a batch is the greatest of its members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,8 +30,7 @@ impl Operation {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default)]
 struct Parameters {
     query: Option<String>,
     operation_name: Option<String>,
@@ -61,24 +61,36 @@ pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
     if media_type(&request.headers).eq_ignore_ascii_case(b"application/graphql") {
         return Parameters { query: String::from_utf8(body.into()).ok(), ..in_url }.operation();
     }
-    let calls = if body.trim_ascii_start().starts_with(b"[") {
-        serde_json::from_slice(body)
-    } else {
-        serde_json::from_slice(body).map(|call: &RawValue| vec![call])
-    };
-    let calls = calls.ok().filter(|_| in_url.operation_name.is_none()).unwrap_or_default();
-    let operation = |json| Parameters::read(json).map_or(Operation::Mutation, |call| call.operation());
-    calls.into_iter().map(operation).max().unwrap_or(Operation::Mutation)
+    let calls = Json::parse(body).ok().filter(|_| in_url.operation_name.is_none()).and_then(calls);
+    calls.iter().flatten().map(Parameters::operation).max().unwrap_or(Operation::Mutation)
+}
+
+/// `None` if any of them cannot be read, or if they are a batch that is past its limits.
+fn calls(request: Json) -> Option<Vec<Parameters>> {
+    let calls: Vec<_> =
+        each_in_batch(request).take(LONGEST_BATCH + 1).map(Parameters::read).collect::<Option<_>>()?;
+    let text: usize = calls.iter().filter_map(Parameters::text).map(str::len).sum();
+    (calls.len() == 1 || (calls.len() <= LONGEST_BATCH && text <= MOST_TEXT_IN_BATCH)).then_some(calls)
 }
 
 impl Parameters {
-    /// `None` also for a field that is there in two letter cases, which servers in Go and .NET take for one.
-    fn read(json: &RawValue) -> Option<Self> {
-        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).ok()?;
-        let is_repeated = |name| fields.keys().filter(|field| field.eq_ignore_ascii_case(name)).count() > 1;
-        serde_json::from_str(json.get())
-            .ok()
-            .filter(|_| !is_repeated("query") && !is_repeated("operationName"))
+    /// `None` also for a field that is there twice or in other letter case, since servers disagree on those.
+    fn read(call: Json) -> Option<Self> {
+        let (mut query, mut operation_name) = (None, None);
+        for (step, value) in call.members() {
+            let Step::Name(name) = step else { return None };
+            let name = name.decode();
+            for (wanted, slot) in [("query", &mut query), ("operationName", &mut operation_name)] {
+                if name.eq_ignore_ascii_case(wanted) {
+                    let is_text = matches!(value.kind(), Kind::String | Kind::Null);
+                    if name != wanted || !is_text || slot.replace(value).is_some() {
+                        return None;
+                    }
+                }
+            }
+        }
+        let text = |value: Option<Json>| value?.as_str().map(String::from);
+        Some(Self { query: text(query), operation_name: text(operation_name) })
     }
 
     /// Some clients send an empty text beside the hash or id of a persisted operation.
@@ -122,19 +134,17 @@ impl Parameters {
     }
 }
 
-pub(crate) fn has_errors(answer: &Value) -> bool {
-    match answer {
-        Value::Array(batch) => batch.iter().any(has_errors),
-        _ => !answer["errors"].is_null() && answer["errors"] != Value::Array(Vec::new()),
-    }
+pub(crate) fn has_errors(answer: Json) -> bool {
+    each_in_batch(answer).filter_map(|response| response.get("errors")).any(|errors| match errors.kind() {
+        Kind::Null => false,
+        Kind::Array => errors.members().next().is_some(),
+        _ => true,
+    })
 }
 
 /// A response has a `data` field, if only a null, just when execution has begun (GraphQL §7.1).
-pub(crate) fn was_executed(answer: &Value) -> bool {
-    match answer {
-        Value::Array(batch) => batch.iter().any(was_executed),
-        _ => answer.get("data").is_some(),
-    }
+pub(crate) fn was_executed(answer: Json) -> bool {
+    each_in_batch(answer).any(|response| response.get("data").is_some())
 }
 
 #[cfg(test)]
@@ -162,6 +172,17 @@ mod tests {
         ] {
             assert_eq!(posted(body), Operation::Mutation, "{body}");
         }
+    }
+
+    #[test]
+    fn a_batch_past_its_limits_counts_as_a_mutation() {
+        let batch = |count, padding| {
+            let call = format!(r#"{{"query": "{{a}}{}"}}"#, " ".repeat(padding));
+            posted(&format!("[{}]", vec![call; count].join(",")))
+        };
+        let half = MOST_TEXT_IN_BATCH / 2 - "{a}".len();
+        assert_eq!([batch(LONGEST_BATCH, 0), batch(2, half), batch(1, 4 * half)], [Operation::Query; 3]);
+        assert_eq!([batch(LONGEST_BATCH + 1, 0), batch(2, half + 1)], [Operation::Mutation; 2]);
     }
 
     #[test]

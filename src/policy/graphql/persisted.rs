@@ -10,10 +10,15 @@ use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use super::batch::each_in_batch;
+use crate::http::json::{Json, Kind};
+
 /// A longer text is never learned, so its clients send it each time.
 pub(crate) const LONGEST_TEXT: usize = 128 << 10;
 /// Each bare hash in a batch may take a call to Redis.
 const LONGEST_BATCH: usize = 64;
+/// An operation has four fields or so. One with more than this is not taken apart.
+const MOST_FIELDS: usize = 64;
 /// For all of a batch's texts together, so that a small request of bare hashes cannot grow to many megabytes.
 const MOST_TEXT: usize = 256 << 10;
 /// Servers refuse much longer URLs, so a GET that would grow past this goes on with its hash alone.
@@ -74,16 +79,13 @@ impl QueryHash {
 
 impl PersistedRequest {
     pub(crate) fn read(method: &Method, uri: &Uri, body: &[u8]) -> Option<Self> {
-        let (shape, operations) = if method != Method::POST {
-            (Shape::Url, vec![PersistedOperation::in_url(uri)])
-        } else if body.trim_ascii_start().starts_with(b"[") {
-            let batch = serde_json::from_slice::<Vec<&RawValue>>(body)
-                .ok()
-                .filter(|batch| batch.len() <= LONGEST_BATCH)?;
-            let members = batch.iter().map(|member| PersistedOperation::in_body(member.get().as_bytes()));
-            (Shape::Batch, members.collect::<Option<_>>()?)
+        let (shape, operations) = if method == Method::POST {
+            let json =
+                Json::parse(body).ok().filter(|&json| each_in_batch(json).nth(LONGEST_BATCH).is_none())?;
+            let shape = if json.kind() == Kind::Array { Shape::Batch } else { Shape::Object };
+            (shape, each_in_batch(json).map(PersistedOperation::in_body).collect::<Option<_>>()?)
         } else {
-            (Shape::Object, vec![PersistedOperation::in_body(body)?])
+            (Shape::Url, vec![PersistedOperation::in_url(uri)])
         };
         operations.iter().any(|operation| operation.hash.is_some()).then_some(Self { operations, shape })
     }
@@ -161,8 +163,11 @@ impl PersistedOperation {
         }
     }
 
-    fn in_body(object: &[u8]) -> Option<Self> {
-        let fields: Fields = serde_json::from_slice(object).ok()?;
+    fn in_body(object: Json) -> Option<Self> {
+        if object.members().nth(MOST_FIELDS).is_some() {
+            return None;
+        }
+        let fields: Fields = serde_json::from_slice(object.as_bytes()).ok()?;
         let text: Option<Arc<str>> =
             serde_json::from_str(fields.get("query").map_or("null", |json| json.get())).ok()?;
         let hash = fields.get("extensions").and_then(|json| QueryHash::in_extensions(json.get()));

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::Value;
 
-use crate::http::json::{parse_json, pointer_steps};
+use crate::http::json::{Json, pointer_steps};
 
 /// From here up, neighbouring integers are one and the same `f64`.
 const FIRST_INEXACT: f64 = 9_007_199_254_740_992.0;
@@ -75,7 +75,7 @@ pub(crate) fn jwt_parts(token: &[u8]) -> Option<(Value, Value)> {
     let [header, payload, _signature] = token.splitn(4, |&byte| byte == b'.').collect::<Vec<_>>()[..] else {
         return None;
     };
-    let decode = |part| parse_json(&BASE64_URL_SAFE_NO_PAD.decode(part).ok()?);
+    let decode = |part| Json::parse(&BASE64_URL_SAFE_NO_PAD.decode(part).ok()?).ok()?.to_tree();
     Some((decode(header)?, decode(payload)?))
 }
 
