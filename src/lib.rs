@@ -44,6 +44,9 @@ mod route;
 mod server;
 mod tasks;
 mod telemetry;
+#[cfg(test)]
+#[cfg(feature = "proxy")]
+mod tests;
 mod tls;
 
 #[cfg(feature = "proxy")]

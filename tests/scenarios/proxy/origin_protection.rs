@@ -1,5 +1,6 @@
 //! What keeps an origin standing: the cap, the queue, the fleet's rate, replicas and the breaker.
 
+mod fairness;
 mod replicas;
 mod slow_clients;
 mod wire;
