@@ -44,7 +44,9 @@ struct Table {
 
 impl Load {
     /// Settings under which only a purge can bring a row up to date.
-    pub(crate) const SETTINGS: &str = "defaults.refresh = '1h'\n";
+    /// Instances have to share entries, although each request names the instance that it is sent to.
+    pub(crate) const SETTINGS: &str =
+        "defaults.refresh = '1h'\ndefaults.key.ignore_headers = ['x-instance']\n";
 
     /// Takes over every path of the origin that has no script of its own.
     pub(crate) fn start(rig: &Rig, seed: u64) -> Self {
