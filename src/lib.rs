@@ -42,6 +42,8 @@ mod purge;
 mod route;
 #[cfg(feature = "server")]
 mod server;
+#[cfg(test)]
+mod simulation;
 mod tasks;
 mod telemetry;
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! answers in time or fails with a [`RedisError`], so that its caller can go on without Redis.
 
 mod bounded;
+#[cfg(not(test))]
 mod client;
 mod commands;
 mod connection;
@@ -14,6 +15,8 @@ mod liveness;
 mod script;
 mod sentinel;
 mod settings;
+#[cfg(test)]
+pub(crate) mod simulated;
 mod subscription;
 mod value;
 
@@ -23,5 +26,7 @@ pub(crate) use self::error::RedisError;
 pub(crate) use self::link::{Health, Link};
 pub(crate) use self::script::Script;
 pub(crate) use self::settings::{RedisSettings, RedisUrl};
+#[cfg(test)]
+use self::simulated::client;
 pub(crate) use self::subscription::{Message, Subscription};
 pub(crate) use self::value::{Value, args};

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
 
 use fastrand::Rng;
@@ -18,11 +19,21 @@ pub(crate) struct Process {
     pub(crate) id: usize,
     /// While the process is paused, the tasks that have become ready to run.
     held: Arc<Mutex<Option<Vec<Waker>>>>,
+    has_panicked: Arc<AtomicBool>,
+}
+
+/// Notes a panic as it unwinds a task, since Tokio only prints it.
+struct PanicWatch(Arc<AtomicBool>);
+
+impl Drop for PanicWatch {
+    fn drop(&mut self) {
+        self.0.fetch_or(std::thread::panicking(), Ordering::Relaxed);
+    }
 }
 
 impl Process {
     pub(crate) fn new(id: usize) -> Self {
-        Self { id, held: Arc::default() }
+        Self { id, held: Arc::default(), has_panicked: Arc::default() }
     }
 
     /// The process that the running task belongs to.
@@ -32,9 +43,9 @@ impl Process {
 
     /// Makes `task` part of this process, along with all that it spawns through [`Tasks`](super::Tasks).
     pub(crate) fn run<F: Future>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
-        let held = self.held.clone();
+        let Self { held, has_panicked, .. } = self.clone();
         CURRENT.scope(self.clone(), async move {
-            let mut task = pin!(task);
+            let (mut task, _watch) = (pin!(task), PanicWatch(has_panicked));
             poll_fn(|context| {
                 if let Some(held) = &mut *held.lock() {
                     held.push(context.waker().clone());
@@ -44,6 +55,14 @@ impl Process {
             })
             .await
         })
+    }
+
+    pub(crate) fn has_panicked(&self) -> bool {
+        self.has_panicked.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.held.lock().is_some()
     }
 
     /// Stops its tasks. The clock goes on.

@@ -1,0 +1,175 @@
+//! The manual's promises, as checks of a history. Each exception is one that docs/fleet.md states.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::faults::Kind;
+use super::history::{Fetch, History, Injected, Purge, Read, Time};
+use super::plan::{LEASE, Plan, PurgeLog};
+
+/// The step of the simulated clock.
+const TICK: Duration = Duration::from_millis(1);
+/// How many calls it takes to read the log on a new connection.
+const CALLS_TO_READ: usize = 3;
+/// How many replies an instance may need from the log to catch up, after it has had none for a lease.
+const CALLS_TO_CATCH_UP: usize = 5;
+/// How long after a fault's end its instance may still be without Redis.
+const RECONNECTION: Duration = Duration::from_millis(2500);
+/// How far an instance may be wrong about an entry's age.
+const CLOCK_ERROR: Duration = Duration::from_millis(60);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Broken {
+    #[error("a read after a purge got old content\n{0:?}\n{1:?}")]
+    OldRead(Read, Purge),
+    #[error("a row was fetched again for no reason\n{0:?}\n{1:?}")]
+    SecondFetch(Fetch, Fetch),
+    #[error("a read failed although the origin works\n{0:?}")]
+    FailedRead(Read),
+    #[error("the fleet did not recover from its faults")]
+    NoRecovery,
+    #[error("a task panicked")]
+    Panic,
+}
+
+pub(super) fn check(plan: &Plan, history: &History) -> Result<(), Box<Broken>> {
+    let judge = Judge::new(plan, history);
+    let broken = (history.has_panicked.then_some(Broken::Panic))
+        .or_else(|| history.reads.iter().find_map(|read| judge.read(read)))
+        .or_else(|| (0..plan.rows).find_map(|row| judge.fetches(row)))
+        .or_else(|| history.recovered.is_none().then_some(Broken::NoRecovery));
+    broken.map_or(Ok(()), |broken| Err(broken.into()))
+}
+
+struct Judge<'a> {
+    plan: &'a Plan,
+    history: &'a History,
+    /// When each process served without a lease, because Redis did not answer it.
+    out_of_touch: Vec<(usize, Range<Time>)>,
+}
+
+impl<'a> Judge<'a> {
+    fn new(plan: &'a Plan, history: &'a History) -> Self {
+        let mut out_of_touch = Vec::new();
+        for start in &history.starts {
+            let process = start.process;
+            let own = history.log_reads.iter().filter(|call| call.process == process);
+            let replies: Vec<_> = own.map(|call| call.read).chain([Time::MAX]).collect();
+            let caught_up = |first: usize| {
+                replies.get(first + CALLS_TO_CATCH_UP - 1).unwrap_or(&Time::MAX).saturating_add(TICK)
+            };
+            if !start.has_redis {
+                out_of_touch
+                    .push((process, Time::ZERO..caught_up(replies.partition_point(|at| *at < start.at))));
+            }
+            for (index, pair) in replies.windows(2).enumerate() {
+                if let Some(began) = end_of_patience(history, process, pair[0]..pair[1]) {
+                    out_of_touch.push((process, began..caught_up(index + 1)));
+                }
+            }
+        }
+        Self { plan, history, out_of_touch }
+    }
+
+    fn was_out_of_touch(&self, process: usize, during: &Range<Time>) -> bool {
+        self.out_of_touch.iter().any(|(other, span)| *other == process && overlap(span, during))
+    }
+}
+
+/// Once a purge has returned, no instance that can reach Redis serves the old content.
+impl Judge<'_> {
+    fn read(&self, read: &Read) -> Option<Broken> {
+        let Some(served) = read.version else { return Some(Broken::FailedRead(read.clone())) };
+        let outdates =
+            |purge: &&Purge| purge.change.is_some_and(|(row, version)| row == read.row && version > served);
+        let purge = self.history.purges.iter().filter(outdates).find(|purge| self.binds(purge, read))?;
+        Some(Broken::OldRead(read.clone(), purge.clone()))
+    }
+
+    fn binds(&self, purge: &Purge, read: &Read) -> bool {
+        if purge.process == read.process {
+            return purge.returned.is_some_and(|returned| returned < read.began);
+        }
+        let Some(spread) = purge.spread.filter(|spread| *spread < read.began) else { return false };
+        if self.was_out_of_touch(read.process, &(read.began..read.ended)) {
+            return false;
+        }
+        let losses = self.history.faults.iter().filter_map(lost_appends);
+        match losses.filter(|lost| overlap(lost, &(purge.began..spread))).map(|lost| lost.end).min() {
+            Some(loss) if loss < read.ended => {
+                self.read_the_log(read.process, &(spread..loss)) || self.was_written_back(purge, read)
+            }
+            _ => true,
+        }
+    }
+
+    fn read_the_log(&self, process: usize, during: &Range<Time>) -> bool {
+        let calls = self.history.log_reads.iter().filter(|call| call.process == process);
+        calls.filter(|call| during.start < call.sent && call.read < during.end).count() >= CALLS_TO_READ
+    }
+
+    /// An instance writes back the purges that Redis has lost, if it lives and its own log still has them.
+    fn was_written_back(&self, purge: &Purge, read: &Read) -> bool {
+        self.plan.purge_log == PurgeLog::Roomy
+            && self.history.survivors.contains(&purge.process)
+            && self.history.recovered.is_some_and(|recovered| recovered < read.began)
+    }
+}
+
+/// The origin gets one call each time an entry needs fetching, and trimming the log costs no entry.
+impl Judge<'_> {
+    fn fetches(&self, row: usize) -> Option<Broken> {
+        let fetches: Vec<_> = self.history.fetches.iter().filter(|fetch| fetch.row == row).collect();
+        let pair = fetches.windows(2).find(|pair| !self.is_needed(pair[0], pair[1]))?;
+        Some(Broken::SecondFetch(pair[0].clone(), pair[1].clone()))
+    }
+
+    fn is_needed(&self, first: &Fetch, second: &Fetch) -> bool {
+        let between = first.began..second.began;
+        let is_purged = self.history.purges.iter().any(|purge| {
+            purge.rows.contains(&first.row)
+                && overlap(&(purge.began..purge.spread.unwrap_or(Time::MAX)), &between)
+        });
+        let is_disturbed = self.history.faults.iter().any(|Injected { fault, process, began }| {
+            // Any instance may be the one that sweeps.
+            let is_sweeper = self.plan.purge_log == PurgeLog::Tight;
+            let is_involved = process
+                .is_none_or(|process| is_sweeper || [first.process, second.process].contains(&process));
+            is_involved
+                && !fault.is_slight()
+                && overlap(&(*began..*began + fault.length + RECONNECTION), &between)
+        });
+        is_purged
+            || is_disturbed
+            || second.began + CLOCK_ERROR >= first.began + self.plan.refresh
+            || self.plan.purge_log == PurgeLog::Tiny
+    }
+}
+
+/// When a process, which had no reply during `silence`, had waited for a whole lease. A pause does not count.
+fn end_of_patience(history: &History, process: usize, silence: Range<Time>) -> Option<Time> {
+    let mut end = silence.start + LEASE;
+    for Injected { fault, began, .. } in history.faults.iter().filter(|fault| fault.process == Some(process))
+    {
+        let resumed = *began + fault.length;
+        if fault.kind == Kind::Pause && overlap(&(*began..resumed), &(silence.start..end)) {
+            // The wait is counted in renewals, and one falls due as the process resumes.
+            end += resumed.saturating_sub(silence.start.max(*began)).saturating_sub(LEASE / 4);
+        }
+    }
+    // Timers are rounded to whole milliseconds.
+    Some(end.saturating_sub(TICK * 2)).filter(|end| *end <= silence.end)
+}
+
+/// The time whose appends to the log a fault makes Redis lose.
+fn lost_appends(Injected { fault, began, .. }: &Injected) -> Option<Range<Time>> {
+    match fault.kind {
+        Kind::RestartRedisEmpty | Kind::EvictLog => Some(Time::ZERO..*began),
+        Kind::Failover { lag, .. } => Some(began.saturating_sub(TICK)..*began + lag + TICK),
+        _ => None,
+    }
+}
+
+fn overlap(one: &Range<Time>, other: &Range<Time>) -> bool {
+    one.start <= other.end && other.start <= one.end
+}
