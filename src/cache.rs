@@ -3,6 +3,7 @@
 //! `serve` sorts requests into hits, lookups, passes and writes. `lookup` is a request's state
 //! machine, and `fill` is that of the task which fetches for it. Both keep their decisions in pure
 //! functions that take the time. The proxy, the tower layer and the value API all run on this.
+//! `load` is a plain get-or-load, for what the proxy remembers of tokens and permissions.
 
 mod backend;
 mod backoff;
@@ -11,6 +12,7 @@ mod buffer;
 mod compress;
 mod context;
 mod cors;
+mod credentials;
 mod engine;
 mod event;
 mod fill;
@@ -18,6 +20,8 @@ pub(crate) mod flight;
 pub(crate) mod frontend;
 mod inspect;
 mod invalidation;
+mod load;
+mod loader;
 mod lookup;
 pub(crate) mod memory;
 pub(crate) mod origin;
@@ -26,6 +30,7 @@ mod plain;
 mod request;
 mod respond;
 mod serve;
+mod setbacks;
 mod spool;
 mod tagging;
 mod tee;
@@ -35,11 +40,12 @@ mod trim;
 mod verify;
 mod write;
 
-pub(crate) use self::backend::Backend;
+pub(crate) use self::backend::{Backend, Confirmer};
 pub(crate) use self::context::Context;
 pub(crate) use self::cors::CorsRequest;
 pub(crate) use self::engine::Engine;
 pub(crate) use self::event::{Found, Resolution};
 pub(crate) use self::inspect::Inspection;
+pub(crate) use self::loader::{Loader, NoValue, Terms};
 pub(crate) use self::request::{CacheRequest, Intent};
 pub(crate) use self::respond::Answer;

@@ -1,5 +1,6 @@
 //! Routes: their settings, their patterns, and which one a path has.
 
+mod authorize;
 #[cfg(feature = "proxy")]
 mod describe;
 mod interpretation;
@@ -13,6 +14,7 @@ mod tag;
 pub(crate) mod template;
 mod url;
 
+pub(crate) use self::authorize::Authorize;
 pub(crate) use self::interpretation::Interpretation;
 pub(crate) use self::pattern::Pattern;
 pub(crate) use self::response_headers::{ResponseHeaders, steers_caches};

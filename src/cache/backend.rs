@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{Method, Request, header};
 
@@ -13,6 +14,7 @@ use crate::http::body::Body;
 use crate::policy::etag;
 use crate::policy::graphql::persisted::UrlWithText;
 use crate::policy::outcome::{Failure, Outcome, Reason};
+use crate::purge::mirror::Stamp;
 use crate::route::Route;
 use crate::telemetry::evidence::Recorder;
 use crate::telemetry::metrics::RouteMetrics;
@@ -23,6 +25,19 @@ pub(crate) struct Backend {
     pub(crate) metrics: Arc<RouteMetrics>,
     /// Only the proxy's routes have a traffic recording.
     pub(crate) recorder: Option<Arc<Recorder>>,
+    /// Set if the route shares entries between users with the same claims or permissions.
+    pub(crate) confirmer: Option<Arc<dyn Confirmer>>,
+}
+
+pub(crate) trait Confirmer: Send + Sync {
+    /// Whether a request still has the claims and permissions that are in its key, or else why its
+    /// response is not stored. `since` is the stamp of its fetch.
+    fn confirm<'a>(
+        &'a self,
+        head: &'a Parts,
+        context: &'a Context,
+        since: Stamp,
+    ) -> BoxFuture<'a, Result<(), Reason>>;
 }
 
 impl Backend {

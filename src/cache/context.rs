@@ -10,7 +10,6 @@ use http::request::Parts;
 use super::cors::CorsRequest;
 use crate::clock::Moment;
 use crate::http::path::path_of;
-use crate::policy::freshness::claims_lifetime::ClaimsLifetime;
 use crate::policy::key::KeyContext;
 use crate::policy::key::claims::Claims;
 use crate::policy::outcome::Reason;
@@ -32,8 +31,6 @@ pub(crate) struct Context {
     pub(crate) key: KeyContext,
     /// A reason not to cache the request that its head alone does not show.
     pub(crate) bypass: Option<Reason>,
-    /// When the claims in `key` stop holding.
-    pub(crate) claims_lifetime: ClaimsLifetime,
     /// The claims of a write's JWT that is signed but not live. An origin with more leeway may accept
     /// it, and then they say what to purge.
     pub(crate) signed_claims: Option<Arc<Claims>>,
@@ -65,7 +62,6 @@ impl Context {
             other_interpretations: Vec::new(),
             key: KeyContext::default(),
             bypass: None,
-            claims_lifetime: ClaimsLifetime::Unknown,
             signed_claims: None,
             has_ambiguous_token: false,
             session_tag: None,

@@ -11,8 +11,10 @@ use super::backoff::Backoffs;
 use super::compress::Compressor;
 use super::cors::CorsMemory;
 use super::event::FlightEvent;
+use super::loader::Landing;
 use super::persisted::PersistedQueries;
 use super::request::{CacheRequest, Variant};
+use super::setbacks::Setbacks;
 use super::trim;
 use crate::cache::budget::Budget;
 use crate::cache::flight::Flights;
@@ -43,6 +45,8 @@ pub(crate) struct Engine {
     pub(crate) cors: CorsMemory,
     pub(super) flights: Flights<Key, FlightEvent>,
     pub(super) backoffs: Backoffs,
+    pub(super) loads: Flights<Key, Landing>,
+    pub(super) setbacks: Setbacks,
     pub(super) background: Arc<Semaphore>,
     pub(super) verifications: Arc<Semaphore>,
     pub(crate) buffers: Budget,
@@ -59,6 +63,8 @@ impl Engine {
             metrics: Metrics::default(),
             flights: Flights::new(),
             backoffs: Backoffs::new(),
+            loads: Flights::new(),
+            setbacks: Setbacks::new(),
             background: Arc::new(Semaphore::new(BACKGROUND_REFRESHES)),
             verifications: Arc::new(Semaphore::new(VERIFICATIONS)),
             cors: CorsMemory::new(),

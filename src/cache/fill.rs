@@ -6,6 +6,7 @@
 mod acquire;
 mod audience;
 pub(super) mod conclude;
+mod confirm;
 pub(super) mod decide;
 mod fetch;
 mod supersede;
@@ -19,6 +20,7 @@ use tokio::sync::oneshot;
 use self::acquire::{Acquired, acquire};
 use self::audience::Audience;
 use self::conclude::FillResult;
+use self::confirm::confirm;
 use self::decide::{Fill, Verdict};
 use self::fetch::Fetch;
 use self::supersede::{needs_purge, purge_older_copies};
@@ -190,6 +192,9 @@ impl FillTask {
         // The stamp is taken before the origin is asked, so any purge that its answer may have missed is later.
         let mut stamp = engine.purges().stamp();
         let mut verdict = Fetch { engine, fill, audience, stamp }.run(turn).await;
+        if fill.request.confirmer().is_some() {
+            verdict = Box::pin(confirm(fill, audience, verdict, stamp)).await;
+        }
         if let (Some(stale), Verdict::Storable { draft, revalidated }) = (fill.previous.stale(), &mut verdict)
         {
             let newer = Content::new(draft.status, &draft.headers, draft.body.clone());
@@ -207,7 +212,11 @@ impl FillTask {
             stamp = purge_older_copies(engine, [&fill.variant, &variant], purge_keys, stamp).await;
         }
         let result = fill.conclude(verdict, stamp, engine.purges(), Moment::now());
-        if let FlightEvent::Entry { entry, .. } = &result.event {
+        if let FlightEvent::Entry { entry, variant, .. } = &result.event {
+            // An invented credential can get a 404 stored, and that is no reason to take it for a real one.
+            if let Some(owner) = fill.request.owner(&variant.vary).filter(|_| entry.status.as_u16() < 400) {
+                Box::pin(engine.note_credential(owner, entry.lifetimes.ttl)).await;
+            }
             self.compress(entry).await;
         }
         result

@@ -63,6 +63,11 @@ impl<K: Hash + Eq + Clone, E> Flights<K, E> {
 }
 
 impl<K: Hash + Eq, E> Leader<K, E> {
+    /// For a leader that hands the flight to a task, and then waits as the others do.
+    pub(crate) fn follow(&self) -> Follower<E> {
+        Follower { events: self.events.subscribe(), linked: SpanLink::default() }
+    }
+
     /// Tells present and future followers. The flight goes on.
     pub(crate) fn announce(&self, event: E) {
         self.events.send_replace(Some((event, Span::current().link())));

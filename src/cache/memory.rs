@@ -1,5 +1,6 @@
 //! The in-process tier: records by key, bounded in bytes.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
@@ -20,6 +21,9 @@ const SMALLEST_SHARD: u64 = 32 << 20;
 const SLOW_CALL: usize = 200 << 10;
 /// The bound on memory has room for this many such calls outside the tier.
 const SLOW_CALLS_IN_BUFFERS: usize = 200;
+
+/// The body of an entry that is not a response, in the form that its loader uses.
+pub(super) type Parsed = Arc<dyn Any + Send + Sync>;
 
 pub(crate) struct Memory {
     /// `None` if the tier is off.
@@ -44,6 +48,7 @@ impl Drop for SlowCall {
 #[derive(Clone)]
 struct Slot {
     record: Record,
+    parsed: Option<Parsed>,
     weight: u64,
     /// Keeps its large bodies off the budget until it is evicted.
     _exemption: Option<Arc<Reservation>>,
@@ -98,6 +103,13 @@ impl Memory {
         self.cache.as_ref()?.get(key).map(|slot| slot.record)
     }
 
+    pub(super) fn get_parsed(&self, key: &[u8]) -> Option<(Arc<Entry>, Parsed)> {
+        match self.cache.as_ref()?.get(key)? {
+            Slot { record: Record::Entry(entry), parsed: Some(parsed), .. } => Some((entry, parsed)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn records(&self) -> impl Iterator<Item = Record> {
         self.cache.iter().flat_map(Cache::iter).map(|(_, slot)| slot.record)
     }
@@ -108,13 +120,22 @@ impl Memory {
     }
 
     pub(crate) fn insert(&self, key: &Key, record: &Record) {
+        self.insert_with(key, record, None, 0);
+    }
+
+    /// `weight` is roughly the bytes that `parsed` keeps allocated.
+    pub(super) fn insert_parsed(&self, key: &Key, entry: &Arc<Entry>, parsed: &Parsed, weight: usize) {
+        self.insert_with(key, &Record::Entry(entry.clone()), Some(parsed.clone()), weight);
+    }
+
+    fn insert_with(&self, key: &Key, record: &Record, parsed: Option<Parsed>, parsed_weight: usize) {
         if let Some(cache) = &self.cache {
-            let weight = (OVERHEAD + key.len() + record.weight()) as u64;
+            let weight = (OVERHEAD + key.len() + record.weight() + parsed_weight) as u64;
             let exemption = match record {
                 Record::Entry(entry) => self.budget.exempt(entry.bodies().map(Bytes::len)).map(Arc::new),
                 Record::Note(_) => None,
             };
-            cache.insert(key.clone(), Slot { record: record.clone(), weight, _exemption: exemption });
+            cache.insert(key.clone(), Slot { record: record.clone(), parsed, weight, _exemption: exemption });
             self.resize();
         }
     }

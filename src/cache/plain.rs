@@ -68,7 +68,7 @@ impl CacheRequest {
             Some(plain) => Some(KeyHash::entry(&plain.key)),
             None => matches!(self.intent, Intent::Warm | Intent::Refresh).then(warmed),
         };
-        [KeyHash::entry(&variant.key)].into_iter().chain(other)
+        [KeyHash::entry(&variant.key)].into_iter().chain(other).chain(self.owner(&variant.vary))
     }
 
     /// Where the note of the origin's `vary` is stored. Requests that spell a header in it differently

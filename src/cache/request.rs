@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::Method;
 use http::request::Parts;
 
-use super::backend::Backend;
+use super::backend::{Backend, Confirmer};
 use super::context::Context;
 use crate::clock::Moment;
 use crate::http::path::path_of;
@@ -17,6 +17,7 @@ use crate::policy::key::{self, Key, KeyParts};
 use crate::policy::outcome::Reason;
 use crate::policy::record::entry::Entry;
 use crate::policy::rules::Rules;
+use crate::purge::marker::KeyHash;
 use crate::purge::mirror::{Mirror, PurgeStatus};
 
 pub(crate) struct CacheRequest {
@@ -74,6 +75,20 @@ impl CacheRequest {
 
     pub(super) fn rules(&self) -> &Rules {
         &self.backend.route.rules
+    }
+
+    /// What has to confirm the request's claims or permissions, before others are given its response.
+    pub(super) fn confirmer(&self) -> Option<&dyn Confirmer> {
+        let key = &self.context.key;
+        self.backend.confirmer.as_deref().filter(|_| key.claims.is_some() || key.permissions.is_some())
+    }
+
+    /// The tag of the request's credential, if its entry under `vary` is for that credential alone.
+    pub(super) fn owner(&self, vary: &Vary) -> Option<KeyHash> {
+        let (rules, headers) = (self.rules(), &self.head.headers);
+        let keyed = &self.context.key.headers;
+        let keyed = keyed.beyond(&[]).chain(keyed.overrides().iter().map(|(name, _)| name));
+        rules.keys_credential(headers, keyed.chain(vary.0.iter())).then(|| rules.credential_tag(headers))?
     }
 
     pub(super) fn likeness(&self) -> Likeness {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::Either;
 use http::request::Parts;
-use http::{HeaderMap, Method, Request};
+use http::{HeaderMap, Method, Request, StatusCode};
 use http_body::Body as _;
 
 use super::backend::Backend;
@@ -130,10 +130,17 @@ impl Engine {
             .any(|route| route.rules.takes_as_graphql(&head.method) && route.purges_on_writes());
         let needs_body = may_mutate || backend.route.rules.resolves_hashes(&head.method);
         let handler = Handler { engine: self, backend, routes, context };
-        match bypass {
+        let credential = backend.route.rules.credential_tag(&head.headers);
+        let answer = match bypass {
             Some(reason) if !needs_body => handler.relay(head, body, reason, Operation::Other).await,
             _ => Box::pin(handler.read(head, body, bypass)).await,
+        };
+        let is_refused =
+            answer.response.status() == StatusCode::UNAUTHORIZED && !answer.outcome.spared_the_origin();
+        if let Some(tag) = credential.filter(|_| is_refused) {
+            Box::pin(self.end_credential(tag, context.key.claims.is_some())).await;
         }
+        answer
     }
 }
 

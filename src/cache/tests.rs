@@ -63,6 +63,7 @@ impl World {
             origin: Arc::new(NeverCalled),
             metrics: Metrics::default().route("test"),
             recorder: None,
+            confirmer: None,
         };
         Self { backend: Arc::new(backend), purges: Mirror::new(100), delay: Duration::ZERO }
     }

@@ -185,7 +185,7 @@ impl Target {
 
     /// The marker that purges `path`. A path that is never cached gets none, to spare the purge log.
     fn marker(&self, path: &str) -> Option<Marker> {
-        self.routes.under_any_host(path).any(|route| route.rules.cache).then(|| KeyHash::path(path).into())
+        self.routes.may_store_under(path).then(|| KeyHash::path(path).into())
     }
 
     /// The paths on the same host that `Location` and `Content-Location` name (RFC 9111 §4.4).

@@ -101,6 +101,7 @@ where
             origin: inner.clone(),
             metrics,
             recorder: None,
+            confirmer: None,
         });
         let gateway = LayerGateway { layer: self.clone(), backend };
         CacheService { frontend: Frontend::new(Arc::new(ArcSwap::from_pointee(gateway)), ()), inner }

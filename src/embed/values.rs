@@ -251,6 +251,7 @@ impl Cache {
     fn request(&self, key: &str, policy: &Policy, intent: Intent, load: Option<Load>) -> CacheRequest {
         let backend = Backend {
             recorder: None,
+            confirmer: None,
             route: Arc::new(policy.tagged(Route::plain(VALUES_ROUTE, policy.rules.clone(), [VALUES_ROUTE]))),
             origin: Arc::new(Loader { load: Mutex::new(load), timeout: policy.timeout }),
             metrics: self.value_metrics().clone(),

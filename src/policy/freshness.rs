@@ -1,6 +1,5 @@
 //! Decides a response's lifetimes: from the route's settings, or from its headers by RFC 9111.
 
-pub(crate) mod claims_lifetime;
 pub(crate) mod expiry;
 pub(crate) mod learning;
 pub(crate) mod lifetimes;

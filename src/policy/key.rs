@@ -7,6 +7,7 @@ mod harmless;
 pub(crate) mod headers;
 mod only_query;
 mod overrides;
+pub(crate) mod owner;
 mod parts;
 pub(crate) mod reuse;
 pub(crate) mod vary;
@@ -79,11 +80,16 @@ impl Fingerprint {
     }
 }
 
+/// A hash of the values that a permission check gave for `authorize.key`.
+pub(crate) type Permissions = [u8; 16];
+
 /// What a key takes from a request's context, as opposed to its head and body.
 #[derive(Clone, Default)]
 pub(crate) struct KeyContext {
     /// The claims of the request's token, if that is live.
     pub(crate) claims: Option<Arc<Claims>>,
+    /// Set if the request has passed its route's permission check.
+    pub(crate) permissions: Option<Permissions>,
     /// The `forward` headers that the request's token gives no value for. That says nothing about
     /// who is asking, so it must not select a variant.
     pub(crate) unknown_headers: Vec<HeaderName>,
@@ -118,6 +124,9 @@ pub(crate) fn of_request(
     if !rules.key.claims.is_empty() {
         key.push_claims(&rules.key.claims, context.claims.as_deref());
     }
+    if let Some(permissions) = &context.permissions {
+        key.push(permissions);
+    }
     if !is_get {
         key.push_field(headers, &header::CONTENT_TYPE);
         key.push_field(headers, &header::CONTENT_ENCODING);
@@ -130,13 +139,25 @@ pub(crate) fn of_request(
 impl KeyParts {
     /// `claims` is `None` for a request with no token.
     fn push_claims(&mut self, names: &[ClaimName], claims: Option<&Claims>) {
-        self.push_list(claims.map(|claims| &*claims.scheme));
-        for name in names {
-            // A string is marked as one, so that `"7"` differs from `7`.
-            match claims.and_then(|claims| claims.get(name)) {
-                Some(Value::String(text)) => self.push_list(["\"", text]),
-                other => self.push_list(other.map(Value::to_string)),
+        if let Some(claims) = claims {
+            self.push(&*claims.scheme);
+            // A token with a narrower scope is refused what its user may see, so scopes are always keyed.
+            for (name, scopes) in claims.scopes() {
+                self.push(name);
+                self.push_value(Some(scopes));
             }
+        }
+        self.end_list();
+        for name in names {
+            self.push_value(claims.and_then(|claims| claims.get(name)));
+        }
+    }
+
+    fn push_value(&mut self, value: Option<&Value>) {
+        // A string is marked as one, so that `"7"` differs from `7`.
+        match value {
+            Some(Value::String(text)) => self.push_list(["\"", text]),
+            other => self.push_list(other.map(Value::to_string)),
         }
     }
 }
@@ -246,6 +267,8 @@ mod tests {
             Some(("", r#"{"a": [1], "b": "x"}"#)),
             Some(("", r#"{"a": "[1]", "b": "x"}"#)),
             Some(("", r#"{"a": "x", "b": 1}"#)),
+            Some(("", r#"{"a": 1, "b": "x", "scope": "read"}"#)),
+            Some(("", r#"{"a": 1, "b": "x", "scp": ["read"]}"#)),
         ];
         assert_eq!(keys.map(key).iter().collect::<std::collections::HashSet<_>>().len(), keys.len());
     }

@@ -10,11 +10,12 @@ use super::freshness::expiry;
 use super::freshness::learning::ChangeHistory;
 use super::freshness::lifetimes;
 use super::freshness::lifetimes::Lifetimes;
+use super::key::claims::is_bound;
 use super::key::reuse::{depends_on_cors_origin, is_rewritten_redirect};
 use super::key::vary::Vary;
 use super::outcome::Reason;
 use super::record::entry::Entry;
-use super::rules::{Rules, SetCookie};
+use super::rules::{Credentials, Rules, SetCookie};
 use crate::clock::Moment;
 use crate::http::directives::Directives;
 use crate::http::fields::is_event_stream;
@@ -53,6 +54,11 @@ impl Storable {
         let expires = expiry::of_credentials(rules, &request.headers);
         if expires.is_some_and(|at| at <= exchange.arrival.wall) {
             return Err(Reason::TokenExpired);
+        }
+        if rules.credentials == Some(Credentials::Partition)
+            && rules.unverified_claims(&request.headers).any(|claims| is_bound(&claims))
+        {
+            return Err(Reason::BoundToken);
         }
         let mut vary = Vary::of(response, rules)?;
         // Once a key varies by `Origin` it goes on doing so. Otherwise requests with and without

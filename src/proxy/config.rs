@@ -1,5 +1,6 @@
 //! A TOML file and the command line, as routes and settings. The file's shape stays in here.
 
+mod authorize;
 mod hash;
 mod inputs;
 mod listeners;

@@ -1,7 +1,9 @@
 //! The proxy's side of a request: its forwarding headers, its route, and the route's guards.
 
 mod admission;
+mod confirmation;
 mod forwarding;
+mod permission_check;
 mod purging;
 mod session_check;
 mod shadow;

@@ -20,6 +20,7 @@ mod replica;
 mod settings;
 mod slow_clients;
 mod socket;
+mod strangers;
 mod transfer_coding;
 mod upload;
 
@@ -27,3 +28,4 @@ pub(crate) use self::client::Upstream;
 pub(crate) use self::connector::Connector;
 pub(crate) use self::monitor::UpstreamState;
 pub(crate) use self::settings::{OriginUrl, UpstreamSettings};
+pub(crate) use self::strangers::Strangers;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::settings::{IdSource, Rate, Route};
+use super::authorize::Authorize;
+use super::settings::{IdSource, Rate, RateLimit, Route};
 use crate::policy::rules::{Choice, NEGATIVE, NEVER};
 
 fn duration(span: Duration) -> String {
@@ -19,6 +20,25 @@ fn list(items: impl IntoIterator<Item: Display>) -> String {
 impl Display for Rate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.count, duration(self.period).trim_start_matches('1'))
+    }
+}
+
+impl Display for RateLimit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let by = self.by.as_ref().map_or("ip", |name| name.as_str());
+        write!(f, "{}, burst {}, by {by}", self.rate, self.burst)
+    }
+}
+
+impl Authorize {
+    fn settings(&self) -> [(&'static str, String); 5] {
+        [
+            ("authorize.path", self.path.to_string()),
+            ("authorize.key", list(&self.key)),
+            ("authorize.tags", list(&self.tags)),
+            ("authorize.refresh", duration(self.refresh)),
+            ("authorize.grace", duration(self.grace)),
+        ]
     }
 }
 
@@ -41,14 +61,6 @@ impl Route {
                 bloom.param,
                 duration(bloom.reload),
                 bloom.false_positives
-            )
-        });
-        let rate_limit = self.rate_limit.iter().map(|limit| {
-            format!(
-                "{}, burst {}, by {}",
-                limit.rate,
-                limit.burst,
-                limit.by.as_ref().map_or("ip", |name| name.as_str())
             )
         });
         // `negative_ttl` stands for 410, and for 404 too unless that is listed with another value.
@@ -121,9 +133,10 @@ impl Route {
             ("strip_prefix", list(self.strip_prefix.iter().map(|prefix| &prefix.path))),
             ("response_headers", list(headers)),
             ("bloom", list(bloom)),
-            ("rate_limit", list(rate_limit)),
+            ("rate_limit", list(&self.rate_limit)),
             ("session", self.session.word().into()),
         ];
+        settings.extend(self.authorize.iter().flat_map(|check| check.settings()));
         settings.retain(|(_, value)| !value.is_empty());
         settings
     }

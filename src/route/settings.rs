@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, Method};
 
+use super::authorize::Authorize;
 use super::pattern::Pattern;
 use super::response_headers::ResponseHeaders;
 use super::strip_prefix::StripPrefix;
@@ -34,6 +36,7 @@ pub(crate) struct Route {
     pub(crate) bloom: Option<BloomSettings>,
     pub(crate) rate_limit: Option<RateLimit>,
     pub(crate) session: SessionUse,
+    pub(crate) authorize: Option<Arc<Authorize>>,
     pub(crate) strip_prefix: Option<StripPrefix>,
     pub(crate) response_headers: Option<ResponseHeaders>,
 }
@@ -116,6 +119,7 @@ impl Route {
             bloom: None,
             rate_limit: None,
             session: SessionUse::Off,
+            authorize: None,
             strip_prefix: None,
             response_headers: None,
         }
@@ -130,11 +134,14 @@ impl Route {
 
     /// Every claim that the key or a tag reads.
     pub(crate) fn claims(&self) -> impl Iterator<Item = &ClaimName> {
-        self.entry_claims().chain(self.invalidates.tags.iter().flat_map(TagTemplate::claims))
+        let checks = self.authorize.iter().filter(|_| self.rules.cache).flat_map(|check| &check.tags);
+        self.entry_claims()
+            .chain(checks.flat_map(TagTemplate::claims))
+            .chain(self.invalidates.tags.iter().flat_map(TagTemplate::claims))
     }
 
     /// The claims in its entries' keys and tags. A route that caches nothing has none, whatever `[defaults]` says.
-    fn entry_claims(&self) -> impl Iterator<Item = &ClaimName> {
+    pub(crate) fn entry_claims(&self) -> impl Iterator<Item = &ClaimName> {
         let named = self.rules.key.claims.iter().chain(self.tags.iter().flat_map(TagTemplate::claims));
         named.filter(|_| self.rules.cache)
     }

@@ -26,6 +26,8 @@ pub(crate) struct Routes {
     has_capitals: bool,
     /// Some pattern other than `/` ends in a slash.
     pub(super) has_trailing_slash: bool,
+    /// The text before the first parameter of each `authorize.path`.
+    check_starts: BTreeSet<String>,
 }
 
 #[derive(Debug, Default)]
@@ -63,7 +65,15 @@ struct Affixed {
 impl Routes {
     pub(crate) fn new(default: Route) -> Self {
         let (exact, caseless) = Default::default();
-        Self { all: vec![Arc::new(default)], exact, caseless, has_capitals: false, has_trailing_slash: false }
+        let check_starts = default.authorize.iter().map(|check| check.fixed_start()).collect();
+        Self {
+            check_starts,
+            all: vec![Arc::new(default)],
+            exact,
+            caseless,
+            has_capitals: false,
+            has_trailing_slash: false,
+        }
     }
 
     /// Fails with the route that already matches the very same paths.
@@ -83,6 +93,7 @@ impl Routes {
         }
         self.has_capitals |= lowered != segments;
         self.has_trailing_slash |= matches!(segments, [_, .., Segment::Literal(last)] if last.is_empty());
+        self.check_starts.extend(route.authorize.iter().map(|check| check.fixed_start()));
         self.all.push(Arc::new(route));
         Ok(())
     }
@@ -105,6 +116,13 @@ impl Routes {
     pub(crate) fn under_any_host(&self, path: &str) -> impl Iterator<Item = &Arc<Route>> {
         let roots = self.exact.by_host.values().chain([&self.exact.any_host]);
         roots.map(move |root| &self.all[root.find(path.strip_prefix('/')).unwrap_or(0)])
+    }
+
+    /// Whether a purge of `path` could remove anything: an entry, or the result of a permission check.
+    pub(crate) fn may_store_under(&self, path: &str) -> bool {
+        // A check's path may lack the route's `strip_prefix`, so it need not be the start of the client's.
+        self.under_any_host(path).any(|route| route.rules.cache)
+            || self.check_starts.iter().any(|start| path.contains(start))
     }
 
     pub(crate) fn all(&self) -> &[Arc<Route>] {

@@ -70,7 +70,18 @@ impl TagTemplate {
     }
 
     pub(crate) fn reads_path(&self) -> bool {
-        self.0.holes().any(|hole| matches!(hole, Hole::Param(_)))
+        self.params().next().is_some()
+    }
+
+    pub(crate) fn reads_query(&self) -> bool {
+        self.0.holes().any(|hole| matches!(hole, Hole::Query(_)))
+    }
+
+    /// The parameters of the route's path that it has.
+    pub(super) fn params(&self) -> impl Iterator<Item = &str> {
+        self.0
+            .holes()
+            .filter_map(|hole| if let Hole::Param(name) = hole { Some(name.as_str()) } else { None })
     }
 
     pub(crate) fn reads_body(&self) -> bool {

@@ -194,12 +194,6 @@ impl Fill {
             (None, Ok(storable)) if storable.vary.contains_any(&self.request.context.key.unknown_headers) => {
                 HeadVerdict::OneOff(Reason::MissingClaim)
             }
-            (None, Ok(_))
-                if self.is_shared_by_users()
-                    && self.request.context.claims_lifetime.has_ended(exchange.arrival.wall, purges) =>
-            {
-                HeadVerdict::OneOff(Reason::TokenExpired)
-            }
             // RFC 9111 lets an origin give a 5xx a lifetime. `error_if` overrules that.
             (None | Some(Failure { reason: Reason::OriginError, .. }), Ok(storable)) => {
                 HeadVerdict::Store(storable)
@@ -212,11 +206,11 @@ impl Fill {
         }
     }
 
-    /// Whether the request has a live token, under a key that other users share.
+    /// Whether the request has a live token or has passed a permission check, under a key that other users share.
     fn is_shared_by_users(&self) -> bool {
-        let rules = self.request.rules();
-        self.request.context.key.claims.is_some()
-            && (!rules.key.claims.is_empty() || rules.credentials == Some(Credentials::Ignore))
+        let (rules, key) = (self.request.rules(), &self.request.context.key);
+        let shares_tokens = !rules.key.claims.is_empty() || rules.credentials == Some(Credentials::Ignore);
+        key.permissions.is_some() || (key.claims.is_some() && shares_tokens)
     }
 
     /// Whether clients may be sent the origin's bytes as they are, before they have all arrived.

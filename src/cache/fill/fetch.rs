@@ -168,7 +168,9 @@ impl Fetch<'_> {
             let response = Response::from_parts(parts.clone(), body);
             self.audience.tell_initiator(Report::Fetched(Resolution::Relay(response, Outcome::Streamed)));
         }
-        if timeout(READ_ALONG_AFTER, buffer.run()).await.is_err()
+        // Nobody else may read a response until it is known whom it was made for.
+        if request.confirmer().is_none()
+            && timeout(READ_ALONG_AFTER, buffer.run()).await.is_err()
             && let Ok(tags) = request.examine(&parts, &[], &self.engine.buffers)
         {
             let draft = draft(parts, Bytes::new(), storable.clone(), tags, head.requested);

@@ -1,6 +1,7 @@
 //! What a live token says about its user, and the names that settings pick it out by.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -10,6 +11,16 @@ use crate::http::json::{Json, pointer_steps};
 
 /// From here up, neighbouring integers are one and the same `f64`.
 const FIRST_INEXACT: f64 = 9_007_199_254_740_992.0;
+
+/// The claims that say what a token may do, in RFC 9068's spelling and in that of Entra and Okta.
+const SCOPES: [&str; 2] = ["scope", "scp"];
+/// The claim that binds a token to a key or a certificate (RFC 9449, RFC 8705).
+const CONFIRMATION: &str = "cnf";
+
+/// Whether a token with these claims is good only with a proof, which only the origin can check.
+pub(crate) fn is_bound(claims: &Value) -> bool {
+    !claims[CONFIRMATION].is_null()
+}
 
 /// A claim's whole name, such as `https://example.com/org`, or a JSON pointer, such as `/org/id`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +33,17 @@ pub(crate) struct ClaimName {
 impl ClaimName {
     pub(crate) fn new(text: &str) -> Self {
         Self { text: text.into(), steps: pointer_steps(text).unwrap_or_else(|| vec![text.into()]) }
+    }
+
+    /// The claims that matter whether or not a setting names them.
+    pub(crate) fn always_read<'a>() -> &'a [Self] {
+        static NAMES: LazyLock<[ClaimName; 3]> =
+            LazyLock::new(|| [SCOPES[0], SCOPES[1], CONFIRMATION].map(ClaimName::new));
+        &*NAMES
+    }
+
+    pub(crate) fn steps(&self) -> &[String] {
+        &self.steps
     }
 
     /// The name as it was written.
@@ -62,11 +84,24 @@ impl Claims {
     /// The claim's value, unless it could be that of users who have nothing in common: null, or a
     /// number so large that parsing it has lost digits.
     pub(crate) fn get(&self, name: &ClaimName) -> Option<&Value> {
+        self.find(name).filter(|value| !value.is_null())
+    }
+
+    /// Whether the claim is there, if only as null.
+    pub(crate) fn has(&self, name: &ClaimName) -> bool {
+        self.find(name).is_some()
+    }
+
+    pub(super) fn scopes(&self) -> impl Iterator<Item = (&str, &Value)> {
+        SCOPES.into_iter().filter_map(|name| Some((name, self.values.get(name)?)))
+    }
+
+    fn find(&self, name: &ClaimName) -> Option<&Value> {
         let value = name.steps.iter().try_fold(&self.values, |value, step| match value {
             Value::Array(members) => members.get(step.parse::<usize>().ok()?),
             _ => value.get(step),
         })?;
-        (!value.is_null() && is_exact(value)).then_some(value)
+        is_exact(value).then_some(value)
     }
 }
 

@@ -91,11 +91,11 @@ impl Rules {
         cookies(headers).filter(|(name, _)| self.keys_cookie(name))
     }
 
-    fn keys_cookie(&self, name: &[u8]) -> bool {
+    pub(crate) fn keys_cookie(&self, name: &[u8]) -> bool {
         self.key.cookies.iter().any(|keyed| keyed.as_bytes() == name)
     }
 
-    fn is_session_cookie(&self, name: &[u8]) -> bool {
+    pub(crate) fn is_session_cookie(&self, name: &[u8]) -> bool {
         self.session_cookie.as_ref().is_some_and(|session| session.as_bytes() == name)
     }
 }

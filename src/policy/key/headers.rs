@@ -71,6 +71,12 @@ impl KeyedHeaders {
         self.implicit.iter().filter(|name| !vary.contains(name))
     }
 
+    /// Whether the header is keyed, and is not one that only makes the origin answer for another URL.
+    pub(crate) fn may_name_the_user(&self, name: &HeaderName) -> bool {
+        self.implicit.contains(name)
+            || (self.overrides.iter().any(|(keyed, _)| keyed == name) && suggests_credential(name.as_str()))
+    }
+
     /// Whether the origin's `Vary` has a name that is in the implicit one too.
     pub(crate) fn overlaps(&self, vary: &Vary) -> bool {
         vary.contains_any(&self.implicit)

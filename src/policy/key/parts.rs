@@ -32,6 +32,10 @@ impl KeyParts {
 
     pub(crate) fn push_list(&mut self, parts: impl IntoIterator<Item: AsRef<[u8]>>) {
         parts.into_iter().for_each(|part| self.push(part));
+        self.end_list();
+    }
+
+    pub(super) fn end_list(&mut self) {
         self.0.push(0);
     }
 
@@ -49,7 +53,7 @@ impl KeyParts {
     }
 
     /// The first `N` bytes of their BLAKE3 hash.
-    pub(in crate::policy) fn digest<const N: usize>(&self) -> [u8; N] {
+    pub(crate) fn digest<const N: usize>(&self) -> [u8; N] {
         let mut digest = [0; N];
         blake3::Hasher::new().update(self.as_bytes()).finalize_xof().fill(&mut digest);
         digest

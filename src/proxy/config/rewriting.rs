@@ -92,6 +92,7 @@ pub(super) fn check(
     };
     if rules.credentials == Some(Credentials::Partition)
         || !rules.key.claims.is_empty()
+        || route.authorize.is_some()
         || rules.key.headers.iter().any(names_user)
         || rules.session_cookie.as_ref().is_some_and(|name| rules.key.cookies.contains(name))
     {

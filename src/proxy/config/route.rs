@@ -6,11 +6,11 @@ use http::header;
 
 use super::setting::Word;
 use super::table::{ConfigError, Item, Keys, Setting, Table, suggestion};
-use super::{rewriting, rules, sharing};
+use super::{authorize, rewriting, rules, sharing};
 use crate::http::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::http::path::{canonical, hostname};
 use crate::policy::key::Fingerprint;
-use crate::policy::rules::Choice;
+use crate::policy::rules::{Choice, Credentials};
 use crate::proxy::session::SessionSettings;
 use crate::proxy::upstream::UpstreamSettings;
 use crate::route::template::Template;
@@ -48,6 +48,7 @@ pub(super) const DEFAULTS: Keys = &[
     "invalidates",
     "rate_limit",
     "session",
+    "authorize",
     "upstream",
     "strip_prefix",
     "response_headers",
@@ -135,6 +136,16 @@ impl<'a> Context<'a> {
         if let Some(settings) = self.session {
             sharing::set_credentials(&mut rules, settings);
         }
+        let authorize = authorize::read(setter("authorize"), pattern.as_ref())?;
+        if authorize.is_some() {
+            own.warn_unless(
+                "credentials",
+                !own.has("authorize") || pattern.is_none(),
+                "this does nothing with `authorize`, which decides who shares",
+            );
+            rules.credentials = Some(Credentials::Ignore);
+        }
+        let check = authorize.as_ref().map(|check| check.scope());
         let session_use = if has_sessions { session.word() } else { "" };
         // A tag's parameters take their values from the pattern, so that is part of what an entry answers to.
         let mut scope =
@@ -149,10 +160,11 @@ impl<'a> Context<'a> {
         }
         let strip_prefix = rewriting::strip_prefix(setter("strip_prefix"), pattern.as_ref(), upstream)?;
         scope.extend(strip_prefix.iter().map(|prefix| format!("without {}", prefix.path)));
+        scope.extend(check.clone());
         let route = Route {
             upstream: upstream.name.clone(),
             fingerprint: Fingerprint::of(&rules, scope),
-            sharing: Fingerprint::of(&rules, [session_use]),
+            sharing: Fingerprint::of(&rules, [session_use.to_owned()].into_iter().chain(check)),
             invalidates: invalidates(
                 &setter("invalidates").table("invalidates", INVALIDATES)?,
                 pattern.as_ref(),
@@ -168,6 +180,7 @@ impl<'a> Context<'a> {
             tags,
             allow_methods,
             session,
+            authorize,
         };
         sharing::check(&route, own, self.session)?;
         rewriting::check(&route, own, self.session)?;

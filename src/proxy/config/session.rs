@@ -22,7 +22,7 @@ pub(super) const SESSION: Keys =
     &["header", "cookie", "forward", "jwt", "lookup", "key", "ttl", "slide", "redis"];
 pub(super) const JWT: Keys =
     &["jwks", "secret", "secret_base64", "public_key", "issuer", "audience", "require", "allow_no_exp", "ca"];
-pub(super) const LOOKUP: Keys = &["path", "refresh", "upstream"];
+pub(super) const LOOKUP: Keys = &["path", "refresh", "grace", "upstream"];
 
 const LARGEST_PEM: u32 = 64 << 10;
 static RESERVED_HEADERS: [HeaderName; 4] =
@@ -138,7 +138,7 @@ fn lookup(
         return Err(table.error("upstream", problem));
     }
     let refresh = table.duration_or("refresh", Duration::from_secs(30))?;
-    Ok(LookupSettings { path, refresh, upstream: name })
+    Ok(LookupSettings { path, refresh, grace: table.get("grace")?.unwrap_or_default(), upstream: name })
 }
 
 fn jwt(table: &Table) -> Result<JwtSettings, ConfigError> {

@@ -63,7 +63,10 @@ fn warnings(route: &Route, session: &SessionSettings) -> Vec<String> {
         return warnings;
     }
     let keyed = &rules.key.claims;
-    if !rules.cache || (keyed.is_empty() && rules.credentials != Some(Credentials::Ignore)) {
+    if !rules.cache
+        || route.authorize.is_some()
+        || (keyed.is_empty() && rules.credentials != Some(Credentials::Ignore))
+    {
         return warnings;
     }
     if !keyed.is_empty() && rules.credentials == Some(Credentials::Ignore) {

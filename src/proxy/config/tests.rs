@@ -18,6 +18,21 @@ fn route(text: &str) -> Vec<(&'static str, String)> {
 }
 
 #[test]
+fn a_permission_check_can_have_only_what_its_route_gives() {
+    for (check, problem) in [
+        ("path = '/repos/{name}'", "no parameter {name}"),
+        ("path = 'repos'", "expected a path"),
+        ("path = '/a', tags = ['{owner}']", "no parameter {owner}"),
+        ("path = '/a', tags = ['{$.id}']", "only parameters"),
+        ("path = '/a', tags = ['{claims.sub}']", "needs a [session]"),
+        ("path = '/a', key = ['role']", "JSON pointer"),
+    ] {
+        let error = parse(&format!("route = [{{ path = '/{{repo}}', authorize = {{ {check} }} }}]")).err();
+        assert!(error.as_ref().is_some_and(|error| error.contains(problem)), "{check}: {error:?}");
+    }
+}
+
+#[test]
 fn every_example_file_loads() {
     let files: Vec<_> =
         root().join("config").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -75,6 +90,7 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
         ("graphql.", rules::GRAPHQL),
         ("error_if.", rules::ERROR_IF),
         ("invalidates.", route::INVALIDATES),
+        ("authorize.", authorize::AUTHORIZE),
         ("bloom.", route::BLOOM),
         ("rate_limit.", route::RATE_LIMIT),
     ];

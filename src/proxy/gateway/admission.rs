@@ -90,18 +90,25 @@ impl Site {
         {
             return Ok(Progress::MustWait);
         }
-        self.check_id(head, context).map(|()| Progress::Done)
+        self.check_id(head, context)?;
+        Ok(self.try_permission(head, context))
     }
 
-    /// Runs the rate limits, the session check and the Bloom filters, in that order.
-    pub(super) async fn guard(&self, head: &mut Parts, context: &mut Context) -> Result<(), Failure> {
+    pub(super) async fn limit_rate(&self, head: &Parts, context: &Context) -> Result<(), Failure> {
         for route in self.all_bound(context).map(|bound| &bound.backend.route) {
             if let Some(limit) = &route.rate_limit {
                 self.rate_limiter.admit(&route.name, limit, &head.headers, context.client).await?;
             }
         }
+        Ok(())
+    }
+
+    /// Runs the session check, the Bloom filters and the permission check, in that order.
+    pub(super) async fn guard(&self, head: &mut Parts, context: &mut Context) -> Result<(), Reason> {
         self.check_session(head, context).await?;
-        Ok(self.check_id(head, context)?)
+        self.check_id(head, context)?;
+        self.check_permission(head, context).await;
+        Ok(())
     }
 
     /// Refuses a read of an id that a Bloom filter does not know, unless some interpretation of the

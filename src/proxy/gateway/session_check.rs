@@ -7,9 +7,10 @@ use http::request::Parts;
 use super::site::Site;
 use crate::cache::Context;
 use crate::http::fields::is_preflight;
+use crate::policy::key::claims::is_bound;
 use crate::policy::outcome::Reason;
 use crate::policy::rules::Credentials;
-use crate::proxy::session::{Identity, NotLive, Sessions};
+use crate::proxy::session::{Identity, NotLive, Sessions, Token};
 use crate::route::{Route, SessionUse};
 
 /// How far a guard got without waiting.
@@ -36,7 +37,8 @@ impl Site {
         let identity = match token {
             None => Err(NotLive::NoToken),
             Some(token) if self.routes_of(context).any(|route| has_use_for(route, sessions)) => {
-                let Some(identity) = sessions.recognise(token, &head.headers, context.began) else {
+                let Some(identity) = sessions.recognise(token, self.asker(head, context), context.began)
+                else {
                     return Ok(Progress::MustWait);
                 };
                 identity
@@ -49,8 +51,8 @@ impl Site {
                 return Ok(Progress::Done);
             }
         };
-        let is_ambiguous = token.is_some_and(|token| token.is_ambiguous);
-        self.apply(sessions, &identity, is_ambiguous, head, context).map(|()| Progress::Done)
+        let doubt = self.doubt(sessions, token, &identity);
+        self.apply(sessions, &identity, doubt, head, context).map(|()| Progress::Done)
     }
 
     /// Checks the session, and refuses the request if a route requires one that it lacks.
@@ -59,13 +61,27 @@ impl Site {
             return Ok(());
         };
         let identity = self.identify(sessions, head, context).await;
-        let is_ambiguous = sessions.token(&head.headers).is_some_and(|token| token.is_ambiguous);
-        self.apply(sessions, &identity, is_ambiguous, head, context)
+        let doubt = self.doubt(sessions, sessions.token(&head.headers), &identity);
+        self.apply(sessions, &identity, doubt, head, context)
+    }
+
+    /// Why the origin may not take the request for what its `identity` says, if there is a reason.
+    fn doubt(&self, sessions: &Sessions, token: Option<Token>, identity: &Identity) -> Option<Reason> {
+        match (token?, identity) {
+            (token, _) if token.is_ambiguous => Some(Reason::AmbiguousToken),
+            (_, Ok(session)) if is_bound(&session.claims.values) => Some(Reason::BoundToken),
+            (token, Ok(session))
+                if sessions.was_refused(token, session, self.engine.fleet.purges.mirror()) =>
+            {
+                Some(Reason::TokenNotLive)
+            }
+            _ => None,
+        }
     }
 
     pub(super) async fn identify(&self, sessions: &Sessions, head: &Parts, context: &Context) -> Identity {
         let wanted: Vec<_> = self.routes_of(context).flat_map(Route::claims).collect();
-        sessions.identify(&head.headers, &wanted).await
+        sessions.identify(self.asker(head, context), &wanted).await
     }
 
     /// Tells the origin and the cache whose request this is.
@@ -73,16 +89,16 @@ impl Site {
         &self,
         sessions: &Sessions,
         identity: &Identity,
-        is_ambiguous: bool,
+        doubt: Option<Reason>,
         head: &mut Parts,
         context: &mut Context,
     ) -> Result<(), Reason> {
+        let is_ambiguous = doubt == Some(Reason::AmbiguousToken);
         if let Ok(session) = identity {
             for (name, value) in &session.forwarded {
                 head.headers.insert(name, value.clone());
             }
             context.key.claims = Some(session.claims.clone());
-            context.claims_lifetime = session.lifetime.clone();
         } else if !head.method.is_safe() {
             context.signed_claims = sessions.signed_claims(&head.headers).map(Arc::new);
         }
@@ -91,7 +107,7 @@ impl Site {
             let unknown = forward.filter(|&name| is_ambiguous || !head.headers.contains_key(name));
             context.key.unknown_headers = unknown.cloned().collect();
         }
-        let bypass = bypass(&self.bound(context).backend.route, identity, is_ambiguous, context);
+        let bypass = bypass(&self.bound(context).backend.route, identity, doubt, context);
         context.bypass = context.bypass.or(bypass);
         context.has_ambiguous_token = is_ambiguous;
         match identity {
@@ -123,14 +139,15 @@ fn has_use_for(route: &Route, sessions: &Sessions) -> bool {
 
 /// Why the request must not be cached, if its session is the cause. Users who all lack a value that
 /// the key or a tag needs would otherwise share one entry, whatever their tenants.
-fn bypass(route: &Route, identity: &Identity, is_ambiguous: bool, context: &Context) -> Option<Reason> {
+fn bypass(route: &Route, identity: &Identity, doubt: Option<Reason>, context: &Context) -> Option<Reason> {
     let key = &route.rules.key;
     let lacks_header = context.key.unknown_headers.iter().any(|name| key.headers.contains(name));
     let needs_claims = lacks_header || route.caches_by_claims();
     // A partition's key says whether its token is live, so that a logout hides the pages of before.
     let needs_verdict = needs_claims || is_partitioned(route);
     match identity {
-        _ if is_ambiguous => needs_verdict.then_some(Reason::AmbiguousToken),
+        _ if doubt == Some(Reason::AmbiguousToken) => doubt.filter(|_| needs_verdict),
+        _ if doubt.is_some() => doubt.filter(|_| needs_verdict || route.session == SessionUse::Required),
         Ok(session) => {
             let has_all = key.claims.iter().all(|name| session.claims.get(name).is_some())
                 && route.tags.iter().all(|tag| tag.has_its_claims(Some(&session.claims)));

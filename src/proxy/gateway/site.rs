@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use http::request::Parts;
 use ipnet::IpNet;
 
+use super::confirmation::Confirmation;
 use crate::cache::{Backend, Context, Engine};
 use crate::proxy::guard::{Bloom, RateLimiter};
-use crate::proxy::session::{SessionSettings, Sessions};
+use crate::proxy::session::{Asker, Authority, PermissionCheck, SessionSettings, Sessions};
 use crate::proxy::upstream::{Upstream, UpstreamSettings};
 use crate::route::{Route, Routes};
 use crate::telemetry::evidence::Recorder;
@@ -41,11 +43,12 @@ pub(crate) struct Site {
     pub(crate) secure: bool,
 }
 
-/// A route, bound to its upstream and its Bloom filter.
+/// A route, bound to its upstream, its Bloom filter and its permission check.
 pub(super) struct BoundRoute {
     pub(super) backend: Arc<Backend>,
     pub(super) upstream: Arc<Upstream>,
     pub(super) bloom: Option<Bloom>,
+    pub(super) check: Option<Arc<PermissionCheck>>,
 }
 
 impl Site {
@@ -63,10 +66,11 @@ impl Site {
             kept.cloned().map_or_else(|| fresh().map(Arc::new), Ok)
         };
         let upstreams: Vec<_> = settings.upstreams.into_iter().map(upstream).collect::<Result<_, _>>()?;
+        let authorities: Vec<_> = upstreams.iter().map(|upstream| Authority::new(upstream, engine)).collect();
         let old_sessions = before.and_then(|site| site.sessions.as_ref());
         let sessions = settings
             .session
-            .map(|settings| Sessions::start(settings, &upstreams, engine, old_sessions))
+            .map(|session| Sessions::start(session, &settings.routes, &authorities, engine, old_sessions))
             .transpose()
             .map_err(|error| error.to_string())?;
         let recorder = match before.map(|site| &site.recorder) {
@@ -74,8 +78,9 @@ impl Site {
             _ => Arc::new(Recorder::new(settings.record_size)),
         };
         let bind = |route: &Arc<Route>| {
-            let upstream = upstreams.iter().find(|upstream| upstream.settings.name == route.upstream)?;
-            Some(BoundRoute::new(route, upstream, engine, &recorder, before))
+            let authority =
+                authorities.iter().find(|known| known.upstream.settings.name == route.upstream)?;
+            Some(BoundRoute::new(route, authority, sessions.as_ref(), &recorder, before))
         };
         Ok(Self {
             bound_routes: settings
@@ -106,10 +111,16 @@ impl Site {
         &self.bound_routes[context.route]
     }
 
+    pub(super) fn asker<'a>(&'a self, head: &'a Parts, context: &'a Context) -> Asker<'a> {
+        Asker { head, rules: &self.bound(context).backend.route.rules, context }
+    }
+
     /// The name of each route that the metrics count under.
     pub(crate) fn route_names(&self) -> Vec<&str> {
         let lookups = self.sessions.as_ref().and_then(|sessions| sessions.metrics_route());
-        self.routes.all().iter().map(|route| route.name.as_str()).chain(lookups).collect()
+        let checks =
+            self.bound_routes.iter().any(|bound| bound.check.is_some()).then_some(PermissionCheck::ROUTE);
+        self.routes.all().iter().map(|route| route.name.as_str()).chain(lookups).chain(checks).collect()
     }
 
     /// The name of each route that has a Bloom filter, and whether that has loaded.
@@ -123,17 +134,21 @@ impl Site {
 impl BoundRoute {
     fn new(
         route: &Arc<Route>,
-        upstream: &Arc<Upstream>,
-        engine: &Engine,
+        authority: &Authority,
+        sessions: Option<&Arc<Sessions>>,
         recorder: &Arc<Recorder>,
         before: Option<&Site>,
     ) -> Self {
+        let Authority { upstream, engine, .. } = authority;
         let metrics = engine.metrics.route(&route.name);
+        let forward = sessions.map_or(&[][..], |sessions| &sessions.settings.forward);
+        let check = PermissionCheck::new(route, forward, authority).map(Arc::new);
         let backend = Arc::new(Backend {
             route: route.clone(),
             origin: upstream.clone(),
             metrics,
             recorder: Some(recorder.clone()),
+            confirmer: Confirmation::of(route, sessions, check.as_ref()),
         });
         let bloom = route.bloom.clone().map(|settings| {
             let is_same = |old: &Route| old.name == route.name && old.bloom == route.bloom;
@@ -148,6 +163,6 @@ impl BoundRoute {
                 old.and_then(|bound| bound.bloom.as_ref()),
             )
         });
-        Self { backend, upstream: upstream.clone(), bloom }
+        Self { backend, upstream: upstream.clone(), bloom, check }
     }
 }

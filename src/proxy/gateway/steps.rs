@@ -62,12 +62,18 @@ impl Gateway for Site {
             return Box::pin(self.purge(&head, context.client)).await;
         }
         if context.has_pending_guards
-            && let Err(failure) = Box::pin(self.guard(&mut head, context)).await
+            && let Err(failure) = Box::pin(self.limit_rate(&head, context)).await
         {
             return Answer::failed(&failure);
         }
         let bound = self.bound(context);
         forwarding::introduce(&mut head, peer, bound.upstream.settings.preserve_host);
+        // A lookup or a check tells the origin who is asking, as the request itself does.
+        if context.has_pending_guards
+            && let Err(reason) = Box::pin(self.guard(&mut head, context)).await
+        {
+            return Answer::failed(&reason.into());
+        }
         if context.is_upgrade {
             return Box::pin(tunnel::open(&self.engine, &bound.backend, head, context)).await;
         }

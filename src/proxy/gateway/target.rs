@@ -11,7 +11,7 @@ use super::site::Site;
 use crate::cache::{CacheRequest, Context, Intent};
 use crate::http::fields::{X_FORWARDED_PROTO, strip_hop_by_hop};
 use crate::policy::outcome::Reason;
-use crate::proxy::session::SessionReport;
+use crate::proxy::session::{CheckReport, SessionReport};
 use crate::route::parse_url;
 
 /// The client address that the origin is given. An origin may show more to a local client, or to one
@@ -63,6 +63,9 @@ impl Site {
         let session = self.check_session(&mut head, &mut context).await;
         let refusal =
             self.check_method(&head, &context).and(session).and(self.check_id(&head, &context)).err();
+        if refusal.is_none() {
+            self.check_permission(&head, &mut context).await;
+        }
         let bypass = bound.backend.bypass(&mut head, &context, false);
         let request = Arc::new(CacheRequest::new(bound.backend.clone(), intent, head, Bytes::new(), context));
         Ok(Target { request, bypass, refusal })
@@ -72,6 +75,12 @@ impl Site {
     pub(crate) async fn report_session(&self, request: &CacheRequest) -> Option<SessionReport> {
         let sessions = self.sessions.as_deref()?;
         let identity = self.identify(sessions, &request.head, &request.context).await;
-        Some(sessions.report(&request.head.headers, &identity))
+        Some(sessions.report(&request.head.headers, &identity, self.engine.fleet.purges.mirror()))
+    }
+
+    /// What comes of the permission check of a request's route, if it has one.
+    pub(crate) async fn report_check(&self, request: &CacheRequest) -> Option<CheckReport> {
+        let check = self.bound(&request.context).check.as_ref()?;
+        Some(check.report(self.asker(&request.head, &request.context)).await)
     }
 }

@@ -12,7 +12,6 @@ use super::identity::{Forward, Identity, NotLive, Session};
 use super::token::Token;
 use crate::fleet::SessionStore;
 use crate::fleet::redis::{RedisError, RedisSettings};
-use crate::policy::freshness::claims_lifetime::ClaimsLifetime;
 use crate::policy::key::claims::{ClaimName, Claims};
 
 /// A token becomes part of a Redis key, so it is held to less than other sources allow.
@@ -66,7 +65,8 @@ impl Logins {
         let LoginSettings { key: (before, after), ttl, .. } = &self.settings;
         // A forwarded field is named whole even if it starts with a slash, since a hash has no depth to point into.
         let forwarded = forward.iter().map(|(claim, _)| claim.as_str());
-        let fields = forwarded.chain(wanted.iter().map(|claim| claim.field()));
+        let fields =
+            forwarded.chain(wanted.iter().copied().chain(ClaimName::always_read()).map(ClaimName::field));
         let touched = self.store.touch(&[before, token, after].concat(), *ttl, fields.clone()).await;
         if let Err(RedisError::Denied(_)) = touched
             && !self.has_warned.swap(true, Ordering::Relaxed)
@@ -86,7 +86,6 @@ impl Logins {
             Some((field.to_owned(), String::from_utf8(value?).ok()?))
         };
         let values: Value = fields.zip(values).filter_map(claim).collect();
-        let claims = Arc::new(Claims { values, scheme: scheme.into() });
-        Ok(Arc::new(Session { claims, lifetime: ClaimsLifetime::Unknown, forwarded }))
+        Ok(Arc::new(Session::with_headers(Claims { values, scheme: scheme.into() }, forwarded)))
     }
 }

@@ -1,39 +1,23 @@
-//! Claims from the origin's own answer to a request that has the token and nothing else.
-//!
-//! That answer is an ordinary cache entry, so the engine sees to it that the fleet asks once per
-//! token and `refresh`, and that a logout purges it even while it is being fetched. Its key is a hash
-//! of the token, and its body is encrypted under the token. A rejection is never an entry, since
-//! anyone can invent tokens without end.
-
-mod call;
-mod verdicts;
+//! `session.lookup`: claims from what the origin says of a token.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use http::StatusCode;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, Request, header};
 
-use self::call::{Call, REJECTED};
-use self::verdicts::{Verdict, Verdicts};
+use super::asker::{Asker, Selection};
 use super::identity::{Forward, Identity, NotLive, Session};
-use super::seal::Seal;
+use super::inquiry::{Authority, Finding, Inquirer, Inquiry, Probes, Projection};
 use super::token::{LONGEST_TOKEN, Token, TokenPlace};
-use crate::cache::{Backend, CacheRequest, Context, Engine, Intent, Resolution};
+use crate::cache::NoValue;
 use crate::clock::Moment;
-use crate::http::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
-use crate::policy::freshness::claims_lifetime::ClaimsLifetime;
-use crate::policy::key::claims::Claims;
-use crate::policy::key::{Fingerprint, Key};
-use crate::policy::outcome::Reason;
-use crate::policy::record::entry::Entry;
-use crate::policy::rules::{Mode, Rules};
-use crate::proxy::upstream::Upstream;
-use crate::purge::marker::KeyHash;
-use crate::route::{Route, TagTemplate};
-use crate::telemetry::metrics::RouteMetrics;
+use crate::policy::key::KeyParts;
+use crate::policy::key::claims::ClaimName;
+use crate::purge::marker::PurgeKeys;
+use crate::purge::mirror::Stamp;
+use crate::route::Routes;
 
 /// The `route` label of the lookups' calls to the origin.
 pub(super) const ROUTE: &str = "(session lookup)";
@@ -41,146 +25,107 @@ pub(super) const ROUTE: &str = "(session lookup)";
 #[derive(Clone, PartialEq)]
 pub(crate) struct LookupSettings {
     pub(crate) path: PathAndQuery,
-    /// How long an answer is trusted.
+    /// How long a response is trusted.
     pub(crate) refresh: Duration,
+    /// How much longer it is, while the origin is failing.
+    pub(crate) grace: Duration,
     pub(crate) upstream: String,
 }
 
 impl fmt::Display for LookupSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let refresh = humantime::format_duration(self.refresh);
-        write!(f, "lookup {} at upstream {}, refresh {refresh}", self.path.path(), self.upstream)
+        let [refresh, grace] = [self.refresh, self.grace].map(humantime::format_duration);
+        write!(
+            f,
+            "lookup {} at upstream {}, refresh {refresh}, grace {grace}",
+            self.path.path(),
+            self.upstream
+        )
     }
 }
 
 pub(super) struct Lookup {
     path: PathAndQuery,
-    place: TokenPlace,
-    pub(super) upstream: Arc<Upstream>,
-    engine: Arc<Engine>,
-    rules: Rules,
-    fingerprint: Fingerprint,
-    metrics: Arc<RouteMetrics>,
-    verdicts: Arc<Verdicts>,
+    inquirer: Arc<Inquirer>,
 }
 
 impl Lookup {
     pub(super) fn new(
         settings: &LookupSettings,
         place: &TokenPlace,
-        upstream: &Arc<Upstream>,
-        engine: &Arc<Engine>,
+        forward: &Forward,
+        routes: &Routes,
+        authority: &Authority,
     ) -> Self {
-        // With `ttl` no longer than `refresh` there is never a stale entry, and so no stale claims.
-        let (ttl, refresh) = (settings.refresh, settings.refresh);
-        let rules = Rules { ttl, refresh, mode: Mode::Wait, compress: false, ..Rules::default() };
-        let scope =
-            [ROUTE, &upstream.settings.urls[0].to_string(), settings.path.as_str(), &place.to_string()];
-        Self {
-            path: settings.path.clone(),
-            place: place.clone(),
-            upstream: upstream.clone(),
-            engine: engine.clone(),
-            fingerprint: Fingerprint::of(&rules, scope),
-            rules,
-            metrics: engine.metrics.route(ROUTE),
-            verdicts: Arc::new(Verdicts::new(engine.clone())),
-        }
-    }
-
-    /// The tag of the token's entries. It is the same whatever scheme and host the token came with.
-    pub(super) fn tag(token: Token) -> String {
-        let bare = token.sent.rsplit(|&byte| byte == b' ').next().unwrap_or_default();
-        format!("session:{}", blake3::hash(bare))
-    }
-
-    /// The headers that say which site a request is for, if the origin is told that.
-    fn site<'a>(
-        &self,
-        request: &'a HeaderMap,
-    ) -> impl Iterator<Item = (header::HeaderName, &'a HeaderValue)> {
-        let is_told = self.upstream.settings.preserve_host;
-        let names = [header::HOST, X_FORWARDED_HOST, X_FORWARDED_PROTO].into_iter().filter(move |_| is_told);
-        names.filter_map(|name| request.get(&name).map(|value| (name, value)))
-    }
-
-    fn key(&self, token: Token, request: &HeaderMap) -> Key {
-        let mut key = self.fingerprint.start_key();
-        key.push(blake3::hash(token.sent).as_bytes());
-        for (name, value) in self.site(request) {
-            key.push(name);
-            key.push(blake3::hash(value.as_bytes()).as_bytes());
-        }
-        key.finish()
+        let named = routes.all().iter().flat_map(|route| route.claims());
+        let named = named.chain(forward.iter().map(|(claim, _)| claim)).chain(ClaimName::always_read());
+        let projection =
+            Projection::new(named.cloned().collect(), routes.all().iter().any(|route| route.rules.shadow));
+        let scope = [ROUTE.into(), settings.path.to_string(), place.to_string()].into_iter();
+        let forwards = forward.iter().map(|(claim, name)| format!("{claim} as {name}"));
+        let inquirer = Inquirer {
+            fingerprint: authority.fingerprint(scope.chain(projection.scope()).chain(forwards)),
+            terms: authority.terms(settings.refresh, settings.grace),
+            metrics: authority.engine.metrics.route(ROUTE),
+            selection: Selection {
+                other_cookies: false,
+                host: authority.upstream.settings.preserve_host,
+                forwarded: (forward.iter().map(|(_, name)| name.clone()).collect(), false),
+            },
+            projection,
+            forward: forward.into(),
+            refusals: &[401, 403],
+            probes: Some(Probes::new(place.clone())),
+            authority: authority.clone(),
+        };
+        Self { path: settings.path.clone(), inquirer: Arc::new(inquirer) }
     }
 
     /// The token's identity, if this instance knows it without asking.
-    pub(super) fn recognise(&self, token: Token, request: &HeaderMap, now: Moment) -> Option<Identity> {
+    pub(super) fn recognise(&self, token: Token, asker: Asker, now: Moment) -> Option<Identity> {
         if !(1..=LONGEST_TOKEN).contains(&token.sent.len()) {
             return Some(Err(NotLive::TOO_LONG));
         }
-        self.verdicts.get(&self.key(token, request), now)
+        self.inquirer.recall(&self.key(asker), now).map(identity)
     }
 
-    pub(super) async fn identify(
+    pub(super) async fn identify(&self, token: Token<'_>, asker: Asker<'_>) -> Identity {
+        match self.recognise(token, asker, Moment::now()) {
+            Some(known) => known,
+            None => identity(self.inquiry(asker).find().await),
+        }
+    }
+
+    pub(super) async fn confirm(
         &self,
-        token: Token<'_>,
-        request: &HeaderMap,
-        forward: &Forward,
-    ) -> Identity {
-        if let Some(identity) = self.recognise(token, request, Moment::now()) {
-            return identity;
-        }
-        let (key, tag) = (self.key(token, request), Self::tag(token));
-        let route =
-            Route { tags: vec![TagTemplate::literal(&tag)], ..Route::plain(ROUTE, self.rules.clone(), [""]) };
-        let (mut head, ()) = Request::new(()).into_parts();
-        head.uri = self.path.clone().into();
-        head.headers.extend(self.site(request).map(|(name, value)| (name, value.clone())));
-        head.headers.extend([self.place.header_for(token).ok_or(NotLive::TOO_LONG)?]);
-        let origin = Arc::new(Call {
-            upstream: self.upstream.clone(),
-            head,
-            seal: Seal::of(token.sent),
-            key: key.clone(),
-            tag: KeyHash::tag(tag.as_bytes()),
-            refresh: self.rules.refresh,
-            verdicts: self.verdicts.clone(),
-        });
-        let lookup = Arc::new(CacheRequest {
-            backend: Arc::new(Backend {
-                route: Arc::new(route),
-                origin,
-                metrics: self.metrics.clone(),
-                recorder: None,
-            }),
-            intent: Intent::Read,
-            key: key.clone(),
-            path: Box::default(),
-            head: Request::new(()).into_parts().0,
-            body: Bytes::new(),
-            context: Context::new(),
-        });
-        match self.engine.resolve(&lookup).await {
-            Resolution::Entry(found) => self.open(key, &found.entry, token, forward),
-            Resolution::Failed(failure) if failure.reason == Reason::NoSession => Err(REJECTED),
-            _ => Err(NotLive::Unknown("the lookup got no answer, or one that is neither 2xx, 401 nor 403")),
-        }
+        asker: Asker<'_>,
+        since: Stamp,
+        agrees: impl FnOnce(&Session) -> bool,
+    ) -> bool {
+        self.inquiry(asker).confirm(since, agrees).await
     }
 
-    /// Reads the claims in an entry, and keeps them at hand for as long as the entry is fresh.
-    fn open(&self, key: Key, entry: &Entry, token: Token, forward: &Forward) -> Identity {
-        let json = Seal::of(token.sent)
-            .decrypt(&entry.body)
-            .ok_or(NotLive::Unknown("the stored claims are damaged"))?;
-        // The origin has seen the scheme and accepted it, so that need not keep entries apart.
-        let claims =
-            Claims { values: serde_json::from_slice(&json).unwrap_or_default(), scheme: Box::default() };
-        let metadata = Arc::new(entry.metadata.clone());
-        let lifetime = ClaimsLifetime::UntilPurged(metadata.clone());
-        let identity = Ok(Arc::new(Session::new(claims, lifetime, forward)));
-        let until = entry.fresh_until(&self.rules);
-        self.verdicts.insert(key, Verdict { identity: identity.clone(), metadata, until });
-        identity
+    fn key(&self, asker: Asker) -> KeyParts {
+        self.inquirer.key(asker, [""; 0])
     }
+
+    /// It has no path, so that only its token's tag and a purge of everything forget it.
+    fn inquiry(&self, asker: Asker) -> Arc<Inquiry> {
+        let purge_keys = PurgeKeys { path: Box::default(), hashes: Box::default() };
+        self.inquirer.inquiry(asker, &self.key(asker), self.path.clone().into(), &purge_keys)
+    }
+}
+
+fn identity(finding: Finding) -> Identity {
+    finding.map_err(|why| match why {
+        NoValue::Refused { status: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. } => {
+            NotLive::Rejected("the lookup answered 401 or 403")
+        }
+        NoValue::Refused { status, .. } if status.is_success() => {
+            NotLive::Rejected("the lookup's response has no field that an invented token's lacks")
+        }
+        _ => NotLive::Unknown(
+            "the lookup got no response, or one that is over 256 KiB or neither 2xx, 401 nor 403",
+        ),
+    })
 }

@@ -1,4 +1,4 @@
-//! Encrypts a token's claims under that token, so that whoever can read Redis learns nothing about users.
+//! Encrypts a token's claims under a key that has the token in it, so that whoever can read Redis learns nothing about users.
 
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
@@ -6,8 +6,8 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 pub(super) struct Seal([u8; 32]);
 
 impl Seal {
-    pub(super) fn of(token: &[u8]) -> Self {
-        Self(blake3::derive_key("herdless session lookup: claims, version 1", token))
+    pub(super) fn of(secret: &[u8]) -> Self {
+        Self(blake3::derive_key("herdless session lookup: claims, version 1", secret))
     }
 
     fn key(&self) -> Option<LessSafeKey> {

@@ -6,7 +6,9 @@ use http::HeaderMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::identity::{Identity, NotLive};
+use super::asker::Asker;
+use super::identity::{Identity, NotLive, Session};
+use super::inquiry::Authority;
 use super::jwt::Jwt;
 use super::logins::Logins;
 use super::lookup::{self, Lookup};
@@ -16,8 +18,11 @@ use crate::cache::Engine;
 use crate::clock::Moment;
 use crate::http::fields::is_same_name;
 use crate::policy::key::claims::{ClaimName, Claims};
-use crate::proxy::upstream::Upstream;
+use crate::policy::key::owner::token_tag;
+use crate::policy::outcome::Reason;
 use crate::purge::marker::KeyHash;
+use crate::purge::mirror::{Mirror, Stamp};
+use crate::route::Routes;
 
 /// An origin that leaves the checking of tokens to the proxy might go by the one that was not checked.
 /// Logins in Redis go by the first token instead, since the origin has only their `forward` headers to read.
@@ -30,7 +35,7 @@ pub(crate) struct Sessions {
 
 enum Source {
     Jwt(Jwt),
-    Lookup(Box<Lookup>),
+    Lookup(Lookup),
     Logins(Logins),
 }
 
@@ -52,20 +57,16 @@ pub(crate) enum SessionError {
 }
 
 impl Sessions {
-    /// Keeps `before`, and all that it remembers, if nothing that it depends on has changed.
+    /// Keeps `before`, and all that it remembers, if its settings are the same. Lookups are remembered by the engine.
     pub(crate) fn start(
         settings: SessionSettings,
-        upstreams: &[Arc<Upstream>],
+        routes: &Routes,
+        authorities: &[Authority],
         engine: &Arc<Engine>,
         before: Option<&Arc<Self>>,
     ) -> Result<Arc<Self>, SessionError> {
-        let is_current = |kept: &&Arc<Self>| match &kept.source {
-            _ if kept.settings != settings => false,
-            Source::Lookup(lookup) => {
-                upstreams.iter().any(|upstream| Arc::ptr_eq(upstream, &lookup.upstream))
-            }
-            Source::Jwt(_) | Source::Logins(_) => true,
-        };
+        let is_current =
+            |kept: &&Arc<Self>| kept.settings == settings && !matches!(kept.source, Source::Lookup(_));
         if let Some(kept) = before.filter(is_current) {
             return Ok(kept.clone());
         }
@@ -79,9 +80,10 @@ impl Sessions {
                 Source::Jwt(Jwt::new(jwt.clone(), engine, before)?)
             }
             SourceSettings::Lookup(lookup) => {
-                let upstream = upstreams.iter().find(|upstream| upstream.settings.name == lookup.upstream);
-                let upstream = upstream.ok_or(SessionError::NoUpstream)?;
-                Source::Lookup(Box::new(Lookup::new(lookup, &settings.place, upstream, engine)))
+                let authority =
+                    authorities.iter().find(|known| known.upstream.settings.name == lookup.upstream);
+                let authority = authority.ok_or(SessionError::NoUpstream)?;
+                Source::Lookup(Lookup::new(lookup, &settings.place, &settings.forward, routes, authority))
             }
             SourceSettings::Logins(logins) => {
                 Source::Logins(Logins::new(logins.clone(), &engine.fleet.sessions))
@@ -127,28 +129,61 @@ impl Sessions {
 
     /// The tag that purges a token's lookup, if tokens are looked up.
     pub(crate) fn tag(&self, token: Token) -> Option<KeyHash> {
-        matches!(self.source, Source::Lookup(_)).then(|| KeyHash::tag(Lookup::tag(token).as_bytes()))
+        matches!(self.source, Source::Lookup(_)).then(|| token_tag(token.sent))
     }
 
     /// The identity of a request's token, if that is known without waiting.
-    pub(crate) fn recognise(&self, token: Token, request: &HeaderMap, now: Moment) -> Option<Identity> {
+    pub(crate) fn recognise(&self, token: Token, asker: Asker, now: Moment) -> Option<Identity> {
         match &self.source {
             Source::Logins(_) => None,
             _ if token.is_ambiguous => Some(Err(AMBIGUOUS)),
             Source::Jwt(jwt) => jwt.recognise(token, &self.settings.forward, now),
-            Source::Lookup(lookup) => lookup.recognise(token, request, now),
+            Source::Lookup(lookup) => lookup.recognise(token, asker, now),
         }
     }
 
     /// `wanted` are the claims that the caller will read. A source may leave the others out.
-    pub(crate) async fn identify(&self, request: &HeaderMap, wanted: &[&ClaimName]) -> Identity {
-        let (token, forward) = (self.token(request).ok_or(NotLive::NoToken)?, &self.settings.forward);
+    pub(crate) async fn identify(&self, asker: Asker<'_>, wanted: &[&ClaimName]) -> Identity {
+        let (token, forward) =
+            (self.token(&asker.head.headers).ok_or(NotLive::NoToken)?, &self.settings.forward);
         match &self.source {
             Source::Logins(logins) => logins.identify(token, forward, wanted).await,
             _ if token.is_ambiguous => Err(AMBIGUOUS),
             Source::Jwt(jwt) => jwt.identify(token, forward).await,
-            Source::Lookup(lookup) => lookup.identify(token, request, forward).await,
+            Source::Lookup(lookup) => lookup.identify(token, asker).await,
         }
+    }
+
+    /// Asks the source again whether the request's token is live, and has the same values for `names`.
+    pub(crate) async fn confirm(
+        &self,
+        asker: Asker<'_>,
+        names: &[&ClaimName],
+        since: Stamp,
+    ) -> Result<(), Reason> {
+        let Some(before) = &asker.context.key.claims else { return Ok(()) };
+        let agrees = |now: &Session| {
+            names
+                .iter()
+                .copied()
+                .chain(ClaimName::always_read())
+                .all(|name| now.claims.get(name) == before.get(name))
+        };
+        let holds = match &self.source {
+            Source::Lookup(lookup) => lookup.confirm(asker, since, agrees).await,
+            _ => self.identify(asker, names).await.is_ok_and(|now| agrees(&now)),
+        };
+        match self.source {
+            _ if holds => Ok(()),
+            Source::Jwt(_) => Err(Reason::TokenExpired),
+            _ => Err(Reason::Unconfirmed),
+        }
+    }
+
+    /// Whether the origin has answered a live JWT with 401, as when it has revoked it. The other
+    /// sources know of a logout themselves.
+    pub(crate) fn was_refused(&self, token: Token, session: &Session, purges: &Mirror) -> bool {
+        matches!(self.source, Source::Jwt(_)) && session.was_refused(token, purges)
     }
 
     /// What a JWT that is not live says, if its signature is good.
@@ -157,8 +192,13 @@ impl Sessions {
         jwt.signed_claims(self.token(request)?)
     }
 
-    pub(crate) fn report(&self, request: &HeaderMap, identity: &Identity) -> SessionReport {
+    pub(crate) fn report(&self, request: &HeaderMap, identity: &Identity, purges: &Mirror) -> SessionReport {
+        let is_refused = self
+            .token(request)
+            .zip(identity.as_ref().ok())
+            .is_some_and(|(token, session)| self.was_refused(token, session, purges));
         let why = match (identity, &self.source) {
+            _ if is_refused => "the origin has answered the token with 401",
             (Ok(_), Source::Jwt(_)) => "the token's signature, times and claims are in order",
             (Ok(_), Source::Lookup(_)) => "the lookup answered 2xx",
             (Ok(_), Source::Logins(_)) => "Redis has a hash under the token's key",
@@ -170,6 +210,6 @@ impl Sessions {
             (Err(_), Source::Jwt(_)) => self.token(request).and_then(Jwt::unverified_claims),
             (Err(_), _) => None,
         };
-        SessionReport { live: identity.is_ok(), why, claims }
+        SessionReport { live: identity.is_ok() && !is_refused, why, claims }
     }
 }

@@ -56,13 +56,24 @@ impl TokenPlace {
         }
     }
 
-    /// The header that carries `token` and nothing else.
-    pub(super) fn header_for(&self, token: Token) -> Option<(HeaderName, HeaderValue)> {
+    /// A copy of `request` with another token, in the same scheme.
+    pub(super) fn replace_token(&self, request: &HeaderMap, token: &str) -> HeaderMap {
+        let (mut replaced, sent) = (request.clone(), self.find(request).map_or(&[][..], |token| token.sent));
         let line = match self {
-            Self::Header(_) => token.sent.into(),
-            Self::Cookie(name) => [name.as_bytes(), b"=", token.sent].concat(),
+            Self::Header(_) => {
+                let scheme = sent.iter().rposition(|&byte| byte == b' ').map_or(0, |space| space + 1);
+                [&sent[..scheme], token.as_bytes()].concat()
+            }
+            Self::Cookie(name) => {
+                let ours = format!("{name}={token}");
+                let others = cookie_pairs(request).filter(|pair| cut(pair, b'=').0 != name.as_bytes());
+                let pairs: Vec<_> = [ours.as_bytes()].into_iter().chain(others).collect();
+                pairs.join(&b"; "[..])
+            }
         };
-        Some((self.carrier(), HeaderValue::from_bytes(&line).ok()?))
+        replaced.remove(self.carrier());
+        replaced.extend(HeaderValue::from_bytes(&line).ok().map(|line| (self.carrier(), line)));
+        replaced
     }
 }
 

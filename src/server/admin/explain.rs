@@ -13,7 +13,7 @@ use crate::cache::{Inspection, Intent};
 use crate::http::fields::header_line;
 use crate::policy::outcome::Reason;
 use crate::proxy::gateway::Target;
-use crate::proxy::session::SessionReport;
+use crate::proxy::session::{CheckReport, SessionReport};
 
 #[derive(Serialize)]
 pub(super) struct Explanation {
@@ -28,6 +28,8 @@ pub(super) struct Explanation {
     advice: Option<&'static str>,
     /// `None` without `[session]`.
     session: Option<SessionReport>,
+    /// `None` on a route without `authorize`.
+    authorize: Option<CheckReport>,
     #[serde(serialize_with = "in_order")]
     settings: Vec<(&'static str, String)>,
     entry: Inspection,
@@ -71,6 +73,7 @@ pub(super) async fn explain(
         reason: reason.map(Reason::name),
         advice: reason.map(Reason::advice),
         session: site.report_session(&request).await,
+        authorize: site.report_check(&request).await,
         settings: route.settings(),
         entry,
     }))

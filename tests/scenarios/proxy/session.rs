@@ -1,9 +1,14 @@
 //! `[session]`. This file has logins that the application keeps in Redis, checked before the cache.
 
+mod authorize;
 mod claims;
 mod jwt;
+mod limits;
 mod lookup;
+mod random;
+mod random_permissions;
 mod tokens;
+mod truth;
 
 use crate::harness::{Redis, Reply, Rig, until};
 

@@ -95,7 +95,7 @@ impl Keyring {
         let Signed { kind, claims } = self.open(token)?;
         let validity = validate(kind.as_deref(), &claims, settings)?;
         validity.check(now)?;
-        let session = Arc::new(Session::new(claims, validity.lifetime(), forward));
+        let session = Arc::new(Session::new(claims, forward));
         self.verified.insert(token.sent.into(), Verified { session: session.clone(), validity });
         Ok(session)
     }

@@ -1,11 +1,10 @@
 //! Whether a signed token is for this API, and when. There is no clock here.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
 use super::settings::JwtSettings;
-use crate::policy::freshness::claims_lifetime::ClaimsLifetime;
 use crate::policy::key::claims::{ClaimName, Claims};
 use crate::proxy::session::identity::NotLive;
 
@@ -22,11 +21,6 @@ pub(super) struct Validity {
 }
 
 impl Validity {
-    pub(super) fn lifetime(self) -> ClaimsLifetime {
-        let end = Duration::try_from_secs_f64(self.until).ok().and_then(|span| UNIX_EPOCH.checked_add(span));
-        end.map_or(ClaimsLifetime::Unknown, ClaimsLifetime::Until)
-    }
-
     /// `exp` has no leeway, since an entry must not be served to a token that the origin would refuse.
     pub(super) fn check(self, now: SystemTime) -> Result<(), NotLive> {
         let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
@@ -85,6 +79,8 @@ pub(super) fn validate(
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

@@ -45,16 +45,17 @@ async fn the_fleet_asks_once_per_token_and_its_users_share_by_the_answers_claims
             assert_eq!(instance.get_as(token, "/rows").await.text(), version);
         }
     }
-    assert_eq!(rig.origin.calls("/me"), 3);
+    let calls = rig.origin.calls("/me");
+    assert!((6..=7).contains(&calls), "{calls} is not three tokens, two confirmations and one or two probes");
 }
 
 #[tokio::test]
-async fn the_lookup_has_the_token_and_nothing_else_of_the_request() {
+async fn the_lookup_has_the_token_the_keyed_headers_and_no_other_cookie() {
     let rig = fleet(1, "session.cookie = 'sid'").await;
 
     rig.get("/rows")
         .header("cookie", "a=1; sid=ann")
-        .header("authorization", "Token acme-eve")
+        .header("authorization", "eve")
         .header("x-org", "1")
         .await;
 
@@ -62,7 +63,7 @@ async fn the_lookup_has_the_token_and_nothing_else_of_the_request() {
     assert_eq!((&*seen.method, &*seen.target), ("GET", "/me?fields=org"));
     assert_eq!(
         ["cookie", "authorization", "x-org"].map(|name| seen.header(name)),
-        [Some("sid=ann"), None, None]
+        [Some("sid=ann"), Some("eve"), Some("1")]
     );
 }
 
@@ -102,7 +103,10 @@ async fn any_answer_but_2xx_401_and_403_leaves_no_claims_not_even_stale_ones() {
     }
 
     rig.origin.set("/me", Reply::status(204));
-    assert_eq!(rig.get_as("Token acme-ann", "/members").await.detail(), "missing-claim");
+    until("the backoff has ended", async || {
+        rig.get_as("Token acme-ann", "/members").await.detail() == "missing-claim"
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -153,7 +157,7 @@ async fn a_fill_that_was_under_way_when_its_session_changed_is_not_shared_by_its
     fill.reply("guest");
     held.reply("acme's rows");
 
-    assert_eq!(early.await.unwrap().detail(), "token-expired");
+    assert_eq!(early.await.unwrap().text(), "guest");
     assert_eq!(rig.get_as("Token acme-bob", "/rows").await.text(), "acme's rows");
 }
 
@@ -165,7 +169,10 @@ async fn a_rejection_is_remembered_until_a_write_with_invalidates_session() {
     }
     assert_eq!(rig.origin.calls("/me"), 1);
 
-    rig.origin.set("/me", Reply::json(r#"{"org": {"id": 1}}"#));
+    rig.origin.on("/me", |seen| match seen.header("authorization") {
+        Some("guest") => Reply::json(r#"{"org": {"id": 1}}"#),
+        _ => Reply::status(401),
+    });
     rig.call("POST", "/logout").header("authorization", "guest").await;
 
     assert_eq!(rig.get_as("guest", "/members").await.status, 200);

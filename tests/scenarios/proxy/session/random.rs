@@ -69,7 +69,9 @@ impl Application {
     fn audience(&self, path: &str, token: Option<&str>, at: f64) -> Option<Value> {
         match self.claims(token, at) {
             None => (token.is_none() && !path.starts_with("/members")).then(|| json!("guest")),
-            Some(claims) if path.starts_with("/own") || claims["tenant"].is_null() => Some(claims["sub"].clone()),
+            Some(claims) if path.starts_with("/own") || claims["tenant"].is_null() => {
+                Some(claims["sub"].clone())
+            }
             Some(claims) => Some(json!([claims["tenant"], claims["role"]])),
         }
     }
@@ -79,9 +81,9 @@ impl Application {
         let claims = self.claims(token, at).cloned();
         let body = match (&*seen.method, seen.path(), &claims) {
             ("GET", "/me", claims) => claims.clone(),
-            ("GET", path, claims) => self.audience(path, token, at).map(|audience| {
-                json!({ "path": path, "for": audience, "version": self.version(claims.as_ref()) })
-            }),
+            ("GET", path, claims) => self.audience(path, token, at).map(
+                |audience| json!({ "path": path, "for": audience, "version": self.version(claims.as_ref()) }),
+            ),
             (_, _, None) => None,
             (_, "/logout", Some(_)) => self.tokens.remove(token.unwrap()),
             (_, _, Some(claims)) => {
@@ -119,7 +121,9 @@ impl Client<'_> {
             _ => {}
         }
         let token = match (self.source, kind) {
-            (Source::Jwt, 3) => Signer::Secret("forger".into()).bearer(&json!({ "alg": "HS256" }), claims.clone()),
+            (Source::Jwt, 3) => {
+                Signer::Secret("forger".into()).bearer(&json!({ "alg": "HS256" }), claims.clone())
+            }
             (Source::Jwt, _) => bearer(claims.clone()),
             (Source::Lookup, _) => format!("Token {}", claims["jti"]),
         };
@@ -140,12 +144,20 @@ impl Client<'_> {
         let answer = self.send("GET", &path).await;
         let got = (answer.status != 401).then(|| answer.json());
         // A token may expire while its request is on the way, and then either answer is right.
-        let right = [began, now()].map(|at| self.application.lock().audience(&path, self.token.as_deref(), at));
-        let story = format!("{path} with {:?} got {got:?} ({}), not for {right:?}", self.token, answer.cache_status());
+        let right =
+            [began, now()].map(|at| self.application.lock().audience(&path, self.token.as_deref(), at));
+        let story = format!(
+            "{path} with {:?} got {got:?} ({}), not for {right:?}",
+            self.token,
+            answer.cache_status()
+        );
         assert!(right.contains(&got.as_ref().map(|page| page["for"].clone())), "{story}");
         if let Some(page) = got {
             assert_eq!(page["path"], path);
-            assert!(route != "rows" || page["version"].as_u64().unwrap() >= self.written, "an old version: {story}");
+            assert!(
+                route != "rows" || page["version"].as_u64().unwrap() >= self.written,
+                "an old version: {story}"
+            );
             self.shared_hits += usize::from(page["for"].is_array() && answer.cache_status().contains("hit"));
         }
     }
