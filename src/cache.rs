@@ -18,6 +18,7 @@ mod event;
 mod fill;
 pub(crate) mod flight;
 pub(crate) mod frontend;
+mod hold_back;
 mod inspect;
 mod invalidation;
 mod load;

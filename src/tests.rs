@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::clock::Moment;
 use crate::http::json::{FieldPointer, Json, JsonPath, Selection};
 use crate::policy::comparison::digest;
-use crate::policy::graphql::{entities, operation};
+use crate::policy::graphql::{FieldNames, Reading, entities};
 use crate::policy::record::entry::Record;
 use crate::policy::record::format::{self, ID_END};
 use crate::policy::rules::Rules;
@@ -170,8 +170,13 @@ fn fuzzed_json_is_read_as_serde_json_reads_it() {
         assert!(theirs.is_err() || json.to_tree() == theirs.ok());
         assert!(json.members().all(|(_, member)| Json::parse(member.as_bytes()).is_ok()));
         assert!(Selection::new(json, &paths, 100, &mut |_| true).is_ok());
-        assert!(entities::tag_query("/graphql", Some(json), &mut Tags::default()).is_ok());
-        std::hint::black_box((digest(body, &volatile), operation(&post, body)));
+        assert!(
+            entities::tag_query("/graphql", Some(json), &FieldNames::default(), &mut Tags::default()).is_ok()
+        );
+        assert!(
+            !entities::purged_by_mutation("/graphql", Some(json), Some(&FieldNames::default())).is_empty()
+        );
+        std::hint::black_box((digest(body, &volatile), Reading::of(&post, body)));
         true
     });
 }

@@ -1,38 +1,32 @@
 //! What a write purges besides its own URL. Some of that may be named only in its response.
 
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Method, Response, StatusCode};
-use tokio::time::timeout;
 
-use super::buffer::{BodyBuffer, Stop, broken_response};
 use super::context::Context;
+use super::hold_back::BodyLimits;
 use crate::cache::budget::Budget;
 use crate::http::body::Body;
-use crate::http::coding::Coding;
-use crate::http::fields::media_type;
 use crate::http::json::{Json, Selection};
 use crate::http::path::path_of;
-use crate::policy::graphql::{Operation, entities, was_executed};
+use crate::policy::graphql::{FieldNames, Operation, entities, has_errors, was_executed};
 use crate::policy::key::claims::Claims;
 use crate::policy::outcome::Failure;
 use crate::purge::marker::Marker;
 use crate::purge::tags::{MOST_TAGS, Tags, TooManyTags};
 use crate::route::{Route, TagSources, TagTemplate};
-use crate::tasks::offload_for;
 
 /// A write's `invalidates` and GraphQL entities, waiting for its response.
 #[derive(Clone)]
 pub(super) struct Invalidation {
     /// Each route that takes the request for a write and has something to purge, with the path that it sees.
     routes: Vec<(Arc<Route>, String)>,
-    client: IpAddr,
     method: Method,
     query: Option<String>,
+    /// `None` unless the request is GraphQL and could be parsed.
+    names: Option<FieldNames>,
     claims: Option<Arc<Claims>>,
 }
 
@@ -56,26 +50,26 @@ impl Invalidation {
         let claims = context.key.claims.as_ref().or(context.signed_claims.as_ref());
         (!routes.is_empty()).then(|| Self {
             routes,
-            client: context.client,
             method: head.method.clone(),
             query: head.uri.query().map(String::from),
+            names: head.extensions.get().cloned(),
             // Of two tokens, the origin may have read either, so the purge widens as if there were none.
             claims: claims.filter(|_| !context.has_ambiguous_token).cloned(),
         })
     }
 
-    pub(super) fn tracks_entities(&self) -> bool {
-        self.routes.iter().any(|(route, _)| self.is_tracked_mutation(route))
+    pub(super) fn is_mutation(&self) -> bool {
+        self.routes.iter().any(|(route, _)| route.rules.takes_as_graphql(&self.method))
     }
 
     pub(super) fn reads_body(&self) -> bool {
-        self.tracks_entities() || self.routes.iter().any(|(route, _)| has_body_tags(route))
+        self.is_mutation() || self.routes.iter().any(|(route, _)| has_body_tags(route))
     }
 
     /// Whether the body of a response with this status can change what is purged.
     pub(super) fn reads_body_with(&self, status: StatusCode) -> bool {
         if status.is_client_error() {
-            self.tracks_entities()
+            self.is_mutation()
         } else {
             self.reads_body() && !status.is_server_error()
         }
@@ -95,9 +89,9 @@ impl Invalidation {
             let sources =
                 TagSources { path, query: self.query.as_deref(), claims: self.claims.as_deref(), json };
             markers.extend(route.invalidated(sources));
-            if self.is_tracked_mutation(route) {
+            if route.rules.tracks_entities() && route.rules.takes_as_graphql(&self.method) {
                 let json = json.map(|selection| selection.json);
-                markers.extend(entities::purged_by_mutation(&route.name, json).hashes().map(Marker::from));
+                markers.extend(entities::purged_by_mutation(&route.name, json, self.names.as_ref()));
             }
         }
         markers
@@ -109,34 +103,14 @@ impl Invalidation {
         response: Response<Body>,
         limits: BodyLimits<'_>,
     ) -> (Vec<Marker>, Result<Response<Body>, Failure>) {
-        let (head, body) = response.into_parts();
-        let (whole, body) = limits.buffer(&head.headers, body).await;
-        let status = head.status;
-        let markers = match whole {
-            None => None,
-            Some(bytes) => {
-                let (this, coding, limit) = (self.clone(), Coding::of(&head.headers), limits.max_body);
-                let length = if coding.is_some() { limit } else { bytes.len() };
-                let budget = limits.budget.clone();
-                let read = move || {
-                    let plain = coding.map_or(Some(bytes.clone()), |coding| {
-                        Some(coding.decompress(&bytes, limit).ok()?.into())
-                    });
-                    this.markers_for(
-                        status,
-                        plain.as_deref().and_then(|plain| Json::parse(plain).ok()),
-                        &budget,
-                    )
-                };
-                offload_for(self.client, length, read).await
-            }
-        };
-        (markers.unwrap_or_else(|| self.markers(None)), body.map(|body| Response::from_parts(head, body)))
+        let (this, status, budget) = (self.clone(), response.status(), limits.budget.clone());
+        let (markers, response) =
+            limits.read_json(response, move |json| this.markers_for(status, json, &budget)).await;
+        (markers.unwrap_or_else(|| self.markers(None)), response)
     }
 
-    /// A 4xx purges only if it shows that a mutation had begun, as when a resolver sets the status to 403.
     fn markers_for(&self, status: StatusCode, json: Option<Json>, budget: &Budget) -> Vec<Marker> {
-        if status.is_client_error() && !json.is_some_and(was_executed) {
+        if self.shows_nothing_ran(status, json) {
             return Vec::new();
         }
         let templates = self.routes.iter().flat_map(|(route, _)| &route.invalidates.tags);
@@ -144,8 +118,12 @@ impl Invalidation {
         self.markers(json.and_then(|json| Selection::new(json, paths, MOST_TAGS, &mut charge).ok()).as_ref())
     }
 
-    fn is_tracked_mutation(&self, route: &Route) -> bool {
-        route.rules.tracks_entities() && route.rules.takes_as_graphql(&self.method)
+    /// A mutation's status does not tell. A resolver may set it to 403, and an invalid mutation may get 200.
+    fn shows_nothing_ran(&self, status: StatusCode, json: Option<Json>) -> bool {
+        let is_only_graphql = self.routes.iter().all(|(route, _)| route.rules.takes_as_graphql(&self.method));
+        let is_refused = status.is_client_error()
+            || (status == StatusCode::OK && is_only_graphql && json.is_some_and(has_errors));
+        is_refused && !json.is_some_and(was_executed)
     }
 }
 
@@ -162,31 +140,4 @@ fn everything(_: TooManyTags) -> Vec<Marker> {
 
 fn has_body_tags(route: &Route) -> bool {
     route.invalidates.tags.iter().any(TagTemplate::reads_body)
-}
-
-/// How much of a response is held back from the client, and for how long, to find its tags.
-pub(super) struct BodyLimits<'a> {
-    pub(super) max_body: usize,
-    pub(super) budget: &'a Budget,
-    pub(super) timeout: Duration,
-}
-
-impl BodyLimits<'_> {
-    /// Returns the bytes if they all came within the limits, and either way the body from its start.
-    async fn buffer(&self, headers: &HeaderMap, body: Body) -> (Option<Bytes>, Result<Body, Failure>) {
-        if media_type(headers).eq_ignore_ascii_case(b"text/event-stream") {
-            return (None, Ok(body));
-        }
-        let mut buffer = BodyBuffer::new(body, self.max_body, self.budget);
-        match timeout(self.timeout, buffer.run()).await.map(|()| buffer.outcome()) {
-            Ok(Ok(())) => {
-                let bytes = buffer.finish();
-                (Some(bytes.clone()), Ok(Body::Whole(bytes)))
-            }
-            Ok(Err(Stop::Broken(error))) => (None, Err(broken_response(error))),
-            Ok(Err(Stop::TooLarge | Stop::BuffersFull)) | Err(_) => {
-                (None, Ok(buffer.hand_over().unwrap_or(Body::empty())))
-            }
-        }
-    }
 }

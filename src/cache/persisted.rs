@@ -3,7 +3,6 @@
 //! From there on it is an ordinary query or mutation, and the origin is always sent the text. So an
 //! origin that has restarted, or a replica that has not seen the hash, never has to ask for it.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,11 +12,13 @@ use http::{HeaderValue, StatusCode, header};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
+use super::hold_back::BodyLimits;
 use super::respond::Answer;
 use crate::clock::Moment;
 use crate::fleet::Fleet;
+use crate::policy::graphql::has_data;
 use crate::policy::graphql::persisted::{PersistedRequest, QueryHash};
-use crate::policy::outcome::Reason;
+use crate::policy::outcome::{Outcome, Reason};
 use crate::tasks::Workers;
 
 const MOST_BYTES: u64 = 16 << 20;
@@ -55,15 +56,15 @@ impl PersistedQueries {
     /// Has `next` answer the request with its texts filled in, unless one of them is unknown.
     pub(super) async fn answer<F: Future<Output = Answer>>(
         &self,
-        client: IpAddr,
+        limits: BodyLimits<'_>,
         mut head: Parts,
         mut body: Bytes,
         next: impl FnOnce(Parts, Bytes) -> F,
     ) -> Answer {
         let (method, uri, sent) = (head.method.clone(), head.uri.clone(), body.clone());
         let read = move || PersistedRequest::read(&method, &uri, &sent).map(|read| (read.offered(), read));
-        let read = Workers::Requests.run_if_long(client, body.len(), read).await;
-        let Some((offered, mut persisted)) = read.flatten() else {
+        let read = Workers::Requests.run_if_long(limits.client, body.len(), read).await;
+        let Some((mut offered, mut persisted)) = read.flatten() else {
             return next(head, body).await;
         };
         for hash in persisted.missing() {
@@ -80,11 +81,14 @@ impl PersistedQueries {
             body = completed.into();
         }
         let answer = next(head, body).await;
+        offered.retain(|(hash, _)| self.needs_sharing(hash));
+        if offered.is_empty() {
+            return answer;
+        }
         // A client that the origin refuses must not be able to push out the texts of others.
-        if answer.response.status().is_success() {
-            for (hash, text) in offered {
-                self.learn(hash, text).await;
-            }
+        let (is_accepted, answer) = acceptance(answer, &limits).await;
+        for (hash, text) in offered.into_iter().filter(|_| is_accepted) {
+            self.learn(hash, text).await;
         }
         answer
     }
@@ -98,13 +102,27 @@ impl PersistedQueries {
         Some(text)
     }
 
+    fn needs_sharing(&self, hash: &QueryHash) -> bool {
+        self.known.get(hash).is_none_or(|known| known.learned.elapsed() > SHARE_AGAIN_AFTER)
+    }
+
     /// Waits for Redis, so that the client's next request finds the text on any instance.
     async fn learn(&self, hash: QueryHash, text: Arc<str>) {
-        let now = Moment::now();
-        if self.known.get(&hash).is_none_or(|known| now.since(known.learned) > SHARE_AGAIN_AFTER) {
-            self.known.insert(hash.clone(), KnownText { text: text.clone(), learned: now });
-            self.fleet.queries.put(hash, text).await;
-        }
+        self.known.insert(hash.clone(), KnownText { text: text.clone(), learned: Moment::now() });
+        self.fleet.queries.put(hash, text).await;
+    }
+}
+
+/// Whether the origin has run the request. Many servers refuse one with a 200, so the body has to be read,
+/// unless it has been stored and so has no errors. A stream is taken to be a result.
+async fn acceptance(answer: Answer, limits: &BodyLimits<'_>) -> (bool, Answer) {
+    let is_success = answer.response.status().is_success();
+    if !is_success || !matches!(answer.outcome, Outcome::Uncached(_)) {
+        return (is_success, answer);
+    }
+    match limits.read_json(answer.response, |json| json.is_some_and(has_data)).await {
+        (is_result, Ok(response)) => (is_result.unwrap_or(true), Answer { response, ..answer }),
+        (_, Err(failure)) => (false, Answer::failed(&failure)),
     }
 }
 

@@ -13,13 +13,14 @@ use super::buffer::{BodyBuffer, Stop};
 use super::context::Context;
 use super::engine::Engine;
 use super::event::{Found, Resolution};
+use super::hold_back::BodyLimits;
 use super::request::{CacheRequest, Intent};
 use super::respond::{Answer, Representation};
 use super::write::Write;
 use crate::cache::budget::SMALL;
 use crate::clock::Moment;
 use crate::http::body::{Body, BodyError};
-use crate::policy::graphql::{self, Operation};
+use crate::policy::graphql::{Operation, Reading};
 use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::key::reuse::mismatch;
 use crate::policy::key::vary::Vary;
@@ -125,9 +126,11 @@ impl Engine {
         let (mut head, body) = request.into_parts();
         let bypass = backend.bypass(&mut head, context, !body.is_end_stream());
         // A GraphQL mutation purges whoever sends it, so even an uncached body has to be parsed.
-        let may_mutate = context
-            .routes(&backend.route)
-            .any(|route| route.rules.takes_as_graphql(&head.method) && route.purges_on_writes());
+        // On a route with nothing to purge, its response may still name something.
+        let may_mutate = context.routes(&backend.route).any(|route| {
+            route.rules.takes_as_graphql(&head.method)
+                && (head.method == Method::POST || route.purges_on_writes())
+        });
         let needs_body = may_mutate || backend.route.rules.resolves_hashes(&head.method);
         let handler = Handler { engine: self, backend, routes, context };
         let credential = backend.route.rules.credential_tag(&head.headers);
@@ -203,7 +206,13 @@ impl Handler<'_> {
         }
         if backend.route.rules.resolves_hashes(&head.method) {
             let next = |head, bytes| self.answer_buffered(head, bytes, bypass);
-            return Box::pin(engine.persisted.answer(self.context.client, head, bytes, next)).await;
+            return Box::pin(engine.persisted.answer(
+                BodyLimits::of(&engine.buffers, backend, self.context),
+                head,
+                bytes,
+                next,
+            ))
+            .await;
         }
         self.answer_buffered(head, bytes, bypass).await
     }
@@ -219,10 +228,13 @@ impl Handler<'_> {
                 return answer;
             }
             let (request, text) = (head.clone(), bytes.clone());
-            let operation = Workers::Requests
-                .run_if_long(context.client, text.len(), move || graphql::operation(&request, &text))
+            let Reading { operation, names } = Workers::Requests
+                .run_if_long(context.client, text.len(), move || Reading::of(&request, &text))
                 .await
-                .unwrap_or(Operation::Mutation);
+                .unwrap_or(Reading::UNREADABLE);
+            if let Some(names) = names {
+                head.extensions.insert(names);
+            }
             if operation != Operation::Query || bypass.is_some() {
                 return self
                     .relay(head, Body::once(bytes), bypass.unwrap_or(Reason::NotAQuery), operation)

@@ -11,6 +11,7 @@ use super::request::CacheRequest;
 use crate::http::json::{Json, NoRoom, Selection};
 use crate::policy::comparison::Content;
 use crate::policy::error_body::is_broken_json;
+use crate::policy::graphql::{FieldNames, Reading, entities};
 use crate::policy::outcome::Reason;
 use crate::policy::record::entry::Entry;
 use crate::purge::marker::{KeyHash, PurgeKeys};
@@ -77,6 +78,8 @@ impl CacheRequest {
             {
                 return Err(Reason::ErrorIf);
             }
+            // Only JSON can show that a GraphQL response has no errors.
+            Some(Err(_)) if route.rules.graphql.is_some() => return Err(Reason::NotJson),
             // Stored without its tags, it would outlive the writes that are meant to purge it.
             Some(Err(_)) if status.is_success() && route.tags_by_body() => return Err(Reason::NotJson),
             _ => None,
@@ -102,6 +105,20 @@ impl CacheRequest {
         for other in &self.context.other_interpretations {
             other.route.add_tags(TagSources { path: &other.path, query, claims, json }, &mut tags)?;
         }
+        for route in self.context.routes(&self.backend.route).filter(|route| route.rules.tracks_entities()) {
+            entities::tag_query(
+                &route.name,
+                json.map(|selection| selection.json),
+                &self.field_names(),
+                &mut tags,
+            )?;
+        }
         Ok(tags)
+    }
+
+    /// A client's request has been parsed already. An operator's has not, but it is only a URL.
+    fn field_names(&self) -> FieldNames {
+        let parsed = self.head.extensions.get().cloned();
+        parsed.or_else(|| Reading::of(&self.head, &self.body).names).unwrap_or_default()
     }
 }

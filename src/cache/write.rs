@@ -8,7 +8,8 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
 use super::backend::Backend;
 use super::context::Context;
 use super::engine::Engine;
-use super::invalidation::{BodyLimits, Invalidation, invalidated_groups};
+use super::hold_back::BodyLimits;
+use super::invalidation::{Invalidation, invalidated_groups};
 use super::respond::Answer;
 use crate::cache::origin::{OriginResponse, Turn};
 use crate::http::body::Body;
@@ -109,7 +110,7 @@ impl Write {
             }
             new_ids = target.created_ids(response, &located);
         }
-        let result = self.resolve_invalidation(result).await;
+        let result = self.resolve_invalidation(result, &context).await;
         let learned = &self.engine.fleet.ids;
         new_ids.retain(|&id| !learned.mirror().contains(id));
         tokio::join!(self.engine.purge(&self.markers), learned.append(&new_ids));
@@ -124,7 +125,7 @@ impl Write {
     fn may_have_taken_effect(&self, result: &Result<OriginResponse, Failure>) -> bool {
         match result {
             // The fields of a mutation run one after another, so a server may refuse one with others done.
-            Ok(_) if self.invalidation.as_ref().is_some_and(Invalidation::tracks_entities) => true,
+            Ok(_) if self.invalidation.as_ref().is_some_and(Invalidation::is_mutation) => true,
             Ok(OriginResponse { response, was_resent }) => *was_resent || !is_refusal(response),
             Err(failure) => !failure.reason.is_local() && failure.reason != Reason::Unreachable,
         }
@@ -134,16 +135,13 @@ impl Write {
     async fn resolve_invalidation(
         &mut self,
         result: Result<Response<Body>, Failure>,
+        context: &Context,
     ) -> Result<Response<Body>, Failure> {
         let Some(invalidation) = &self.invalidation else { return result };
         let (markers, result) = match result {
             Ok(response) if invalidation.reads_body_with(response.status()) => {
-                let (max_body, timeout) = (self.backend.route.rules.max_body, self.backend.origin.timeout());
-                Box::pin(
-                    invalidation
-                        .read(response, BodyLimits { max_body, budget: &self.engine.buffers, timeout }),
-                )
-                .await
+                let limits = BodyLimits::of(&self.engine.buffers, &self.backend, context);
+                Box::pin(invalidation.read(response, limits)).await
             }
             result => (invalidation.markers(None), result),
         };

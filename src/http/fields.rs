@@ -134,6 +134,11 @@ pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
     media_type(headers).eq_ignore_ascii_case(b"text/event-stream") || lists(headers, X_ACCEL_BUFFERING, "no")
 }
 
+/// Whether a body is a series of parts, which may come long after one another, as with GraphQL's `@defer`.
+pub(crate) fn is_multipart(headers: &HeaderMap) -> bool {
+    cut(media_type(headers), b'/').0.eq_ignore_ascii_case(b"multipart")
+}
+
 /// RFC 9110 §7.6.1, with the proxy authentication fields of RFC 9111 §3.1.
 pub(crate) fn is_hop_by_hop(name: &str) -> bool {
     matches!(

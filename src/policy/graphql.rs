@@ -2,7 +2,10 @@
 
 mod batch;
 pub(crate) mod entities;
+mod names;
+mod objects;
 mod operation;
 pub(crate) mod persisted;
 
-pub(crate) use self::operation::{Operation, has_errors, operation, was_executed};
+pub(crate) use self::names::FieldNames;
+pub(crate) use self::operation::{Operation, Reading, has_data, has_errors, was_executed};

@@ -18,7 +18,7 @@ use super::record::entry::Entry;
 use super::rules::{Credentials, Rules, SetCookie};
 use crate::clock::Moment;
 use crate::http::directives::Directives;
-use crate::http::fields::is_event_stream;
+use crate::http::fields::{is_event_stream, is_multipart};
 
 /// How a response may be stored.
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ impl Storable {
         known_vary: &Vary,
     ) -> Result<Self, Reason> {
         let Exchange { request, status, response, .. } = *exchange;
-        if is_event_stream(response) {
+        if is_event_stream(response) || (rules.graphql.is_some() && is_multipart(response)) {
             return Err(Reason::EventStream);
         }
         if is_rewritten_redirect(status, request, rules) {

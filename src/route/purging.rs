@@ -5,7 +5,7 @@ use http::Method;
 use super::settings::Route;
 use super::tag::{TagSources, TagTemplate};
 use crate::http::path::merge_slashes;
-use crate::policy::graphql::{Operation, entities};
+use crate::policy::graphql::Operation;
 use crate::policy::key::claims::Claims;
 use crate::purge::marker::Marker;
 use crate::purge::tags::{MOST_TAGS, Tags, TooManyTags};
@@ -23,11 +23,7 @@ impl Route {
     }
 
     pub(crate) fn add_tags(&self, sources: TagSources, tags: &mut Tags) -> Result<(), TooManyTags> {
-        self.tags.iter().try_for_each(|tag| tag.fill(self.pattern.as_ref(), sources, tags))?;
-        if self.rules.tracks_entities() {
-            entities::tag_query(&self.name, sources.json.map(|selection| selection.json), tags)?;
-        }
-        Ok(())
+        self.tags.iter().try_for_each(|tag| tag.fill(self.pattern.as_ref(), sources, tags))
     }
 
     /// Whether a write or a mutation here purges anything besides its own URL.

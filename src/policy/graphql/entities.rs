@@ -1,39 +1,175 @@
 //! Tags GraphQL responses by the entities in them, and works out which of those a mutation purges.
 //!
-//! An entity is an object with `__typename` and `id`. A query's response gets these tags:
+//! An entity is an object with the fields `__typename` and `id`, under any aliases. A query's response gets these tags:
 //!
 //! | tag | for | purged by a mutation whose response has |
 //! |---|---|---|
-//! | `Product:7` | that entity | that entity |
+//! | `Product:7` | that entity | that entity, or a product without its id |
 //! | `[Product]` | a list of products, or a product without its id | any product |
 //! | `graphql:ROUTE:opaque` | an empty list, a root field with no entity, or an object with no type | anything |
-//! | `graphql:ROUTE` | every response | errors, a root field with no entity, or an id with no type |
+//! | `graphql:ROUTE` | every response | anything that is not understood |
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
-use super::batch::each_in_batch;
+use super::names::FieldNames;
+use super::objects::{Findings, Node, fold, root_fields};
 use super::operation::has_errors;
-use crate::http::json::{Event, Json, Kind, Step};
+use crate::http::json::Json;
+use crate::purge::marker::Marker;
 use crate::purge::tags::{Tags, TooManyTags};
 
-/// Adds the tags of a query's response. `json` is `None` for one that is not JSON, such as a 404.
-pub(crate) fn tag_query(route: &str, json: Option<Json>, tags: &mut Tags) -> Result<(), TooManyTags> {
-    let survey = Survey::of(json, Lists::Seen, tags)?;
-    if survey.has_empty_list || survey.has_field_without_entity || survey.has_data_without_type {
+/// How the types of mutations' results are usually named. The `id` in one is that of some other object.
+const PAYLOAD_SUFFIXES: [&str; 6] = ["payload", "result", "response", "output", "success", "mutation"];
+const DELETING_VERBS: [&str; 3] = ["delete", "remove", "destroy"];
+
+/// Adds the tags of a query's response. `json` is `None` for a note, which has no response.
+pub(crate) fn tag_query(
+    route: &str,
+    json: Option<Json>,
+    names: &FieldNames,
+    tags: &mut Tags,
+) -> Result<(), TooManyTags> {
+    let mut is_opaque = json.is_none();
+    for (_, value) in json.into_iter().flat_map(|json| root_fields(json, names)) {
+        let shown = fold(value, names, |node, inside| show(node, inside, tags))?;
+        is_opaque |= shown.is_opaque || !shown.has_entity;
+    }
+    if is_opaque {
         tags.add(opaque_tag(route))?;
     }
     tags.add(route_tag(route))
 }
 
-/// The tags that a mutation purges. `json` is `None` if its response could not be read.
-pub(crate) fn purged_by_mutation(route: &str, json: Option<Json>) -> Tags {
-    let named = || {
-        let mut tags = Tags::default();
-        let survey = Survey::of(json.filter(|&json| !has_errors(json)), Lists::Assumed, &mut tags).ok()?;
-        let names_all = !survey.has_field_without_entity && !survey.has_id_without_type;
-        (names_all && tags.add(opaque_tag(route)).is_ok()).then_some(tags)
-    };
-    named().unwrap_or_else(|| Tags::one(route_tag(route)))
+/// What a part of a query's response shows.
+#[derive(Default)]
+struct Shown<'a> {
+    has_entity: bool,
+    /// It has something of an unknown type.
+    is_opaque: bool,
+    /// The types of its outermost entities, unless they are known to be in a list already.
+    unlisted: BTreeSet<Cow<'a, str>>,
+}
+
+impl Findings for Shown<'_> {
+    fn merge(&mut self, other: Self) {
+        self.has_entity |= other.has_entity;
+        self.is_opaque |= other.is_opaque;
+        self.unlisted.extend(other.unlisted);
+    }
+}
+
+fn show<'a>(node: Node<'a>, mut shown: Shown<'a>, tags: &mut Tags) -> Result<Shown<'a>, TooManyTags> {
+    match (node.typename, node.id) {
+        _ if node.is_list => shown.is_opaque |= node.members == 0,
+        (Some(typename), Some(id)) => {
+            tags.add(format!("{typename}:{id}"))?;
+            (shown.has_entity, shown.unlisted) = (true, [typename].into());
+        }
+        // With its id left out, it could be any entity of its type.
+        (Some(typename), None) => tags.add(list_tag(&typename))?,
+        (None, _) => shown.is_opaque = true,
+    }
+    // This reaches through objects that are not entities, so the nodes of a Relay connection count as a list.
+    if node.is_listed {
+        std::mem::take(&mut shown.unlisted).iter().try_for_each(|typename| tags.add(list_tag(typename)))?;
+    }
+    Ok(shown)
+}
+
+/// What a mutation purges. `json` is `None` if its response could not be read, and `names` if its request could not.
+pub(crate) fn purged_by_mutation(route: &str, json: Option<Json>, names: Option<&FieldNames>) -> Vec<Marker> {
+    let understood = json.filter(|&json| !has_errors(json)).zip(names);
+    let changes = understood.and_then(|(json, names)| Changes::of(route, json, names).ok());
+    let Changes { tags, families } =
+        changes.unwrap_or_else(|| Changes { tags: Tags::one(route_tag(route)), families: Tags::default() });
+    tags.hashes().map(Marker::from).chain(families.family_markers()).collect()
+}
+
+struct Changes {
+    tags: Tags,
+    /// The starts of the tags that are all to be purged, such as `Product:`.
+    families: Tags,
+}
+
+/// A mutation's response does not say which objects have changed.
+struct NotUnderstood;
+
+impl From<TooManyTags> for NotUnderstood {
+    fn from(_: TooManyTags) -> Self {
+        Self
+    }
+}
+
+/// What a part of a mutation's response returns.
+#[derive(Default)]
+struct Returned {
+    /// An entity that can be what the mutation was about.
+    has_subject: bool,
+    /// A string or a number outside every entity, which may be the id of an object that is not returned.
+    has_loose_value: bool,
+}
+
+impl Findings for Returned {
+    fn merge(&mut self, other: Self) {
+        self.has_subject |= other.has_subject;
+        self.has_loose_value |= other.has_loose_value;
+    }
+}
+
+impl Changes {
+    fn of(route: &str, json: Json, names: &FieldNames) -> Result<Self, NotUnderstood> {
+        let mut changes = Self { tags: Tags::one(opaque_tag(route)), families: Tags::default() };
+        for (field, value) in root_fields(json, names) {
+            let field = folded(&field.ok_or(NotUnderstood)?);
+            let returned = fold(value, names, |node, inside| changes.add(&field, node, inside))?;
+            if !returned.has_subject || returned.has_loose_value {
+                return Err(NotUnderstood);
+            }
+        }
+        Ok(changes)
+    }
+
+    /// `field` is the [`folded`] name of the root field that `node` is in.
+    fn add(&mut self, field: &str, node: Node, mut returned: Returned) -> Result<Returned, NotUnderstood> {
+        returned.has_loose_value |= node.has_value;
+        if node.is_list {
+            return Ok(returned);
+        }
+        let typename = node.typename.ok_or(NotUnderstood)?;
+        // The mutation may have added the object to a list, removed it, or changed its place.
+        self.tags.add(list_tag(&typename))?;
+        let kind = folded(&typename);
+        // Graphene names the result of `deleteProduct` just `DeleteProduct`.
+        let is_payload = PAYLOAD_SUFFIXES.iter().any(|suffix| kind.ends_with(suffix))
+            || (node.depth == 0 && kind.starts_with(field));
+        match node.id.filter(|_| !is_payload) {
+            Some(id) => {
+                self.tags.add(format!("{typename}:{id}"))?;
+                returned.has_subject |= can_be_subject(field, &kind);
+                returned.has_loose_value = false;
+            }
+            None => self.families.add(format!("{typename}:"))?,
+        }
+        Ok(returned)
+    }
+}
+
+/// A deleted object is often not returned, but its parent is. So `deleteProduct` has to return a product.
+fn can_be_subject(field: &str, kind: &str) -> bool {
+    !DELETING_VERBS.iter().any(|verb| field.contains(verb))
+        || field.starts_with(kind)
+        || field.ends_with(kind)
+        || field.strip_suffix('s').is_some_and(|singular| singular.ends_with(kind))
+}
+
+/// A name in one spelling, whether it was `deleteProduct`, `DeleteProduct` or `delete_product`.
+fn folded(name: &str) -> String {
+    name.to_ascii_lowercase().replace('_', "")
+}
+
+fn list_tag(typename: &str) -> String {
+    format!("[{typename}]")
 }
 
 fn route_tag(route: &str) -> String {
@@ -42,126 +178,6 @@ fn route_tag(route: &str) -> String {
 
 fn opaque_tag(route: &str) -> String {
     format!("graphql:{route}:opaque")
-}
-
-/// Which entities add the tag for lists of their type.
-#[derive(Clone, Copy, PartialEq)]
-enum Lists {
-    /// Those that are in a list.
-    Seen,
-    /// All. A mutation may have added its entity to a list, removed it, or changed its place.
-    Assumed,
-}
-
-#[expect(clippy::struct_excessive_bools, reason = "they are independent findings")]
-struct Survey<'a> {
-    tags: &'a mut Tags,
-    lists: Lists,
-    has_empty_list: bool,
-    has_field_without_entity: bool,
-    /// An object without `__typename` has a field that leads to no entity. Relay, for one, seldom asks for the type.
-    has_data_without_type: bool,
-    has_id_without_type: bool,
-}
-
-impl<'a> Survey<'a> {
-    fn of(json: Option<Json>, lists: Lists, tags: &'a mut Tags) -> Result<Self, TooManyTags> {
-        let mut survey = Self {
-            tags,
-            lists,
-            has_empty_list: false,
-            has_field_without_entity: false,
-            has_data_without_type: false,
-            has_id_without_type: false,
-        };
-        let mut responses = json.into_iter().flat_map(each_in_batch).peekable();
-        survey.has_field_without_entity = responses.peek().is_none();
-        for response in responses {
-            let data = response.get("data").filter(|data| data.kind() == Kind::Object);
-            let fields = data.into_iter().flat_map(Json::members);
-            let mut fields = fields.filter(|(name, _)| !name.is("__typename")).peekable();
-            survey.has_field_without_entity |= fields.peek().is_none();
-            for (_, value) in fields {
-                survey.has_field_without_entity |= !survey.visit(value)?;
-            }
-        }
-        Ok(survey)
-    }
-
-    /// Returns whether a root field's value holds an entity.
-    ///
-    /// An object may name its type last, so whether an entity is in a list is settled on the way out. Its
-    /// type passes up through objects that are not entities, so that a Relay connection counts as a list.
-    fn visit(&mut self, value: Json) -> Result<bool, TooManyTags> {
-        let (mut walk, mut open, mut types) = (value.walk(), Vec::<Container>::new(), Vec::new());
-        while let Some(event) = walk.next() {
-            let (json, holds_entity) = match event {
-                Event::Open => {
-                    open.push(Container { first_type: types.len(), ..Container::default() });
-                    continue;
-                }
-                Event::Scalar(json) => (json, false),
-                Event::Close(json) => (json, self.close(json, &open.pop().unwrap_or_default(), &mut types)?),
-            };
-            let (Some(parent), Some(&step)) = (open.last_mut(), walk.path().last()) else {
-                return Ok(holds_entity);
-            };
-            parent.holds_entity |= holds_entity;
-            parent.has_member_without_entity |= !holds_entity;
-            if let Step::Index(_) = step {
-                types.drain(parent.first_type..).try_for_each(|kind| self.tags.add(format!("[{kind}]")))?;
-            } else if step.is("__typename") {
-                parent.kind = json.as_str();
-            } else if step.is("id") {
-                parent.id = json.as_id();
-            }
-        }
-        Ok(false)
-    }
-
-    /// Adds the tags of an array or object that has ended, and returns whether it is or holds an entity.
-    /// `types` has the types of the entities that may yet turn out to be in a list.
-    fn close<'j>(
-        &mut self,
-        json: Json,
-        found: &Container<'j>,
-        types: &mut Vec<Cow<'j, str>>,
-    ) -> Result<bool, TooManyTags> {
-        match (json.kind(), &found.kind, &found.id) {
-            (Kind::Array, ..) => {
-                self.has_empty_list |= !found.holds_entity && !found.has_member_without_entity;
-            }
-            (_, Some(kind), Some(id)) => {
-                self.tags.add(format!("{kind}:{id}"))?;
-                types.truncate(found.first_type);
-                match self.lists {
-                    Lists::Seen => types.push(kind.clone()),
-                    Lists::Assumed => self.tags.add(format!("[{kind}]"))?,
-                }
-                return Ok(true);
-            }
-            // With its id left out, it could be any entity of its type.
-            (_, Some(kind), None) if self.lists == Lists::Seen => self.tags.add(format!("[{kind}]"))?,
-            // A mutation's payloads and edges have a type too, which unrelated lists may share.
-            (_, Some(_), None) => {}
-            (_, None, id) => {
-                self.has_id_without_type |= id.is_some();
-                self.has_data_without_type |= found.has_member_without_entity;
-            }
-        }
-        Ok(found.holds_entity)
-    }
-}
-
-/// What has been found so far in an array or object.
-#[derive(Default)]
-struct Container<'a> {
-    kind: Option<Cow<'a, str>>,
-    id: Option<Cow<'a, str>>,
-    holds_entity: bool,
-    has_member_without_entity: bool,
-    /// Where the types of the entities in it start, in the list of types.
-    first_type: usize,
 }
 
 #[cfg(test)]
@@ -174,28 +190,45 @@ mod tests {
         json!({ "__typename": kind, "id": id })
     }
 
-    fn is_purged(query: &Value, mutation: &Value) -> bool {
+    fn names(selected: &[(&str, &str)]) -> FieldNames {
+        selected.iter().map(|&(key, name)| (key.to_owned(), name.to_owned())).collect()
+    }
+
+    /// `query` is the `data` of a response, and `mutation` a whole one. Each comes with its aliases.
+    fn is_purged_with(query: (&Value, &[(&str, &str)]), mutation: (&Value, &[(&str, &str)])) -> bool {
+        let (shown, returned) = (json!({ "data": query.0 }).to_string(), mutation.0.to_string());
         let mut tags = Tags::default();
-        let (query, mutation) = (json!({ "data": query }).to_string(), mutation.to_string());
-        tag_query("/graphql", Json::parse(query.as_bytes()).ok(), &mut tags).unwrap();
-        purged_by_mutation("/graphql", Json::parse(mutation.as_bytes()).ok())
-            .names()
-            .iter()
-            .any(|tag| tags.names().contains(tag))
+        tag_query("/graphql", Json::parse(shown.as_bytes()).ok(), &names(query.1), &mut tags).unwrap();
+        let markers =
+            purged_by_mutation("/graphql", Json::parse(returned.as_bytes()).ok(), Some(&names(mutation.1)));
+        tags.hashes_with_families().any(|hash| markers.contains(&hash.into()))
+    }
+
+    fn is_purged(query: &Value, mutation: &Value) -> bool {
+        is_purged_with((query, &[]), (mutation, &[]))
+    }
+
+    fn connection(node: &Value) -> Value {
+        json!({ "__typename": "Connection", "edges": [{ "__typename": "Edge", "node": node }] })
     }
 
     #[test]
     fn changing_a_product_purges_what_holds_it_or_could_come_to() {
-        let edit = json!({ "data": { "__typename": "Mutation", "edit": { "product": entity("Product", 1), "problems": [] } } });
+        let payload = json!({
+            "__typename": "EditPayload", "product": entity("Product", 1), "problems": [], "ok": true, "clientMutationId": "a"
+        });
+        let edit = json!({ "data": { "__typename": "Mutation", "edit": payload } });
         for query in [
             json!({ "product": { "__typename": "Product", "id": "1" } }),
             json!({ "orders": [{ "__typename": "Order", "id": 1, "product": entity("Product", 1) }] }),
             json!({ "products": [entity("Product", 2)] }),
-            json!({ "products": { "edges": [{ "node": entity("Product", 2) }] } }),
+            json!({ "rows": [[entity("Product", 2)]] }),
+            json!({ "products": connection(&entity("Product", 2)) }),
             json!({ "shop": { "__typename": "Shop", "id": 1, "best": { "__typename": "Product" } } }),
             json!({ "shop": { "__typename": "Shop", "id": 1, "products": [] } }),
             json!({ "shop": { "__typename": "Shop", "id": 1, "best": { "id": 1, "name": "soup" } } }),
             json!({ "shop": { "__typename": "Shop", "id": 1, "products": [{ "name": "soup" }] } }),
+            json!({ "product": { "shop": entity("Shop", 1) } }),
             json!({ "shop": entity("Shop", 1), "count": 2 }),
             json!({ "shop": entity("Shop", 1), "totals": { "products": 2 } }),
             json!({ "product": null }),
@@ -206,7 +239,7 @@ mod tests {
         for query in [
             json!({ "__typename": "Query", "product": entity("Product", 2) }),
             json!({ "shops": [entity("Shop", 1)] }),
-            json!({ "shops": { "edges": [{ "node": entity("Shop", 1) }] } }),
+            json!({ "shops": connection(&entity("Shop", 1)) }),
             json!({ "orders": [{ "__typename": "Order", "id": 1, "product": entity("Product", 2) }] }),
         ] {
             assert!(!is_purged(&query, &edit), "{query}");
@@ -214,26 +247,60 @@ mod tests {
     }
 
     #[test]
-    fn an_entity_is_known_whatever_the_order_and_depth_of_its_fields() {
-        let shop = r#"[{"best":{"id":"\ud83d","__typename":"Product"},"id":1,"__typename":"Shop"}]"#;
-        let body = format!(r#"{{"data":{{"a":{}{shop}{}}}}}"#, "[".repeat(5000), "]".repeat(5000));
-        let mut tags = Tags::default();
-        tag_query("g", Json::parse(body.as_bytes()).ok(), &mut tags).unwrap();
-        assert_eq!(tags.names(), ["Product:\u{fffd}", "Shop:1", "[Shop]", "graphql:g"]);
+    fn an_object_without_its_id_purges_all_of_its_type() {
+        let product = json!({ "__typename": "Product", "shop": entity("Shop", 1) });
+        let shop = json!({ "__typename": "Shop", "id": 1, "best": { "__typename": "Product", "sku": "a" } });
+        for mutation in [product, shop].map(|returned| json!({ "data": { "edit": returned } })) {
+            assert!(is_purged(&json!({ "product": entity("Product", 7) }), &mutation), "{mutation}");
+            assert!(!is_purged(&json!({ "order": entity("Order", 7) }), &mutation), "{mutation}");
+        }
     }
 
     #[test]
     fn a_mutation_that_does_not_say_what_it_changed_purges_the_route() {
-        let edit = json!({ "data": { "edit": entity("Product", 1) } });
+        let (edit, shop) = (json!({ "data": { "edit": entity("Product", 1) } }), entity("Shop", 1));
+        let order = json!({ "order": entity("Order", 1) });
         for mutation in [
-            json!({ "data": { "delete": true } }),
-            json!({ "data": { "edit": entity("Product", 1), "delete": true } }),
+            json!({ "data": { "archive": true } }),
+            json!({ "data": { "edit": entity("Product", 1), "archive": true } }),
             json!({ "data": { "edit": entity("Product", 1) }, "errors": [{ "message": "half done" }] }),
-            json!({ "data": { "edit": { "product": entity("Product", 1), "shop": { "id": 1 } } } }),
-            json!([edit, { "data": { "delete": true } }]),
+            json!({ "data": { "edit": { "shop": shop } } }),
+            json!({ "data": { "edit": { "__typename": "Shop", "id": 1, "best": { "name": "soup" } } } }),
+            json!({ "data": { "edit": { "__typename": "Product", "sku": "a", "shop": shop } } }),
+            json!({ "data": { "cancel": { "__typename": "Done", "cancelledId": 1, "shop": shop } } }),
+            json!({ "data": { "cancel": { "__typename": "Done", "ids": ["1"], "shop": shop } } }),
+            json!({ "data": { "cancel": { "__typename": "OrderPayload", "id": 1, "shop": shop } } }),
+            json!({ "data": { "cancel_order": entity("CancelOrder", 1) } }),
+            json!({ "data": { "deleteOrder": shop } }),
+            json!([edit, { "data": { "archive": true } }]),
             json!([]),
         ] {
-            assert!(is_purged(&json!({ "shop": entity("Shop", 1) }), &mutation), "{mutation}");
+            assert!(is_purged(&order, &mutation), "{mutation}");
         }
+        for field in ["deleteProduct", "remove_products", "productDelete"] {
+            assert!(!is_purged(&order, &json!({ "data": { field: [entity("Product", 1)] } })), "{field}");
+        }
+    }
+
+    #[test]
+    fn fields_count_by_their_names_and_not_their_aliases() {
+        let returning = |value: &Value| json!({ "data": { "it": value } });
+        let [one, two] = [1, 2].map(|id| json!({ "it": entity("Product", id) }));
+        let edit = returning(&entity("Product", 1));
+
+        let (renamed, aliases) =
+            (json!({ "kind": "Product", "key": 1 }), [("kind", "__typename"), ("key", "id")]);
+        assert!(is_purged_with((&one, &[]), (&returning(&renamed), &aliases)));
+        assert!(!is_purged_with((&two, &[]), (&returning(&renamed), &aliases)));
+        assert!(!is_purged_with(
+            (&json!({ "it": renamed }), &aliases),
+            (&returning(&entity("Product", 2)), &[])
+        ));
+
+        for false_id in [&[("id", "rank")][..], &[("id", "id"), ("id", "rank"), ("id", "id")]] {
+            assert!(is_purged_with((&two, false_id), (&edit, &[])));
+            assert!(is_purged_with((&two, &[]), (&edit, false_id)));
+        }
+        assert!(is_purged_with((&two, &[]), (&returning(&entity("Shop", 1)), &[("it", "deleteProduct")])));
     }
 }

@@ -1,9 +1,10 @@
 //! Tells a GraphQL query, which may be cached, from everything else.
 
-use http::Method;
 use http::request::Parts;
+use http::{Method, Uri};
 
 use super::batch::each_in_batch;
+use super::names::FieldNames;
 use super::persisted::{UrlWithText, has_hash_in_url};
 use crate::http::fields::media_type;
 use crate::http::json::{Json, Kind, Step};
@@ -30,14 +31,45 @@ impl Operation {
     }
 }
 
+/// What a GraphQL request says.
+pub(crate) struct Reading {
+    pub(crate) operation: Operation,
+    /// `None` if any of its texts cannot be parsed. An operation that comes without a text has no known aliases.
+    pub(crate) names: Option<FieldNames>,
+}
+
+/// The key and the field name of each field that a text asks for.
+type Selected = Vec<(String, String)>;
+
 #[derive(Default)]
 struct Parameters {
     query: Option<String>,
     operation_name: Option<String>,
 }
 
-pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
-    let uri = request.extensions.get().map_or(&request.uri, |UrlWithText(uri)| uri);
+impl Reading {
+    /// A request that cannot be read may be a mutation.
+    pub(crate) const UNREADABLE: Self = Self { operation: Operation::Mutation, names: None };
+
+    pub(crate) fn of(request: &Parts, body: &[u8]) -> Self {
+        let uri = request.extensions.get().map_or(&request.uri, |UrlWithText(uri)| uri);
+        let Some(calls) = calls_in(request, uri, body) else { return Self::UNREADABLE };
+        if request.method != Method::POST && calls.iter().all(|call| call.text().is_none()) {
+            // Servers run no mutation for a GET, so whatever the hash stands for changes nothing.
+            let operation = if has_hash_in_url(uri) { Operation::Query } else { Operation::Other };
+            return Self { operation, names: Some(FieldNames::default()) };
+        }
+        let (operations, selected): (Vec<_>, Vec<_>) = calls.iter().map(Parameters::parse).unzip();
+        let selected = selected.into_iter().collect::<Option<Vec<_>>>();
+        Self {
+            operation: operations.into_iter().max().unwrap_or(Operation::Mutation),
+            names: selected.map(|selected| selected.into_iter().flatten().collect()),
+        }
+    }
+}
+
+/// The one call in a request, or those of its batch. `None` if it is not certain what a server would run.
+fn calls_in(request: &Parts, uri: &Uri, body: &[u8]) -> Option<Vec<Parameters>> {
     let mut in_url = Parameters::default();
     for (name, value) in url::form_urlencoded::parse(uri.query().unwrap_or("").as_bytes()) {
         let slot = match &*name {
@@ -47,22 +79,16 @@ pub(crate) fn operation(request: &Parts, body: &[u8]) -> Operation {
         };
         // Servers disagree on which of two they run.
         if slot.replace(value.into_owned()).is_some() || (request.method == Method::POST && name == "query") {
-            return Operation::Mutation;
+            return None;
         }
     }
     if request.method != Method::POST {
-        return match in_url.text() {
-            Some(_) => in_url.operation(),
-            // Servers run no mutation for a GET, so whatever the hash stands for changes nothing.
-            None if has_hash_in_url(uri) => Operation::Query,
-            None => Operation::Other,
-        };
+        return Some(vec![in_url]);
     }
     if media_type(&request.headers).eq_ignore_ascii_case(b"application/graphql") {
-        return Parameters { query: String::from_utf8(body.into()).ok(), ..in_url }.operation();
+        return Some(vec![Parameters { query: Some(String::from_utf8(body.into()).ok()?), ..in_url }]);
     }
-    let calls = Json::parse(body).ok().filter(|_| in_url.operation_name.is_none()).and_then(calls);
-    calls.iter().flatten().map(Parameters::operation).max().unwrap_or(Operation::Mutation)
+    Json::parse(body).ok().filter(|_| in_url.operation_name.is_none()).and_then(calls)
 }
 
 /// `None` if any of them cannot be read, or if they are a batch that is past its limits.
@@ -101,21 +127,21 @@ impl Parameters {
     /// Without the parser, a config with `graphql` is refused, so nothing gets here.
     #[cfg(not(feature = "graphql"))]
     #[expect(clippy::unused_self, reason = "it has the signature of the real one")]
-    fn operation(&self) -> Operation {
-        Operation::Mutation
+    fn parse(&self) -> (Operation, Option<Selected>) {
+        (Operation::Mutation, None)
     }
 
     #[cfg(feature = "graphql")]
-    fn operation(&self) -> Operation {
-        use apollo_parser::cst::Definition;
+    fn parse(&self) -> (Operation, Option<Selected>) {
+        use apollo_parser::cst::{CstNode, Definition, Field};
 
         const DEEPEST: usize = 128;
         const MOST_TOKENS: usize = 50_000;
 
-        let Some(text) = self.text() else { return Operation::Mutation };
+        let Some(text) = self.text() else { return (Operation::Mutation, Some(Vec::new())) };
         let tree = apollo_parser::Parser::new(text).recursion_limit(DEEPEST).token_limit(MOST_TOKENS).parse();
         if tree.errors().any(apollo_parser::Error::is_limit) {
-            return Operation::Mutation;
+            return (Operation::Mutation, None);
         }
         let wanted = self.operation_name.as_deref().filter(|name| !name.is_empty());
         let chosen = tree.document().definitions().filter_map(|definition| match definition {
@@ -130,7 +156,15 @@ impl Parameters {
             _ if tree.errors().len() > 0 => Operation::Other,
             _ => Operation::Query,
         });
-        kinds.max().unwrap_or(Operation::Other)
+        let key_and_name = |field: Field| {
+            let name = field.name()?;
+            let key = field.alias().map_or(Some(name.clone()), |alias| alias.name())?;
+            Some((key.text().to_string(), name.text().to_string()))
+        };
+        let document = tree.document();
+        let fields = document.syntax().descendants().filter_map(Field::cast);
+        let selected = (tree.errors().len() == 0).then(|| fields.map(key_and_name).collect()).flatten();
+        (kinds.max().unwrap_or(Operation::Other), selected)
     }
 }
 
@@ -147,12 +181,18 @@ pub(crate) fn was_executed(answer: Json) -> bool {
     each_in_batch(answer).any(|response| response.get("data").is_some())
 }
 
+/// Whether a response has a result, if only a partial one.
+pub(crate) fn has_data(answer: Json) -> bool {
+    each_in_batch(answer).filter_map(|response| response.get("data")).any(|data| data.kind() != Kind::Null)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn posted(body: &str) -> Operation {
-        operation(&http::Request::post("/graphql").body(()).unwrap().into_parts().0, body.as_bytes())
+        Reading::of(&http::Request::post("/graphql").body(()).unwrap().into_parts().0, body.as_bytes())
+            .operation
     }
 
     #[test]

@@ -194,3 +194,26 @@ async fn the_oldest_texts_leave_redis_once_they_are_over_the_cap() {
     assert_eq!(rig.redis.keys("herdless:query:*").await.len(), (16 << 20) / (text(0).len() + 512));
     assert_eq!([is_unknown(&rig[1], &text(0)).await, is_unknown(&rig[1], &text(139)).await], [true, false]);
 }
+
+#[tokio::test]
+async fn a_text_is_kept_only_if_the_origin_ran_it() {
+    let rig = fleet(1, "{ apq = true }").await;
+    let cases = [
+        (r#"{"errors": [{"message": "log in"}]}"#, false),
+        (r#"{"data": null, "errors": [1]}"#, false),
+        ("<html>", false),
+        (r#"{"data": {}}"#, true),
+    ];
+
+    for (n, (body, is_kept)) in cases.into_iter().enumerate() {
+        for header in ["user-agent", "authorization"] {
+            let text = format!("{QUERY} # {n} {header}");
+            rig.origin.set("/graphql", Reply::json(body));
+
+            assert_eq!(post(&rig, &with_text(&text)).header(header, "a").await.text(), body);
+
+            assert_eq!(is_unknown(&rig, &text).await, !is_kept, "{body} with {header}");
+        }
+    }
+    assert_eq!(rig.redis.keys("herdless:query:*").await.len(), 2);
+}
