@@ -24,6 +24,7 @@ from bench.scenarios import (
     entries,
     fleet,
     footprint,
+    growth,
     herd,
     latency,
     learning,
@@ -63,8 +64,10 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "postgres": (f"From a commit to its purge on {database.INSTANCES} instances", database.delay),
     "pgbench": ("What the triggers in PostgreSQL cost", database.cost),
     "download": ("Memory during a 2 GiB download", footprint.download),
+    "json-tags": (f"Taking the ids from a list of {growth.LIST_MIB} MiB", growth.json_tags),
+    "growth": ("Time and memory at ten times the input", growth.growth),
     "pressure": (
-        f"Peak memory under large bodies and slow clients, {pressure.TIER_MIB} MiB tier",
+        f"Peak memory under large bodies, JSON, lookups and slow clients, {pressure.TIER_MIB} MiB tier",
         pressure.pressure,
     ),
     "replicas": (

@@ -8,18 +8,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-from bench import client, herdless, nginx, wrk
-from bench.origin import LARGE_BYTES, document
+from bench import client, files, herdless, wrk
+from bench.origin import LARGE_BYTES, SMALL_BYTES, document
 from bench.proxy import Setup
 from bench.report import Report, mib
 from bench.rig import Rig
-from bench.server import HOST, MIB, Server
+from bench.server import MIB, Server
 from bench.stalling import SlowReader, StalledStreams
 from bench.verify import require
 
 TIER_MIB = 64
 _BUFFERS_MIB = 128
-_BOUND = 1.25 * (TIER_MIB + _BUFFERS_MIB) * MIB
+_RECORD_MIB = 32
+_BOUND = (1.25 * (TIER_MIB + _BUFFERS_MIB) + _RECORD_MIB) * MIB
 _SECONDS = 20
 _SIZES_MIB = (1, 4, 32)
 """The last is over `max_body`, so it is relayed and not stored."""
@@ -27,15 +28,41 @@ _FAST_READERS = (("br", 1, 16), ("zstd", 1, 16), ("gzip", 1, 16), ("identity", 4
 """The coding that they accept, the MiB that they ask for, and how many they are."""
 _NEW_SLOW_EACH_SECOND = 12
 """Of slow HTTP/1.1 readers, and again of stalled HTTP/2 streams."""
+_LIST_MIB = 7
+_ROUTES = f"""
+    [[route]]
+    path = "/ids/{{*rest}}"
+    tags = ["product:{{$[*].id}}"]
+    error_if = {{ json = "/error" }}
+    [[route]]
+    path = "/graphql/{{*rest}}"
+    graphql = {{ entities = true }}
+    [[route]]
+    path = "/account/{{*rest}}"
+    session = "required"
+    key.claims = ["tenant"]
+    {files.LOOKUP}
+"""
+_KEYS = range(10**6)
+_QUERY = '{"query": "{ products { ' + "id " * 10_000 + '} }"}'
+_JSON_LOADS = {
+    "tagged lists": wrk.Load(client.request(f"/ids/{wrk.NUMBER}"), _KEYS, 8),
+    "GraphQL queries": wrk.Load(
+        client.request(f"/graphql/{wrk.NUMBER}", method="POST", body=_QUERY), _KEYS, 8
+    ),
+    "lookups": wrk.Load(
+        client.request("/account/", headers={"Authorization": f"Bearer user-{wrk.NUMBER}"}), _KEYS, 32
+    ),
+}
 
 
 def pressure(rig: Rig) -> Report:
     origin_port = _start_origin(rig)
     redis = herdless.start_redis(rig, "--maxmemory", "256mb", "--maxmemory-policy", "allkeys-lru")
-    rows, peaks = [["", "peak resident", "bodies read", "slow calls at the end"]], []
+    rows, peaks = [["", "peak resident", "bodies", *_JSON_LOADS, "slow calls at the end"]], []
     for label, store in (("without Redis", None), ("with Redis", redis)):
-        peak, bodies, slow_calls = _trial(rig, origin_port, store)
-        rows.append([label, mib(peak), f"{bodies:,}", f"{slow_calls:,}"])
+        peak, counts = _trial(rig, origin_port, store)
+        rows.append([label, mib(peak), *(f"{count:,}" for count in counts)])
         peaks.append(peak)
     report = Report(rows, [f"The bound is {mib(_BOUND)}."])
     require(max(peaks) <= _BOUND, f"memory went over its bound:\n{report}")
@@ -43,18 +70,15 @@ def pressure(rig: Rig) -> Report:
 
 
 def _start_origin(rig: Rig) -> int:
-    port, piece = rig.port(), document(LARGE_BYTES)
-    for size in _SIZES_MIB:
-        copies = (_with_other_digits(piece, seed) for seed in range(size * MIB // len(piece)))
-        (rig.memory_scratch / f"{size}.json").write_bytes(b"".join(copies))
-    locations = "".join(f"location /{size}/ {{ try_files /{size}.json =404; }}" for size in _SIZES_MIB)
-    http = f"""
-        default_type application/json;
-        sendfile on;
-        server {{ listen {HOST}:{port} backlog=4096; root {rig.memory_scratch}; {locations} }}
-    """
-    nginx.start(rig, port, http, rig.options.load_core)
-    return port
+    piece = document(LARGE_BYTES)
+    bodies = {
+        str(size): b"".join(_with_other_digits(piece, seed) for seed in range(size * MIB // len(piece)))
+        for size in _SIZES_MIB
+    }
+    bodies["ids"] = files.listed(_LIST_MIB * MIB, files.bare_row)
+    bodies["graphql"] = b'{"data":{"products":%s}}' % files.listed(_LIST_MIB * MIB, files.product_row)
+    bodies["account"] = document(SMALL_BYTES)
+    return files.start(rig, bodies)
 
 
 def _with_other_digits(text: bytes, seed: int) -> bytes:
@@ -63,11 +87,12 @@ def _with_other_digits(text: bytes, seed: int) -> bytes:
     return text.translate(bytes.maketrans(digits, bytes(random.Random(seed).sample(digits, len(digits)))))
 
 
-def _trial(rig: Rig, origin_port: int, redis: Server | None) -> tuple[int, int, int]:
-    """Returns the peak in bytes, the bodies that fast readers finished, and the slow calls at the origin."""
-    proxy = herdless.start(rig, Setup(origin_port, cache_mib=TIER_MIB), redis)
-    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+def _trial(rig: Rig, origin_port: int, redis: Server | None) -> tuple[int, list[int]]:
+    """Returns the peak in bytes, and the requests of each kind that were answered or are still slow."""
+    proxy = herdless.start(rig, Setup(origin_port, cache_mib=TIER_MIB), redis, more=_ROUTES)
+    with ThreadPoolExecutor(len(_FAST_READERS) + len(_JSON_LOADS)) as pool, ExitStack() as stack:
         loads = [pool.submit(_read_fast, proxy.port, *readers) for readers in _FAST_READERS]
+        json_loads = [pool.submit(wrk.at_random, proxy.port, load, _SECONDS) for load in _JSON_LOADS.values()]
         slow: list[SlowReader | StalledStreams] = []
         for second in range(_SECONDS):
             sizes = (_SIZES_MIB[index % len(_SIZES_MIB)] for index in range(_NEW_SLOW_EACH_SECOND))
@@ -77,14 +102,17 @@ def _trial(rig: Rig, origin_port: int, redis: Server | None) -> tuple[int, int, 
             time.sleep(1)
             for each in slow:
                 each.tick()
-        bodies = sum(load.result().requests for load in loads)
+        counts = [
+            sum(load.result().requests for load in loads),
+            *(load.result().requests for load in json_loads),
+        ]
         slow_calls: int = proxy.stats()["upstreams"][0]["slow_clients"]
         require(slow_calls > 0, "no client was slow enough to keep the origin waiting")
         peak = proxy.server.peak_resident_bytes()
     proxy.server.stop()
-    return peak, bodies, slow_calls
+    return peak, [*counts, slow_calls]
 
 
 def _read_fast(port: int, coding: str, size: int, connections: int) -> wrk.Totals:
     request = client.request(f"/{size}/{coding}-{wrk.NUMBER}", headers={"Accept-Encoding": coding})
-    return wrk.at_random(port, wrk.Load(request, range(10**6), connections), _SECONDS)
+    return wrk.at_random(port, wrk.Load(request, _KEYS, connections), _SECONDS)
