@@ -52,6 +52,10 @@ pub(super) struct Filter {
 impl JsonPath {
     pub(crate) fn parse(text: &str) -> Result<Self, NotJsonPath> {
         let error = |cause: String| NotJsonPath { path: text.into(), cause };
+        // `serde_json_path` 0.7 panics on these.
+        if [r"\u", r"\ud", r"\uD"].iter().any(|start| text.ends_with(start)) {
+            return Err(error("it ends inside an escape".into()));
+        }
         serde_json_path::JsonPath::parse(text).map_err(|cause| error(cause.to_string()))?;
         let segments = segments(&text[1..]).ok_or_else(|| error("it has an unknown selector".into()))?;
         Ok(Self { text: text.into(), segments })

@@ -50,6 +50,13 @@ fn every_beginning_of_a_document_is_cut_short() {
 }
 
 #[test]
+fn a_path_that_ends_inside_an_escape_is_refused() {
+    let text = r"$['\u00e9\uD83D\uDE00']";
+    assert!((2..text.len()).all(|length| JsonPath::parse(&text[..length]).is_err()));
+    assert!(JsonPath::parse(text).is_ok());
+}
+
+#[test]
 fn an_id_keeps_every_digit_and_is_the_same_however_it_is_escaped() {
     let body = br#"[100000000000000000000001, 1.50, 15e-1, "\u00e9\ud83d\ude00", "\ud83d!", true]"#;
     assert_eq!(ids(body, "$[*]"), ["1.5", "100000000000000000000001", "é😀", "\u{fffd}!"]);
