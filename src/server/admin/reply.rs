@@ -7,6 +7,13 @@ use axum::extract::rejection::JsonRejection;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::http::json::{self, Event};
+use crate::tasks::{INSTANCE, Workers};
+
+/// More than any call takes. It is checked before a body's lists are built, which weigh many times their text.
+const MOST_VALUES: usize = 200_000;
 
 /// Sent as `{"error": …}`.
 pub(super) struct Refusal {
@@ -38,14 +45,31 @@ impl IntoResponse for Refusal {
 /// A JSON body, refused in our own format if it is anything else.
 pub(super) struct Posted<T>(pub(super) T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Posted<T> {
+impl<T: DeserializeOwned + Send + 'static, S: Send + Sync> FromRequest<S> for Posted<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
-        match Json::from_request(request, state).await {
-            Ok(Json(value)) => Ok(Self(value)),
-            Err(rejection @ JsonRejection::JsonDataError(_)) => Err(Refusal::bad(rejection.body_text())),
-            Err(rejection) => Err(Refusal::new(rejection.status(), rejection.body_text())),
+        let Json(text) = Json::<Box<RawValue>>::from_request(request, state).await?;
+        let read =
+            Workers::Requests.run_if_long(INSTANCE, text.get().len(), move || read(text.get().as_bytes()));
+        read.await.ok_or_else(Refusal::busy)?.map(Self)
+    }
+}
+
+fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+    let events = json::Json::parse(body).map_err(|error| Refusal::bad(error.to_string()))?.walk();
+    if events.filter(|event| !matches!(event, Event::Open)).nth(MOST_VALUES).is_some() {
+        let error = format!("the body has over {MOST_VALUES} values; send fewer at a time");
+        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error));
+    }
+    Ok(Json::from_bytes(body)?.0)
+}
+
+impl From<JsonRejection> for Refusal {
+    fn from(rejection: JsonRejection) -> Self {
+        match rejection {
+            JsonRejection::JsonDataError(_) => Self::bad(rejection.body_text()),
+            _ => Self::new(rejection.status(), rejection.body_text()),
         }
     }
 }

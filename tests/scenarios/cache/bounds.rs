@@ -110,3 +110,13 @@ async fn past_a_thousand_routes_the_metrics_count_the_rest_together() {
     assert_eq!(refused.len(), 1001);
     assert_eq!(refused[1000], r#"herdless_requests_total{route="(other routes)",outcome="refused"} 3"#);
 }
+
+#[tokio::test]
+async fn an_admin_call_with_too_many_values_is_refused_before_they_are_read() {
+    let rig = Rig::start().await;
+
+    // Numbers are not tags, so reading them would give a 400.
+    let refusal = rig.purge(json!({ "tags": vec![0; 200_000] })).await;
+
+    assert_eq!(refusal.status, 413);
+}
