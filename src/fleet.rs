@@ -24,6 +24,7 @@ pub(crate) use self::limits::Limits;
 pub(crate) use self::locks::{LEASE, Lock, LockOutcome, LockRequest, Locks, Release};
 pub(crate) use self::log::Log;
 pub use self::log::Reach;
+use self::log::Watch;
 pub(crate) use self::namespace::Address;
 use self::namespace::Namespace;
 use self::queries::QueryStore;
@@ -91,7 +92,7 @@ impl Fleet {
 
     async fn run(self: Arc<Self>) {
         let supervisor = self.link.supervise(|connection| self.attend(connection));
-        tokio::join!(supervisor, self.purges.keep_lease(), self.ids.keep_lease());
+        tokio::join!(supervisor, self.purges.keep_lease(Some(Watch::default())), self.ids.keep_lease(None));
     }
 
     /// Does all the background work over one connection, until that is lost.
@@ -100,6 +101,7 @@ impl Fleet {
         let locks = self.names.events();
         let all: Vec<_> = channels.iter().flatten().chain([&locks]).map(String::as_str).collect();
         let messages = connection.subscribe(&all).await?;
+        self.purges.check_for_restart(&connection).await?;
         tokio::try_join!(self.purges.on_connected(&connection), self.ids.on_connected(&connection))?;
         self.link.open(&connection);
         tokio::select! {

@@ -5,4 +5,5 @@ pub(crate) mod coding;
 pub(crate) mod directives;
 pub(crate) mod fields;
 pub(crate) mod json;
+pub(crate) mod lookahead;
 pub(crate) mod path;

@@ -15,6 +15,7 @@ pub(crate) mod rules;
 pub(crate) mod storable;
 #[cfg(test)]
 pub(crate) mod testing;
+pub(crate) mod write;
 
 #[cfg(test)]
 pub(crate) use self::testing::{headers, seeded};

@@ -10,6 +10,7 @@ mod confirm;
 pub(super) mod decide;
 mod fetch;
 mod supersede;
+mod trust;
 mod write_back;
 
 use std::sync::Arc;
@@ -36,14 +37,14 @@ use crate::http::coding::Coding;
 use crate::policy::backoff::Scope;
 use crate::policy::comparison::{Change, Content};
 use crate::policy::key::Key;
-use crate::policy::record::entry::Entry;
+use crate::policy::record::entry::{Entry, Record};
 
 /// What came of the leader's read of Redis.
 pub(super) enum InRedis {
     /// There was no record, and the read took the lock.
     Locked(Lock),
-    /// The id of the copy that was read. It is empty if there was none, and the lock was not free.
-    Read(Bytes),
+    /// The id of the copy that was read, and its record. The id is empty if there was none, and the lock was not free.
+    Read(Bytes, Option<Record>),
     /// Redis is off or away.
     Unknown,
 }
@@ -79,6 +80,8 @@ pub(super) struct FillTask {
     engine: Arc<Engine>,
     fill: Fill,
     audience: Audience,
+    /// What Redis held, even if it has been purged. It shows whether the response has changed since.
+    in_redis: Option<Record>,
 }
 
 impl FillTask {
@@ -89,14 +92,17 @@ impl FillTask {
         flight: Option<Leader<Key, FlightEvent>>,
     ) -> (Box<Self>, oneshot::Receiver<Report>) {
         let (audience, report) = Audience::new(flight);
-        (Box::new(Self { engine, fill, audience }), report)
+        (Box::new(Self { engine, fill, audience, in_redis: None }), report)
     }
 
     /// Fills the key for its flight.
-    pub(super) async fn lead(self: Box<Self>, in_redis: InRedis) {
+    pub(super) async fn lead(mut self: Box<Self>, in_redis: InRedis) {
         let first = match in_redis {
             InRedis::Locked(lock) => State::Locked { lock, id_in_redis: Bytes::new(), permit: None },
-            InRedis::Read(id_in_redis) => State::Locking { id_in_redis, permit: None },
+            InRedis::Read(id_in_redis, record) => {
+                self.in_redis = record;
+                State::Locking { id_in_redis, permit: None }
+            }
             InRedis::Unknown => State::WithoutRedis,
         };
         self.run(first).await;
@@ -183,14 +189,14 @@ impl FillTask {
     }
 
     async fn fetch(&mut self, has_lock: bool, turn: Turn) -> FillResult {
-        let Self { engine, fill, audience } = self;
+        let Self { engine, fill, audience, in_redis } = self;
         if fill.request.intent.is_forced() {
             // A forced refresh purges older copies. Read the log before stamping, or the previous
             // holder's purge would look newer than this fetch and kill the entry that it stores.
             engine.fleet.purges.catch_up().await;
         }
         // The stamp is taken before the origin is asked, so any purge that its answer may have missed is later.
-        let mut stamp = engine.purges().stamp();
+        let (mut stamp, began) = (engine.purges().stamp(), Moment::now());
         let mut verdict = Fetch { engine, fill, audience, stamp }.run(turn).await;
         if fill.request.confirmer().is_some() {
             verdict = Box::pin(confirm(fill, audience, verdict, stamp)).await;
@@ -206,6 +212,9 @@ impl FillTask {
             fill.request.backend.metrics.refreshed(change);
             draft.storable.learn(&stale.entry, change, fill.request.rules(), Moment::now());
         }
+        if let Verdict::Storable { draft, .. } = &mut verdict {
+            draft.limit = trust::limit(engine, fill, draft, in_redis.take(), began).await;
+        }
         if needs_purge(engine, fill, has_lock)
             && let Some((variant, purge_keys)) = fill.destination(&verdict)
         {
@@ -216,6 +225,9 @@ impl FillTask {
             // An invented credential can get a 404 stored, and that is no reason to take it for a real one.
             if let Some(owner) = fill.request.owner(&variant.vary).filter(|_| entry.status.as_u16() < 400) {
                 Box::pin(engine.note_credential(owner, entry.lifetimes.ttl)).await;
+            }
+            if let Some(limit) = entry.present_limit(fill.request.rules(), engine.purges()) {
+                fill.request.backend.metrics.limited(limit.doubt);
             }
             self.compress(entry).await;
         }

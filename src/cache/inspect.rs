@@ -33,6 +33,8 @@ pub(crate) struct Inspection {
     age_seconds: Option<u64>,
     /// How long after its fetch the entry turns stale. `None` if it never does.
     refresh_seconds: Option<f64>,
+    /// Set if it is fresh for less than that.
+    limit: Option<LimitReport>,
     /// -1 for an entry that does not expire.
     ttl_seconds: Option<i64>,
     bytes: Option<usize>,
@@ -41,6 +43,14 @@ pub(crate) struct Inspection {
     keyed_headers: Vec<String>,
     tags: Vec<String>,
     backoff: Option<BackoffReport>,
+}
+
+#[derive(Serialize)]
+struct LimitReport {
+    doubt: &'static str,
+    meaning: &'static str,
+    /// How long after its fetch the entry turns stale.
+    seconds: f64,
 }
 
 #[derive(Serialize)]
@@ -99,6 +109,11 @@ impl Engine {
                     .filter(|&window| window != NEVER)
                     .as_ref()
                     .map(Duration::as_secs_f64);
+                inspection.limit = entry.present_limit(rules, self.purges()).map(|limit| LimitReport {
+                    doubt: limit.doubt.name(),
+                    meaning: limit.doubt.meaning(),
+                    seconds: limit.until.since(entry.metadata.stored).as_secs_f64(),
+                });
                 inspection.ttl_seconds =
                     Some(if left == NEVER { -1 } else { seconds_rounded_up(left).cast_signed() });
                 inspection.bytes = Some(entry.body.len());

@@ -102,6 +102,7 @@ impl Terms {
             cost: metadata.stored.elapsed(),
             metadata,
             lifetimes,
+            limit: None,
             history: None,
             status: StatusCode::OK,
             headers: std::iter::empty::<(http::HeaderName, &[u8])>().collect(),

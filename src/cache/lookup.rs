@@ -63,7 +63,8 @@ impl Driver<'_> {
             match engine.fleet.locks.read_or_lock(&engine.address(self.request, variant)).await {
                 Ok((_, Some(lock))) => (None, InRedis::Locked(lock)),
                 Ok((stored, None)) => {
-                    (stored.record.map(|record| engine.track(record)), InRedis::Read(stored.id))
+                    let record = stored.record.map(|record| engine.track(record));
+                    (record.clone(), InRedis::Read(stored.id, record))
                 }
                 Err(_) => (None, InRedis::Unknown),
             };

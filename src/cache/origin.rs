@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
+use tokio_util::sync::CancellationToken;
 
 use crate::http::body::Body;
 use crate::policy::outcome::Failure;
@@ -56,10 +57,19 @@ impl From<Response<Body>> for OriginResponse {
 pub(crate) enum Turn {
     /// Wait for both limits, up to the origin's queue timeout.
     Queue,
+    /// The same for a write. If the token is cancelled before it has been sent, its client has gone,
+    /// and it fails as [`Reason::ClientGone`](crate::policy::outcome::Reason::ClientGone).
+    QueueUnless(CancellationToken),
     /// Fail if either limit would mean a wait. For a client that has a stale copy to fall back on.
     FailFast,
     /// Use a place that was reserved at this origin. The call may still wait for the rate limit.
     Reserved(Permit),
+}
+
+impl Turn {
+    pub(crate) fn client_gone(&self) -> Option<CancellationToken> {
+        if let Self::QueueUnless(client_gone) = self { Some(client_gone.clone()) } else { None }
+    }
 }
 
 /// A place in an origin's concurrency limit. Dropping it gives the place back.

@@ -13,9 +13,11 @@ use crate::http::body::Body;
 use crate::http::coding::Coding;
 use crate::http::fields::{X_CACHE_TTL, expose_to_scripts};
 use crate::policy::conditional::{Portion, portion};
+use crate::policy::freshness::doubt::Limit;
 use crate::policy::outcome::{Failure, Outcome, Reason, Ttl};
 use crate::policy::record::entry::Entry;
 use crate::policy::rules::Rules;
+use crate::purge::mirror::Mirror;
 
 /// `Age`, `X-Cache-Ttl`, `Cache-Status` and `Content-Length`.
 const ADDED_HEADERS: usize = 4;
@@ -60,6 +62,7 @@ impl Answer {
         representation: &Representation,
         outcome: Outcome,
         rules: &Rules,
+        purges: &Mirror,
         now: Moment,
         mut headers: HeaderMap,
     ) -> Self {
@@ -96,8 +99,9 @@ impl Answer {
         };
         headers.append(header::AGE, entry.age(now).as_secs().into());
         headers.append(X_CACHE_TTL, outcome.ttl(entry.time_left(rules, now)).header());
-        let cache_status = match outcome {
-            Outcome::Stale(_) => stale_status(outcome, now.since(entry.fresh_until(rules))),
+        let cache_status = match (outcome, entry.present_limit(rules, purges)) {
+            (_, Some(limit)) => status_with_ttl(outcome, limit.until, Some(limit), now),
+            (Outcome::Stale(_), None) => status_with_ttl(outcome, entry.fresh_until(rules), None, now),
             _ => outcome.cache_status(),
         };
         headers.append(header::CACHE_STATUS, cache_status);
@@ -152,11 +156,15 @@ impl Answer {
     }
 }
 
-/// RFC 9211 §2.4: a negative `ttl` says stale.
-fn stale_status(outcome: Outcome, overdue: Duration) -> HeaderValue {
-    let ttl = format!("; ttl=-{}", seconds_rounded_up(overdue).max(1));
+/// The `Cache-Status` of an entry that is stale, or has a limit. By RFC 9211 §2.4, a negative `ttl` says stale.
+fn status_with_ttl(outcome: Outcome, fresh_until: Moment, limit: Option<Limit>, now: Moment) -> HeaderValue {
+    let ttl = match outcome {
+        Outcome::Stale(_) => format!("; ttl=-{}", seconds_rounded_up(now.since(fresh_until)).max(1)),
+        _ => format!("; ttl={}", seconds_rounded_up(fresh_until.since(now))),
+    };
+    let doubt = limit.map(|limit| format!("; doubt={}", limit.doubt.name())).unwrap_or_default();
     let status = outcome.cache_status();
-    HeaderValue::from_bytes(&[status.as_bytes(), ttl.as_bytes()].concat()).unwrap_or(status)
+    HeaderValue::from_bytes(&[status.as_bytes(), ttl.as_bytes(), doubt.as_bytes()].concat()).unwrap_or(status)
 }
 
 fn insert(headers: &mut HeaderMap, name: HeaderName, value: String) {

@@ -65,7 +65,15 @@ impl Engine {
         // hyper reuses a response's map for the next request, so this way a hit allocates none.
         let mut headers = std::mem::take(&mut head.headers);
         headers.clear();
-        Some(Answer::from_entry(&entry, &representation, Outcome::Hit(Tier::Memory), rules, now, headers))
+        Some(Answer::from_entry(
+            &entry,
+            &representation,
+            Outcome::Hit(Tier::Memory),
+            rules,
+            self.purges(),
+            now,
+            headers,
+        ))
     }
 
     /// The fresh entry that memory holds for a request, if it does. This is the first step of a
@@ -264,6 +272,7 @@ impl Handler<'_> {
                     &representation,
                     outcome,
                     request.rules(),
+                    self.engine.purges(),
                     Moment::now(),
                     HeaderMap::new(),
                 );
@@ -295,6 +304,14 @@ impl Handler<'_> {
                 .await;
         }
         let headers = withheld.map(|withheld| *withheld).unwrap_or_default();
-        Answer::from_entry(&entry, &representation, outcome, request.rules(), Moment::now(), headers)
+        Answer::from_entry(
+            &entry,
+            &representation,
+            outcome,
+            request.rules(),
+            self.engine.purges(),
+            Moment::now(),
+            headers,
+        )
     }
 }

@@ -79,7 +79,7 @@ impl World {
     }
 
     fn purge(&self) {
-        self.purges.append(&[Marker::from(KeyHash::path("/menu"))]);
+        self.purges.append(&[Marker::from(KeyHash::path("/menu"))], second(0));
     }
 
     /// A leader's fill that calls the origin now.
@@ -112,6 +112,7 @@ impl World {
                     tags: Tags::default(),
                     cost,
                     received,
+                    limit: None,
                 });
                 Verdict::Storable { draft, revalidated: false }
             }

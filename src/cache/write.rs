@@ -1,9 +1,12 @@
-//! A request that may change the origin, and the purge that comes before its answer.
+//! A request that may change the origin, and the purges that come before the head and the end of its response.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::backend::Backend;
 use super::context::Context;
@@ -13,19 +16,29 @@ use super::invalidation::{Invalidation, invalidated_groups};
 use super::respond::Answer;
 use crate::cache::origin::{OriginResponse, Turn};
 use crate::http::body::Body;
-use crate::http::fields::X_FORWARDED_HOST;
+use crate::http::fields::{X_FORWARDED_HOST, is_event_stream};
+use crate::http::lookahead::Lookahead;
 use crate::http::path::{OWN_HOST, base_url, hostname};
 use crate::policy::graphql::Operation;
 use crate::policy::outcome::{Failure, Outcome, Reason};
-use crate::purge::marker::{KeyHash, Marker};
+use crate::policy::write::WriteOutcome;
+use crate::purge::marker::{Effect, KeyHash, Marker};
 use crate::route::{Interpretation, Routes};
 
-/// A write on its way to the origin. If it is dropped before its response arrives, it still purges.
+/// A body that is no longer than this, and ends this soon, counts as having come with its head.
+const SHORT_BODY: usize = 256 << 10;
+const WITH_HEAD: Duration = Duration::from_millis(20);
+
+/// A write on its way to the origin. If it is dropped before its response has ended, it still purges.
 pub(super) struct Write {
     engine: Arc<Engine>,
     backend: Arc<Backend>,
-    /// What it is known to purge so far, unless the origin turns out not to have changed.
+    /// As far as that is known so far.
+    outcome: WriteOutcome,
+    /// What it is known to purge so far, in the way that its outcome calls for.
     markers: Vec<Marker>,
+    /// What it purges whatever its outcome.
+    certain: Vec<Marker>,
     /// Purges the lookup of its token, for `invalidates.session`.
     logout: Option<Marker>,
     /// What else it purges, once that has been read from its response.
@@ -73,62 +86,128 @@ impl Write {
             context.routes(&backend.route).any(|route| route.ends_session(&head.method, operation));
         let logout = context.session_tag.filter(|_| ends_session).map(Marker::from);
         let invalidation = Invalidation::of(&backend.route, head, context, operation);
-        Self { engine: engine.clone(), backend: backend.clone(), markers, logout, invalidation, target }
+        Self {
+            engine: engine.clone(),
+            backend: backend.clone(),
+            outcome: WriteOutcome::Unknown,
+            markers,
+            certain: Vec::new(),
+            logout,
+            invalidation,
+            target,
+        }
     }
 
     /// Runs as a task of its own, so that a client that hangs up does not skip the purge.
+    /// If the client does so before the write has been sent, it is not sent.
     pub(super) async fn send(self, request: Request<Body>, context: Context, reason: Reason) -> Answer {
-        let task = self.engine.tasks.clone().spawn(self.run(request, context, reason));
-        task.await.ok().flatten().unwrap_or_else(|| Answer::failed(&Reason::CutOff.into()))
-    }
-
-    async fn run(mut self, mut request: Request<Body>, context: Context, reason: Reason) -> Answer {
-        if self.invalidation.as_ref().is_some_and(Invalidation::reads_body) {
-            // The client may accept a coding that cannot be undone here.
-            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        }
-        let result = self.backend.call(request, &context, Turn::Queue).await;
-        if !self.may_have_taken_effect(&result) {
-            (self.markers, self.invalidation) = (Vec::new(), None);
-        }
-        let result = result.map(|called| called.response);
-        // An application may end the session and then fail, as when its farewell page has an error.
-        let logout = self.logout.take();
-        self.markers.extend(
-            logout.filter(|_| !result.as_ref().is_ok_and(|response| response.status().is_client_error())),
-        );
-        if let Ok(response) = &result {
-            self.markers.extend(invalidated_groups(response.headers()));
-        }
-        let mut new_ids = Vec::new();
-        if let (Ok(response), Some(target)) = (&result, &self.target)
-            && !is_refusal(response)
-        {
-            let located = target.locations(response.headers());
-            if target.purges_locations {
-                self.markers.extend(located.iter().filter_map(|location| target.marker(&location.path)));
-            }
-            new_ids = target.created_ids(response, &located);
-        }
-        let result = self.resolve_invalidation(result, &context).await;
-        let learned = &self.engine.fleet.ids;
-        new_ids.retain(|&id| !learned.mirror().contains(id));
-        tokio::join!(self.engine.purge(&self.markers), learned.append(&new_ids));
-        self.markers.clear();
+        let client_gone = CancellationToken::new();
+        let waiting = client_gone.clone().drop_guard();
+        let task =
+            self.engine.tasks.clone().spawn(self.run(request, context, Turn::QueueUnless(client_gone)));
+        let result = task.await.ok().flatten().unwrap_or_else(|| Err(Reason::CutOff.into()));
+        waiting.disarm();
         match result {
             Ok(response) => Answer::relayed(response, Outcome::Uncached(reason)),
             Err(failure) => Answer::failed(&failure),
         }
     }
 
-    /// A write has changed nothing only if the origin refused it, or if it never got there.
-    fn may_have_taken_effect(&self, result: &Result<OriginResponse, Failure>) -> bool {
-        match result {
-            // The fields of a mutation run one after another, so a server may refuse one with others done.
-            Ok(_) if self.invalidation.as_ref().is_some_and(Invalidation::is_mutation) => true,
-            Ok(OriginResponse { response, was_resent }) => *was_resent || !is_refusal(response),
-            Err(failure) => !failure.reason.is_local() && failure.reason != Reason::Unreachable,
+    async fn run(
+        mut self,
+        mut request: Request<Body>,
+        context: Context,
+        turn: Turn,
+    ) -> Result<Response<Body>, Failure> {
+        if self.invalidation.as_ref().is_some_and(Invalidation::reads_body) {
+            // The client may accept a coding that cannot be undone here.
+            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
+        let result = self.backend.call(request, &context, turn).await;
+        self.outcome = self.outcome_of(&result);
+        if self.outcome == WriteOutcome::Unchanged {
+            self.invalidation = None;
+        }
+        let result = result.map(|called| called.response);
+        // An application may end the session and then fail, as when its farewell page has an error.
+        let is_refused = result.as_ref().is_ok_and(|response| response.status().is_client_error());
+        self.certain.extend(self.logout.take().filter(|_| !is_refused));
+        let new_ids = result.as_ref().map(|response| self.on_head(response)).unwrap_or_default();
+        let result = self.resolve_invalidation(result, &context).await;
+        let result = match result {
+            Ok(response) if self.outcome != WriteOutcome::Unchanged => Ok(read_short_body(response).await),
+            result => result.map(|response| response.map(Lookahead::new)),
+        };
+        if result.as_ref().map_or(true, |response| response.body().is_broken()) {
+            self.outcome = self.outcome.cut_off();
+        }
+        let engine = self.engine.clone();
+        tokio::join!(self.purge(), engine.fleet.ids.append(&new_ids));
+        match result {
+            Ok(mut response) if response.body().has_more() && self.outcome != WriteOutcome::Unchanged => {
+                // An origin that streams its response may commit at any time until the end of it.
+                response.body_mut().before_end(async move {
+                    self.purge().await;
+                    self.finish();
+                    Ok(())
+                });
+                Ok(response.map(Lookahead::into_body))
+            }
+            result => {
+                self.finish();
+                result.map(|response| response.map(Lookahead::into_body))
+            }
+        }
+    }
+
+    fn outcome_of(&self, result: &Result<OriginResponse, Failure>) -> WriteOutcome {
+        let OriginResponse { response, was_resent } = match result {
+            Ok(called) => called,
+            Err(failure) => return WriteOutcome::of_failure(failure),
+        };
+        match WriteOutcome::of_response(response.status(), *was_resent, &self.backend.route.rules) {
+            // The fields of a mutation run one after another, so a server may refuse one with others done.
+            WriteOutcome::Unchanged | WriteOutcome::Conflict
+                if self.invalidation.as_ref().is_some_and(Invalidation::is_mutation) =>
+            {
+                WriteOutcome::Done
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Adds what the response's headers say to purge. Returns the ids that Bloom filters have yet to learn.
+    fn on_head(&mut self, response: &Response<Body>) -> Vec<Marker> {
+        self.certain.extend(invalidated_groups(response.headers()));
+        let Some(target) = self.target.as_ref().filter(|_| response.status().as_u16() < 400) else {
+            return Vec::new();
+        };
+        let located = target.locations(response.headers());
+        if target.purges_locations {
+            self.markers.extend(located.iter().filter_map(|location| target.marker(&location.path)));
+        }
+        let mut new_ids = target.created_ids(response, &located);
+        new_ids.retain(|&id| !self.engine.fleet.ids.mirror().contains(id));
+        new_ids
+    }
+
+    /// The purge that the client waits for: before the head of its response, and again before a later end.
+    async fn purge(&self) {
+        let markers = self.markers_after(self.outcome);
+        self.engine.purge(&markers).await;
+    }
+
+    fn markers_after(&self, outcome: WriteOutcome) -> Vec<Marker> {
+        fn with<'a>(markers: &'a [Marker], effects: &'a [Effect]) -> impl Iterator<Item = Marker> {
+            markers.iter().flat_map(move |marker| effects.iter().map(move |&effect| marker.with(effect)))
+        }
+        with(&self.markers, outcome.effects()).chain(with(&self.certain, outcome.certain_effects())).collect()
+    }
+
+    /// Ends a write that has made its last purge.
+    fn finish(mut self) {
+        self.markers.clear();
+        self.certain.clear();
     }
 
     /// Turns the invalidation into markers, reading the response's body if they are named there.
@@ -153,10 +232,10 @@ impl Write {
 
 impl Drop for Write {
     fn drop(&mut self) {
-        self.markers.extend(self.logout);
+        self.certain.extend(self.logout);
         self.markers.extend(self.invalidation.iter().flat_map(|invalidation| invalidation.markers(None)));
-        if !self.markers.is_empty() {
-            let (engine, markers) = (self.engine.clone(), std::mem::take(&mut self.markers));
+        let (engine, markers) = (self.engine.clone(), self.markers_after(self.outcome.cut_off()));
+        if !markers.is_empty() {
             self.engine.tasks.spawn_cleanup(async move {
                 engine.purge(&markers).await;
             });
@@ -164,8 +243,13 @@ impl Drop for Write {
     }
 }
 
-fn is_refusal(response: &Response<Body>) -> bool {
-    response.status().as_u16() >= 400
+/// Reads the body if it comes with the head, so that one purge does for both.
+async fn read_short_body(response: Response<Body>) -> Response<Lookahead> {
+    let mut response = response.map(Lookahead::new);
+    if !is_event_stream(response.headers()) {
+        let _ = timeout(WITH_HEAD, response.body_mut().read_ahead(SHORT_BODY)).await;
+    }
+    response
 }
 
 impl Target {

@@ -203,13 +203,23 @@ where
     S: Service<axum::extract::Request, Response: IntoResponse, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + Sync + 'static,
 {
-    fn send(&self, mut request: Request<Body>, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+    fn send(&self, mut request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
         request.extensions_mut().insert(FromOuterLayer);
-        let call = self.service.clone().oneshot(request.map(axum::body::Body::new));
-        Box::pin(as_origin(self.timeout, async {
-            let response = call.await.map_err(Into::into)?.into_response();
-            Ok(response.map(adopt))
-        }))
+        let (ready, client_gone) = (self.service.clone().ready_oneshot(), turn.client_gone());
+        Box::pin(async move {
+            let mut is_abandoned = false;
+            let result = as_origin(self.timeout, async {
+                let mut service = ready.await.map_err(Into::into)?;
+                is_abandoned = client_gone.is_some_and(|gone| gone.is_cancelled());
+                if is_abandoned {
+                    return Err("its client has gone".into());
+                }
+                let response = service.call(request.map(axum::body::Body::new)).await.map_err(Into::into)?;
+                Ok(response.into_response().map(adopt))
+            })
+            .await;
+            if is_abandoned { Err(Reason::ClientGone.into()) } else { result }
+        })
     }
 
     fn timeout(&self) -> Duration {

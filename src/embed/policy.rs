@@ -47,6 +47,14 @@ impl Policy {
         self
     }
 
+    /// How long after an invalidation the loader or service may still give the old content, as a read
+    /// replica does: 2 s unless set. What it gives in that time is fresh only until the time is up,
+    /// unless it differs from what was cached. Zero turns that off.
+    pub fn settle(mut self, settle: Duration) -> Self {
+        self.rules.settle = settle.min(LONGEST);
+        self
+    }
+
     /// Who waits for a refresh: [`Mode::Inline`] unless set.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.rules.mode = mode;

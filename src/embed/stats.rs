@@ -39,7 +39,7 @@ impl Stats {
             origin_calls: routes.iter().map(|route| route.origin_calls).sum(),
             memory_entries: memory.entries,
             memory_bytes: memory.bytes,
-            redis_is_away: engine.fleet.link.health().state == "away",
+            redis_is_away: matches!(engine.fleet.link.health().state, "stalled" | "away"),
             queued_purges: engine.fleet.purges.mirror().counts().queued,
         }
     }

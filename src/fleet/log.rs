@@ -8,6 +8,7 @@ mod notice;
 mod peers;
 mod remote;
 mod sync;
+mod watch;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -22,19 +23,17 @@ use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::lease::Lease;
+use self::lease::{LONGEST_CATCH_UP, Lease};
 use self::notice::Notice;
 use self::remote::Remote;
 use self::sync::{Renewal, Synchronizer};
+pub(super) use self::watch::Watch;
 use super::clock::Clock;
 use super::namespace::Namespace;
 use crate::clock::Moment;
 use crate::fleet::redis::{Connection, Link, RedisError};
 use crate::purge::marker::Marker;
-use crate::purge::mirror::Mirror;
-
-/// The longest that a request waits for a log that keeps growing faster than it can be read.
-const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);
+use crate::purge::mirror::{Mirror, Source};
 
 /// How far a purge had got when it returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,11 +110,11 @@ impl Log {
             return Reach::Fleet;
         }
         if self.link.is_off() {
-            self.mirror().append(markers);
+            self.mirror().append(markers, Moment::now());
             self.synchronizer.on_growth();
             return Reach::Fleet;
         }
-        let local_sequence = self.mirror().enqueue(markers);
+        let local_sequence = self.mirror().enqueue(markers, Moment::now());
         let unfinished = UnfinishedAppend { log: self, local_sequence };
         // The second try is for a connection that is replaced during the first.
         if Box::pin(self.propagate(local_sequence)).await.is_ok()
@@ -125,6 +124,13 @@ impl Log {
             return Reach::Fleet;
         }
         Reach::Queued
+    }
+
+    /// Purges everything softly: on this instance at once, and on the others by the background sync.
+    fn make_all_stale(&self, cause: &str) {
+        tracing::warn!("{cause}, so every entry is now stale");
+        let local_sequence = self.mirror().enqueue(&[Marker::all().soft(true)], Moment::now());
+        drop(UnfinishedAppend { log: self, local_sequence });
     }
 
     async fn propagate(&self, local_sequence: u64) -> Result<(), RedisError> {
@@ -238,6 +244,16 @@ impl Log {
         }
     }
 
+    /// Turns every entry stale if Redis has restarted or failed over with no instance there to give it
+    /// back the purges that it may have lost. Call it for each new connection, before [`Self::on_connected`].
+    pub(super) async fn check_for_restart(&self, connection: &Connection) -> Result<(), RedisError> {
+        let is_witness = self.mirror().log_start() != 0;
+        if self.synchronizer.remote.has_restarted(connection).await? && !is_witness {
+            self.make_all_stale("Redis has restarted, and may have lost purges");
+        }
+        Ok(())
+    }
+
     /// Checks the log against the mirror, since a new connection may be to a Redis that has lost some of it.
     pub(super) async fn on_connected(&self, connection: &Connection) -> Result<(), RedisError> {
         self.synchronizer.request_repair();
@@ -284,8 +300,8 @@ impl Log {
     }
 
     /// Renews the lease until this instance leaves. It runs with or without a connection, because
-    /// the lease has to learn of renewals that could not be sent too.
-    pub(super) async fn keep_lease(&self) {
+    /// the lease has to learn of renewals that could not be sent too. A log of purges has a `watch`.
+    pub(super) async fn keep_lease(&self, mut watch: Option<Watch>) {
         let _ending = self.synchronizer.lease.end_on_drop();
         self.followed.cancelled().await;
         let (mut due, mut renewals) = (interval(self.synchronizer.lease.period()), FuturesUnordered::new());
@@ -296,6 +312,12 @@ impl Log {
                 Some(()) = renewals.next() => {}
                 _ = due.tick() => {
                     self.synchronizer.lease.on_renewal_due();
+                    if let Some(watch) = &mut watch {
+                        if self.synchronizer.peers.take_lost() {
+                            self.make_all_stale("an instance has gone without shutting down, and its last purges may be lost");
+                        }
+                        watch.update(&self.synchronizer, &self.link);
+                    }
                     renewals.extend(self.link.connection().map(|connection| self.renew(connection)));
                 }
             }
@@ -313,6 +335,10 @@ impl Log {
     /// Sends what is still queued and gives up the lease. Call it only once nothing more will be served.
     pub(super) async fn leave(&self) {
         self.left.cancel();
+        // A library's cache can still be used after its shutdown.
+        if !self.link.is_off() {
+            self.mirror().hearing.lose_for_good(Source::Redis, Moment::now());
+        }
         if self.followed.is_cancelled()
             && let Ok(connection) = self.link.connection()
         {

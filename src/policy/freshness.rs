@@ -1,5 +1,6 @@
 //! Decides a response's lifetimes: from the route's settings, or from its headers by RFC 9111.
 
+pub(crate) mod doubt;
 pub(crate) mod expiry;
 pub(crate) mod learning;
 pub(crate) mod lifetimes;

@@ -275,7 +275,7 @@ impl Reason {
 
     /// Whether this instance held the call back itself, in which case the origin never saw it.
     pub(crate) fn is_local(self) -> bool {
-        matches!(self, Self::Overloaded | Self::BreakerOpen)
+        matches!(self, Self::Overloaded | Self::BreakerOpen | Self::ClientGone)
     }
 }
 

@@ -166,6 +166,8 @@ pub(crate) struct Rules {
     pub(crate) status_ttl: BTreeMap<StatusCode, Duration>,
     /// An entry that has been stale for longer is served only if its refresh fails.
     pub(crate) max_stale: Duration,
+    /// How long after a purge the origin may still give the old content.
+    pub(crate) settle: Duration,
     pub(crate) error_backoff: Duration,
     pub(crate) freshness: Freshness,
     /// `None` lets the response's `Cache-Control` decide, by RFC 9111 §3.5.
@@ -204,6 +206,7 @@ impl Default for Rules {
             jitter: 0.0,
             status_ttl: BTreeMap::new(),
             max_stale: NEVER,
+            settle: Duration::from_secs(2),
             error_backoff: Duration::from_secs(1),
             freshness: Freshness::Route,
             credentials: Some(Credentials::Bypass),

@@ -16,6 +16,7 @@ mod health;
 mod limiter;
 mod monitor;
 mod pool;
+mod queued_write;
 mod replica;
 mod settings;
 mod slow_clients;

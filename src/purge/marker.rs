@@ -3,6 +3,7 @@
 //! The hash is FNV-1a. It can be read off at every length of a path in one pass, and a collision
 //! only purges one entry too many.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::Hasher;
 
@@ -79,16 +80,49 @@ impl PurgeKeys {
         let prefixes = prefix_lengths.map_while(move |length| {
             hasher.write(self.path.as_bytes().get(hashed..length.into())?);
             hashed = length.into();
-            Some(Marker { soft: false, length, hash: hasher.finish() })
+            Some(Marker { effect: Effect::Purge, length, hash: hasher.finish() })
         });
-        self.hashes.iter().copied().chain([KeyHash::path(&self.path)]).map(Marker::from).chain(prefixes)
+        let paths =
+            [Some(KeyHash::path(&self.path)), other_spelling(&self.path).map(|path| KeyHash::path(&path))];
+        self.hashes.iter().copied().chain(paths.into_iter().flatten()).map(Marker::from).chain(prefixes)
+    }
+}
+
+/// The same path with a trailing slash if it has none, and without if it has. Most applications take
+/// the two for one resource, so a purge of either covers both.
+pub(crate) fn other_spelling(path: &str) -> Option<Cow<'_, str>> {
+    (path.starts_with('/') && path != "/")
+        .then(|| path.strip_suffix('/').map_or_else(|| [path, "/"].concat().into(), Cow::Borrowed))
+}
+
+/// What a marker does to the records that it matches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Effect {
+    /// Older records are never served again.
+    Purge,
+    /// Older records turn stale.
+    Stale,
+    /// Records that are fetched soon after it are trusted only briefly, since a write may yet commit.
+    Doubt,
+}
+
+impl Effect {
+    pub(crate) const ALL: [Self; 3] = [Self::Purge, Self::Stale, Self::Doubt];
+
+    /// As the log in Redis has it.
+    fn letter(self) -> &'static str {
+        match self {
+            Self::Purge => "h",
+            Self::Stale => "s",
+            Self::Doubt => "d",
+        }
     }
 }
 
 /// One line of the purge log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Marker {
-    soft: bool,
+    effect: Effect,
     /// The length of a path prefix, or [`Marker::WHOLE`] for a [`KeyHash`].
     length: u16,
     hash: u64,
@@ -96,13 +130,15 @@ pub(crate) struct Marker {
 
 impl Marker {
     const WHOLE: u16 = u16::MAX;
+    /// Matches nothing. It says that the markers appended with it are from more than one purge.
+    pub(crate) const SEVERAL: Self = Self { effect: Effect::Stale, length: Self::WHOLE, hash: u64::MAX };
 
     pub(crate) fn prefix(prefix: &str) -> Self {
         // No URL that we accept is as long as the cut.
         let length = u16::try_from(prefix.len()).unwrap_or(u16::MAX).min(Self::WHOLE - 1);
         let mut hasher = FnvHasher::default();
         hasher.write(&prefix.as_bytes()[..length.into()]);
-        Self { soft: false, length, hash: hasher.finish() }
+        Self { effect: Effect::Purge, length, hash: hasher.finish() }
     }
 
     pub(crate) fn all() -> Self {
@@ -110,7 +146,15 @@ impl Marker {
     }
 
     pub(crate) fn soft(self, soft: bool) -> Self {
-        Self { soft, ..self }
+        self.with(if soft { Effect::Stale } else { Effect::Purge })
+    }
+
+    pub(crate) fn with(self, effect: Effect) -> Self {
+        Self { effect, ..self }
+    }
+
+    pub(crate) fn effect(self) -> Effect {
+        self.effect
     }
 
     pub(crate) fn prefix_length(self) -> Option<u16> {
@@ -119,10 +163,10 @@ impl Marker {
 
     /// The inverse of `Display`.
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let (strength, digits) = text.split_at_checked(1).filter(|_| text.len() == 21)?;
+        let (letter, digits) = text.split_at_checked(1).filter(|_| text.len() == 21)?;
         let (length, hash) = digits.split_at_checked(4)?;
         Some(Self {
-            soft: ["h", "s"].iter().position(|known| *known == strength)? == 1,
+            effect: Effect::ALL.into_iter().find(|effect| effect.letter() == letter)?,
             length: u16::from_str_radix(length, 16).ok()?,
             hash: u64::from_str_radix(hash, 16).ok()?,
         })
@@ -131,13 +175,13 @@ impl Marker {
 
 impl From<KeyHash> for Marker {
     fn from(key: KeyHash) -> Self {
-        Self { soft: false, length: Self::WHOLE, hash: key.0 }
+        Self { effect: Effect::Purge, length: Self::WHOLE, hash: key.0 }
     }
 }
 
 impl fmt::Display for Marker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:04x}{:016x}", if self.soft { 's' } else { 'h' }, self.length, self.hash)
+        write!(f, "{}{:04x}{:016x}", self.effect.letter(), self.length, self.hash)
     }
 }
 
@@ -147,12 +191,27 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_path_is_purged_with_or_without_its_trailing_slash() {
+        for (stored, purged, matches) in [
+            ("/a/", "/a", true),
+            ("/a", "/a/", true),
+            ("/a/b", "/a/", false),
+            ("", "/", false),
+            ("/", "", false),
+        ] {
+            let purge_keys = PurgeKeys { path: stored.into(), hashes: [].into() };
+            let marker = Marker::from(KeyHash::path(purged));
+            assert_eq!(purge_keys.markers(0..0).any(|own| own == marker), matches, "{stored} by {purged}");
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::policy::seeded())]
 
         #[test]
-        fn a_marker_survives_being_text(soft: bool, length: u16, hash: u64) {
-            let marker = Marker { soft, length, hash };
+        fn a_marker_survives_being_text(effect in 0..Effect::ALL.len(), length: u16, hash: u64) {
+            let marker = Marker { effect: Effect::ALL[effect], length, hash };
             prop_assert_eq!(Marker::parse(&marker.to_string()), Some(marker));
         }
 

@@ -13,17 +13,23 @@
 //! If Redis is away, [`Mirror::defer`] follows the first step and the others come when it returns.
 //! Other instances' purges arrive by [`Mirror::apply`] alone.
 
+mod hearing;
+mod recent;
 mod state;
 mod status;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
+pub(crate) use self::hearing::{Deafness, Hearing, Source};
+pub(crate) use self::state::Recent;
 use self::state::State;
 pub(crate) use self::status::{LastCheck, PurgeStatus, Stamp};
 use super::marker::{Marker, PurgeKeys};
+use crate::clock::Moment;
 
 /// Room above twice the capacity, so that even a small mirror holds a large purge until memory is checked.
 const BURST: usize = 20_000;
@@ -39,6 +45,8 @@ pub(crate) struct Page {
     pub(crate) trimmed_up_to: u64,
     /// The position at which the log was created.
     pub(crate) log_start: u64,
+    /// The time on Redis's clock when the page was read, in microseconds.
+    pub(crate) time: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -50,6 +58,7 @@ pub(crate) struct Counts {
 }
 
 pub(crate) struct Mirror {
+    pub(crate) hearing: Arc<Hearing>,
     capacity: usize,
     /// Goes up with every change, and so outdates every [`LastCheck`].
     version: AtomicU64,
@@ -60,7 +69,13 @@ pub(crate) struct Mirror {
 /// Checking records.
 impl Mirror {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { capacity, version: AtomicU64::new(1), cut_short: AtomicU64::new(0), state: RwLock::default() }
+        Self {
+            hearing: Arc::default(),
+            capacity,
+            version: AtomicU64::new(1),
+            cut_short: AtomicU64::new(0),
+            state: RwLock::default(),
+        }
     }
 
     /// For a fill that is about to call the origin.
@@ -111,21 +126,24 @@ impl Mirror {
 /// Adding markers.
 impl Mirror {
     /// Gives markers their positions at once, for an instance that has no Redis.
-    pub(crate) fn append(&self, markers: &[Marker]) {
+    pub(crate) fn append(&self, markers: &[Marker], now: Moment) {
         self.change(|state| {
-            for &marker in markers {
-                state.latest.position += 1;
-                state.insert_logged(marker, state.latest.position);
+            let after = state.latest.position;
+            let markers: Vec<_> = markers.iter().copied().zip(after + 1..).collect();
+            for &(marker, position) in &markers {
+                state.insert_logged(marker, position, now);
+                state.latest.position = position;
             }
+            state.announce(after, &Page { markers, end: state.latest.position, ..Page::default() });
         });
     }
 
     /// Applies markers here and queues them for Redis. Returns their local sequence number.
-    pub(crate) fn enqueue(&self, markers: &[Marker]) -> u64 {
+    pub(crate) fn enqueue(&self, markers: &[Marker], now: Moment) -> u64 {
         self.change(|state| {
             state.latest.local_sequence += 1;
             for &marker in markers {
-                state.insert_queued(marker, state.latest.local_sequence);
+                state.insert_queued(marker, state.latest.local_sequence, now);
             }
             state.latest.local_sequence
         })
@@ -140,7 +158,8 @@ impl Mirror {
             // A queue that outgrows the log becomes one purge of everything, so that it stays bounded.
             if state.queued.len() > self.capacity {
                 state.queued = HashMap::default();
-                state.insert_queued(Marker::all(), 0);
+                state.recent_trimmed = state.recent;
+                state.insert_queued(Marker::all(), 0, state.recent.purge.unwrap_or_default());
             }
         });
     }
@@ -159,24 +178,33 @@ impl Mirror {
         self.state.read().queued.values().any(|queued| queued.first <= local_sequence)
     }
 
+    /// Whether anything is queued but the markers of the latest purge.
+    pub(crate) fn has_several_queued(&self) -> bool {
+        let state = self.state.read();
+        state.queued.values().any(|queued| queued.first != state.latest.local_sequence)
+    }
+
     /// Up to `most` queued markers, each with the local sequence number of its last purge.
     pub(crate) fn queued(&self, most: usize) -> Vec<(Marker, u64)> {
         self.state.read().queued.iter().take(most).map(|(&marker, queued)| (marker, queued.last)).collect()
     }
 
     /// Takes in a page. `delivered` are markers from [`Self::queued`] that the log, read this far, now holds.
-    pub(crate) fn apply(&self, page: &Page, delivered: &[(Marker, u64)]) {
+    pub(crate) fn apply(&self, page: &Page, delivered: &[(Marker, u64)], now: Moment) {
         let is_news = |state: &State| page.end > state.latest.position || page.log_start != state.log_start;
         if page.markers.is_empty() && delivered.is_empty() && !is_news(&self.state.read()) {
             return;
         }
         self.change(|state| {
             for &(marker, position) in &page.markers {
-                state.insert_logged(marker, position);
+                state.insert_logged(marker, position, page.moment_of(position, now));
             }
             // What Redis has trimmed is lost to the mirror only if it had not been read.
             if page.trimmed_up_to > state.latest.position {
                 state.trimmed_up_to = state.trimmed_up_to.max(page.trimmed_up_to);
+                let at = page.moment_of(page.trimmed_up_to, now);
+                state.recent.add(Marker::all(), at);
+                state.recent_trimmed.add(Marker::all(), at);
             }
             state.latest.position = state.latest.position.max(page.end);
             state.log_start = page.log_start;
@@ -235,7 +263,12 @@ impl Mirror {
     pub(crate) fn markers_after(&self, position: u64) -> HashMap<Marker, u64> {
         let state = self.state.read();
         let after = position.max(state.trimmed_up_to);
-        state.logged.iter().map(|(&marker, &at)| (marker, at)).filter(|&(_, at)| at > after).collect()
+        state
+            .logged
+            .iter()
+            .map(|(&marker, logged)| (marker, logged.position))
+            .filter(|&(_, at)| at > after)
+            .collect()
     }
 
     /// The newest marker, the second newest, the fourth, the eighth and so on. Looking these few up

@@ -95,6 +95,7 @@ impl Route {
             ("negative_ttl", duration(negative_ttl)),
             ("status_ttl", list(status_ttl)),
             ("max_stale", duration(rules.max_stale)),
+            ("settle", duration(rules.settle)),
             ("error_backoff", duration(rules.error_backoff)),
             (
                 "credential_headers",

@@ -63,6 +63,7 @@ impl Interpretation {
                 && ours.refresh <= theirs.refresh
                 && ours.shortest_refresh() <= theirs.shortest_refresh()
                 && ours.max_stale <= theirs.max_stale
+                && ours.settle >= theirs.settle
                 && (ours.mode == Mode::Wait || theirs.mode != Mode::Wait)
         } else {
             // An interpretation that matches no route is seldom the origin's. So only the sharing settings

@@ -7,7 +7,7 @@ use super::interpretation::Interpretation;
 use super::table::Routes;
 use crate::http::path::canonical;
 use crate::policy::outcome::Reason;
-use crate::purge::marker::{KeyHash, Marker};
+use crate::purge::marker::{KeyHash, Marker, other_spelling};
 
 pub(crate) const LONGEST_URL: usize = 16 << 10;
 /// What a browser escapes in a URL that was typed, besides all that is not ASCII.
@@ -48,9 +48,12 @@ impl Routes {
         for Interpretation { path, .. } in &interpretations {
             match uri.query() {
                 None => markers.push(KeyHash::path(path).into()),
-                query => markers.extend(
-                    self.under_any_host(path).map(|route| Marker::from(route.query_hash(path, query))),
-                ),
+                query => {
+                    for path in other_spelling(path).as_deref().into_iter().chain([path.as_str()]) {
+                        let routes = self.under_any_host(path);
+                        markers.extend(routes.map(|route| Marker::from(route.query_hash(path, query))));
+                    }
+                }
             }
         }
         Ok(markers)

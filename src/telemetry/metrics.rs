@@ -15,6 +15,7 @@ use self::histogram::{BUCKETS, FAST_BUCKETS, bucket_of};
 pub(crate) use self::histogram::{Histogram, LATENCY_BUCKETS};
 use crate::clock::Moment;
 use crate::policy::comparison::Change;
+use crate::policy::freshness::doubt::Doubt;
 use crate::policy::outcome::{Class, Failure, Outcome, Reason};
 
 const STRIPES: usize = 16;
@@ -156,6 +157,7 @@ struct Counters {
     /// This and `verified` are indexed by [`Change`].
     refreshes: [AtomicU64; 2],
     verified: [AtomicU64; 2],
+    limited: [AtomicU64; Doubt::ALL.len()],
     /// Until when failures of the origin are not logged again.
     quiet_until: Mutex<Moment>,
 }
@@ -168,6 +170,7 @@ impl Default for Counters {
             reasons: std::array::from_fn(|_| AtomicU64::new(0)),
             refreshes: Default::default(),
             verified: Default::default(),
+            limited: Default::default(),
             quiet_until: Mutex::default(),
         }
     }
@@ -248,6 +251,11 @@ impl RouteMetrics {
         self.counters().refreshes[change as usize].fetch_add(1, Relaxed);
     }
 
+    /// Counts an entry that is stored with a limit on how long it is fresh.
+    pub(crate) fn limited(&self, doubt: Doubt) {
+        self.counters().limited[doubt as usize].fetch_add(1, Relaxed);
+    }
+
     pub(crate) fn verified(&self, change: Change) {
         self.counters().verified[change as usize].fetch_add(1, Relaxed);
     }
@@ -263,6 +271,10 @@ impl RouteTotals {
         let reason = |&reason: &Reason| {
             let count = counters?.reasons[reason as usize].load(Relaxed);
             (count > 0).then_some(ReasonTotal { reason: reason.name(), count, advice: reason.advice() })
+        };
+        let limited = |&doubt: &Doubt| {
+            let count = counters?.limited[doubt as usize].load(Relaxed);
+            (count > 0).then_some((doubt.name(), count))
         };
         let mut latencies = Histogram::default();
         if let Some(counters) = counters {
@@ -281,6 +293,7 @@ impl RouteTotals {
             saved_seconds: seconds(sum(&|s| &s.saved)),
             refreshes: counters.map(|counters| Comparisons::of(&counters.refreshes)).unwrap_or_default(),
             verified: counters.map(|counters| Comparisons::of(&counters.verified)).unwrap_or_default(),
+            limited: Doubt::ALL.iter().filter_map(limited).collect(),
             latency: Latency {
                 counts: latencies.listed_counts(),
                 seconds: seconds(sum(&|s| &s.latency)),
@@ -305,6 +318,8 @@ pub(crate) struct RouteTotals {
     pub(crate) saved_seconds: f64,
     pub(crate) refreshes: Comparisons,
     pub(crate) verified: Comparisons,
+    /// Entries that were stored with a limit, by its doubt.
+    pub(crate) limited: BTreeMap<&'static str, u64>,
     pub(crate) latency: Latency,
 }
 

@@ -17,6 +17,7 @@ test("without Redis there is no fleet to show", async (t) => {
 test("the fleet's totals are shown, with a warning if Redis is away or configs differ", async (t) => {
   const { page, sees, isHit, startRedis } = await startRig(t, browser, { redisAway: true });
   await sees("#fleet-notices", "Redis is away");
+  await sees("#notices", "Purges from Redis cannot be heard");
   startRedis();
   await sees("#health", "Sharing entries");
   for (let i = 0; i < 4; i++) await isHit("/shop/1");

@@ -6,8 +6,10 @@ mod lists;
 mod log;
 mod races;
 mod tags;
+mod trust;
 mod varnish_plugins;
 mod waiting;
+mod write_ends;
 mod writes;
 
 use serde_json::{Value, json};

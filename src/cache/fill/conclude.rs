@@ -56,7 +56,7 @@ impl Fill {
         }
     }
 
-    fn destination_of(&self, draft: &Draft) -> (Variant, PurgeKeys) {
+    pub(super) fn destination_of(&self, draft: &Draft) -> (Variant, PurgeKeys) {
         (self.request.variant(draft.storable.vary.clone()), self.request.purge_keys(&draft.tags))
     }
 

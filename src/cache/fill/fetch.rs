@@ -251,7 +251,16 @@ fn draft(
     if headers.contains_key(header::CONTENT_ENCODING) {
         storable.vary = storable.vary.with(header::ACCEPT_ENCODING);
     }
-    Draft { storable, status, headers, body, tags, cost: requested.elapsed(), received: SystemTime::now() }
+    Draft {
+        storable,
+        status,
+        headers,
+        body,
+        tags,
+        cost: requested.elapsed(),
+        received: SystemTime::now(),
+        limit: None,
+    }
 }
 
 /// Makes the headers of a coded body fit its decoded form.

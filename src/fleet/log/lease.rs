@@ -17,6 +17,10 @@ use crate::clock::Moment;
 /// A purge whose notice is lost arrives with the next renewal.
 const LONGEST_PERIOD: Duration = Duration::from_millis(100);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
+/// The longest that requests wait for a log that keeps growing faster than it can be read.
+pub(super) const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);
+/// How long Redis may be silent before an instance with no lease takes itself to be out of touch.
+const SILENCE_WITHOUT_LEASE: Duration = Duration::from_secs(1);
 /// The expiry of an instance that is out of touch with Redis. It serves what it has.
 const OUT_OF_TOUCH: i64 = i64::MAX - 1;
 /// The expiry once nothing renews the lease any more. A library's cache can be used after its shutdown.
@@ -30,6 +34,10 @@ pub(super) struct Lease {
     changing: Mutex<()>,
     /// Renewals that have fallen due since Redis last answered.
     unanswered: AtomicU32,
+    /// Renewals that have fallen due since the mirror last reached the end of the log.
+    unfinished: AtomicU32,
+    /// When the read that brought it there was sent.
+    heard: AtomicI64,
     changed: Notify,
 }
 
@@ -40,6 +48,8 @@ impl Lease {
             expiry: OUT_OF_TOUCH.into(),
             changing: Mutex::new(()),
             unanswered: 0.into(),
+            unfinished: 0.into(),
+            heard: Moment::now().0.into(),
             changed: Notify::new(),
         }
     }
@@ -70,10 +80,24 @@ impl Lease {
     /// Says that a renewal has fallen due. A lease's worth of them with no answer means that Redis is
     /// the silent one. They are counted and not timed, since time also passes while this process is paused.
     pub(super) fn on_renewal_due(&self) {
-        let unanswered = self.unanswered.fetch_add(1, Relaxed);
-        if self.period().saturating_mul(unanswered) >= self.duration {
+        self.unanswered.fetch_add(1, Relaxed);
+        self.unfinished.fetch_add(1, Relaxed);
+        if self.is_out_of_touch() {
             self.change(|_| OUT_OF_TOUCH);
         }
+    }
+
+    fn is_out_of_touch(&self) -> bool {
+        // The latest renewal has only just fallen due.
+        let time_of =
+            |renewals: &AtomicU32| self.period().saturating_mul(renewals.load(Relaxed).saturating_sub(1));
+        let silence = if self.duration.is_zero() { SILENCE_WITHOUT_LEASE } else { self.duration };
+        time_of(&self.unanswered) >= silence || time_of(&self.unfinished) >= LONGEST_CATCH_UP
+    }
+
+    /// When this instance last heard purges, if it is out of touch with Redis now.
+    pub(super) fn deaf_since(&self) -> Option<Moment> {
+        self.is_out_of_touch().then(|| Moment(self.heard.load(Relaxed)))
     }
 
     pub(super) fn on_answer(&self) {
@@ -82,6 +106,8 @@ impl Lease {
 
     /// The mirror holds all that the log did when a read that was sent at `sent` reached it.
     pub(super) fn renew(&self, sent: Moment) {
+        self.heard.fetch_max(sent.0, Relaxed);
+        self.unfinished.store(0, Relaxed);
         if !self.duration.is_zero() {
             let renewed = (sent + self.duration).0;
             self.change(|expiry| if expiry == OUT_OF_TOUCH { renewed } else { expiry.max(renewed) });
@@ -133,5 +159,22 @@ mod tests {
 
         lease.on_renewal_due();
         assert!(lease.covers(much_later));
+    }
+
+    #[test]
+    fn an_instance_that_gets_replies_but_cannot_catch_up_is_deaf_after_five_seconds() {
+        let (lease, heard) = (Lease::new(DURATION), Moment::now());
+        lease.renew(heard);
+
+        for _ in 0..100 {
+            lease.on_renewal_due();
+            assert_eq!(lease.deaf_since(), None);
+            lease.on_answer();
+        }
+        lease.on_renewal_due();
+        assert_eq!(lease.deaf_since(), Some(heard));
+
+        lease.renew(heard + DURATION);
+        assert_eq!(lease.deaf_since(), None);
     }
 }

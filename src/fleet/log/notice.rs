@@ -65,7 +65,7 @@ impl Notice {
                 Some(Self::Appended {
                     writer: holder,
                     after,
-                    page: Page { markers, end, trimmed_up_to: 0, log_start },
+                    page: Page { markers, end, trimmed_up_to: 0, log_start, time: end },
                 })
             }
             "applied" => Some(Self::Applied { holder, position: number()? }),

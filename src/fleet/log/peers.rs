@@ -1,4 +1,4 @@
-//! The other instances that hold a lease, and how much of the log each has acknowledged.
+//! The other instances that hold a lease, how much of the log each has acknowledged, and which have gone missing.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -13,11 +13,30 @@ use crate::clock::Moment;
 /// How long an instance is still waited for after Redis has stopped listing it. A failover, an
 /// eviction or a long pause of Redis drops the leases of instances that are alive and serving.
 const REMEMBERED: Duration = Duration::from_secs(1);
+/// An instance that goes missing may have crashed in the middle of a write, or be cut off from Redis
+/// with purges in its queue. If it is not back in this time, those count as lost.
+const LOST_AFTER: Duration = Duration::from_mins(1);
+/// One that is missing this long after the end of an outage of Redis is lost then, since it would have reconnected.
+const LOST_AFTER_OUTAGE: Duration = Duration::from_secs(5);
+/// How much of the log an instance has applied once it has left.
+const LEFT: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(super) struct Peers {
-    known: Mutex<HashMap<Leaseholder, Peer>>,
+    known: Mutex<Known>,
     changed: Notify,
+}
+
+#[derive(Default)]
+struct Known {
+    /// The instances that appends wait for.
+    peers: HashMap<Leaseholder, Peer>,
+    /// Those that Redis has stopped listing, although they did not say that they were leaving.
+    missing: HashMap<Leaseholder, Missing>,
+    last_listing: Option<Moment>,
+    /// When listings last resumed after a gap.
+    end_of_outage: Option<Moment>,
+    has_lost_one: bool,
 }
 
 #[derive(Default)]
@@ -26,30 +45,58 @@ struct Peer {
     missing_since: Option<Moment>,
 }
 
+struct Missing {
+    last_listed: Moment,
+    lost_at: Moment,
+}
+
 impl Peers {
     /// Takes in the leaseholders that Redis lists, apart from this instance.
     pub(super) fn on_listed(&self, holders: impl Iterator<Item = Leaseholder>, now: Moment) {
-        let mut known = self.known.lock();
-        for peer in known.values_mut() {
+        let Known { peers, missing, last_listing, end_of_outage, has_lost_one } = &mut *self.known.lock();
+        let last_listed = last_listing.replace(now).unwrap_or(now);
+        if now.since(last_listed) > REMEMBERED {
+            *end_of_outage = Some(now);
+        }
+        // A Redis that was frozen runs a dead instance's last renewals when it wakes, and so lists it for a moment.
+        let after_outage = end_of_outage.map(|end| end + LOST_AFTER_OUTAGE).filter(|&at| at > now);
+        let lost_at = after_outage.unwrap_or(now + LOST_AFTER);
+        for (&holder, peer) in &mut *peers {
+            if peer.missing_since.is_none() && peer.applied != LEFT {
+                missing.insert(holder, Missing { last_listed, lost_at });
+            }
             peer.missing_since.get_or_insert(now);
         }
         for holder in holders {
-            known.entry(holder).or_default().missing_since = None;
+            peers.entry(holder).or_default().missing_since = None;
+            missing.remove(&holder);
         }
-        known.retain(|_, peer| peer.missing_since.is_none_or(|since| now.since(since) < REMEMBERED));
+        peers.retain(|_, peer| peer.missing_since.is_none_or(|since| now.since(since) < REMEMBERED));
+        *has_lost_one |= missing.extract_if(|_, missing| now >= missing.lost_at).count() > 0;
+    }
+
+    /// When Redis last listed the instance that has been missing for longest, if any is.
+    pub(super) fn unheard_since(&self) -> Option<Moment> {
+        self.known.lock().missing.values().map(|missing| missing.last_listed).min()
+    }
+
+    /// Whether an instance has been given up for lost since this was last asked.
+    pub(super) fn take_lost(&self) -> bool {
+        std::mem::take(&mut self.known.lock().has_lost_one)
     }
 
     /// An acknowledgement can overtake the reply that first lists its sender, so it counts as a listing.
     pub(super) fn on_applied(&self, holder: Leaseholder, position: u64) {
         let mut known = self.known.lock();
-        let peer = known.entry(holder).or_default();
+        let peer = known.peers.entry(holder).or_default();
         peer.applied = peer.applied.max(position);
         self.changed.notify_waiters();
     }
 
     /// An instance that has left serves nothing, which is as good as having applied everything.
     pub(super) fn on_left(&self, holder: Leaseholder) {
-        self.on_applied(holder, u64::MAX);
+        self.on_applied(holder, LEFT);
+        self.known.lock().missing.remove(&holder);
     }
 
     /// Waits until each peer has applied the log up to `position`, or has been waited for as long as
@@ -67,7 +114,8 @@ impl Peers {
 
     fn longest_lease_behind(&self, position: u64) -> Option<Duration> {
         let known = self.known.lock();
-        let behind = known.iter().filter(|(holder, peer)| !holder.lease.is_zero() && peer.applied < position);
+        let behind =
+            known.peers.iter().filter(|(holder, peer)| !holder.lease.is_zero() && peer.applied < position);
         behind.map(|(holder, _)| holder.lease).max()
     }
 }
@@ -97,5 +145,32 @@ mod tests {
 
         peers.on_listed([].into_iter(), after_a_pause + REMEMBERED);
         assert!(peers.longest_lease_behind(1).is_none());
+    }
+
+    #[test]
+    fn a_peer_that_goes_missing_is_unheard_until_it_is_lost_which_is_sooner_after_an_outage() {
+        for (gap, patience) in [(Duration::ZERO, LOST_AFTER), (REMEMBERED * 9, LOST_AFTER_OUTAGE)] {
+            let (peers, noticed) = (Peers::default(), Moment(7) + gap);
+            peers.on_listed([PEER].into_iter(), Moment(7));
+
+            peers.on_listed([].into_iter(), noticed);
+            peers.on_listed([].into_iter(), noticed + patience - REMEMBERED);
+            assert_eq!((peers.unheard_since(), peers.take_lost()), (Some(Moment(7)), false));
+
+            peers.on_listed([].into_iter(), noticed + patience);
+            assert_eq!((peers.unheard_since(), peers.take_lost(), peers.take_lost()), (None, true, false));
+        }
+    }
+
+    #[test]
+    fn a_peer_that_leaves_or_comes_back_is_not_lost() {
+        let (peers, leaver) = (Peers::default(), Leaseholder { id: 2, ..PEER });
+        peers.on_listed([PEER, leaver].into_iter(), Moment(0));
+        peers.on_left(leaver);
+
+        peers.on_listed([].into_iter(), Moment(0));
+        peers.on_listed([PEER].into_iter(), Moment(0) + LOST_AFTER);
+
+        assert_eq!((peers.unheard_since(), peers.take_lost()), (None, false));
     }
 }

@@ -21,6 +21,7 @@ const RESHARDING_PAUSE: Duration = Duration::from_millis(10);
 
 static EXCHANGE: Script = Script::new(include_str!("exchange.lua"));
 static SCORES: Script = Script::new(include_str!("scores.lua"));
+static RESTART: Script = Script::new(include_str!("restart.lua"));
 static LEAVE: Script = Script::new(include_str!("leave.lua"));
 
 pub(super) struct Remote {
@@ -28,6 +29,8 @@ pub(super) struct Remote {
     capacity: usize,
     key: String,
     leases: String,
+    /// Holds the id of the run of Redis that last had the log.
+    run: String,
     /// Every instance listens here.
     pub(super) channel: String,
 }
@@ -63,7 +66,8 @@ impl Remote {
         // The hash tag puts these in the log's slot, as a cluster demands of all that one script touches.
         let (leases, channel) =
             (names.key(&format!("leases:{{{key}}}")), names.channel(&format!("{{{key}}}")));
-        Self { clock: clock.clone(), capacity, key, leases, channel }
+        let run = names.key(&format!("run:{{{key}}}"));
+        Self { clock: clock.clone(), capacity, key, leases, run, channel }
     }
 
     /// Where acknowledgements of one instance's appends are sent, so that the others need not hear them.
@@ -97,6 +101,7 @@ impl Remote {
                 end,
                 trimmed_up_to: trimmed_up_to.number(),
                 log_start: log_start.number(),
+                time: time.number(),
             },
             head: head.number(),
             was_rolled_back: ahead.number() == 1,
@@ -133,6 +138,11 @@ impl Remote {
         let unchanged =
             markers.iter().zip(scores).filter(|((_, position), score)| *position == score.number());
         Ok(unchanged.map(|((_, position), _)| *position).max().unwrap_or(0))
+    }
+
+    /// Whether Redis has restarted or failed over since any instance last asked.
+    pub(super) async fn has_restarted(&self, connection: &Connection) -> Result<bool, RedisError> {
+        Ok(connection.control().eval(&RESTART, &[&self.run], Vec::new()).await?.number() == 1)
     }
 
     pub(super) async fn leave(&self, connection: &Connection, holder: Leaseholder) -> Result<(), RedisError> {

@@ -77,10 +77,14 @@ impl Synchronizer {
         let position = self.mirror.stamp().position;
         let is_same_log = self.repair_count().is_some() && page.log_start == self.mirror.log_start();
         if is_same_log && after == position {
-            self.mirror.apply(page, &[]);
+            self.mirror.apply(page, &[], Moment::now());
             self.on_growth();
         }
-        is_same_log && (after == position || page.end <= position)
+        let is_applied = is_same_log && (after == position || page.end <= position);
+        if is_applied {
+            self.mirror.announce(after, page);
+        }
+        is_applied
     }
 
     /// Renews the lease and reads what is new. It does not wait for a running sync, so that renewals can
@@ -135,6 +139,9 @@ impl Synchronizer {
             if sent.is_empty() {
                 sent = self.mirror.queued(PAGE);
                 members.extend(sent.iter().map(|(marker, _)| marker.to_string()));
+                if !sent.is_empty() && self.mirror.has_several_queued() {
+                    members.push(Marker::SEVERAL.to_string());
+                }
                 // The queue's order differs from run to run, and a simulated run has to replay exactly.
                 members.sort_unstable();
             }
@@ -158,7 +165,7 @@ impl Synchronizer {
             self.request_repair();
             return false;
         }
-        self.mirror.apply(&reply.page, if reply.is_last() { sent } else { &[] });
+        self.mirror.apply(&reply.page, if reply.is_last() { sent } else { &[] }, Moment::now());
         self.on_growth();
         if reply.is_last() {
             self.lease.renew(reply.sent);
@@ -195,7 +202,7 @@ impl Synchronizer {
             let members = batch.iter().map(|(marker, position)| format!("{marker}@{position}")).collect();
             appended = self.exchange(connection, u64::MAX, members).await?.head;
         }
-        self.mirror.apply(&rest, &[]);
+        self.mirror.apply(&rest, &[], Moment::now());
         if !lost.is_empty() {
             self.mirror.mark_all_stale();
         }

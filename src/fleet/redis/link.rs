@@ -40,6 +40,8 @@ pub(crate) struct Link {
     dialer: Option<Dialer>,
     current: ArcSwapOption<Connection>,
     is_away: AtomicBool,
+    /// The connection stands, but this instance has stopped hearing purges through it.
+    is_stalled: AtomicBool,
     outages: AtomicU64,
     /// When the last connection was given up.
     lost: Mutex<Moment>,
@@ -55,6 +57,7 @@ impl Link {
             dialer: settings.map(|settings| Dialer::new(settings, purpose)),
             current: ArcSwapOption::empty(),
             is_away: AtomicBool::new(false),
+            is_stalled: AtomicBool::new(false),
             outages: AtomicU64::new(0),
             lost: Mutex::new(Moment::now()),
             back: Notify::new(),
@@ -126,6 +129,7 @@ impl Link {
         let state = match self.connection() {
             _ if self.is_off() => "off",
             Err(_) => "away",
+            Ok(_) if self.is_stalled.load(Relaxed) => "stalled",
             Ok(_) if self.is_full() => "full",
             Ok(_) => "up",
         };
@@ -213,9 +217,24 @@ impl Link {
         self.tried.cancel();
     }
 
+    /// Counts an outage that the connection has not shown yet, and may be too short to.
+    pub(crate) fn note_stall(&self) {
+        if self.connection().is_ok() && !self.is_stalled.swap(true, Relaxed) {
+            self.outages.fetch_add(1, Relaxed);
+            tracing::warn!("Redis has stalled, so this instance serves without hearing purges");
+        }
+    }
+
+    pub(crate) fn note_end_of_stall(&self) {
+        if self.is_stalled.swap(false, Relaxed) {
+            tracing::info!("Redis is heard again");
+        }
+    }
+
     fn note_away(&self, dialer: &Dialer, error: &RedisError) {
         if !self.is_away.swap(true, Relaxed) {
-            self.outages.fetch_add(1, Relaxed);
+            // A stall that has come to this is one outage, not two.
+            self.outages.fetch_add((!self.is_stalled.swap(false, Relaxed)).into(), Relaxed);
             tracing::warn!(redis = %dialer.settings.url, "Redis is away, so this instance goes on alone: {error}");
         }
         self.tried.cancel();

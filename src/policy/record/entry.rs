@@ -11,6 +11,7 @@ use super::stored_headers::StoredHeaders;
 use crate::clock::Moment;
 use crate::http::coding::Coding;
 use crate::policy::etag;
+use crate::policy::freshness::doubt::Limit;
 use crate::policy::freshness::learning::ChangeHistory;
 use crate::policy::freshness::lifetimes::Lifetimes;
 use crate::policy::key::vary::Vary;
@@ -60,6 +61,8 @@ pub(crate) enum NoteKind {
 pub(crate) struct Entry {
     pub(crate) metadata: Metadata,
     pub(crate) lifetimes: Lifetimes,
+    /// Set if it was fetched when the origin may not have shown a change yet.
+    pub(crate) limit: Option<Limit>,
     /// Only on a route that learns its `refresh`, from the entry's first refresh on.
     pub(crate) history: Option<Box<ChangeHistory>>,
     pub(crate) status: StatusCode,
@@ -202,13 +205,28 @@ impl Entry {
         self.lifetimes.refresh.min(allowed)
     }
 
-    pub(crate) fn fresh_until(&self, rules: &Rules) -> Moment {
+    fn end_of_window(&self, rules: &Rules) -> Moment {
         self.metadata.stored + self.window(rules)
     }
 
-    /// Whether it is within its `refresh`, and no purge has touched it, not even a soft one.
+    /// When it turns stale, unless a purge comes first or purges cannot be heard.
+    pub(crate) fn fresh_until(&self, rules: &Rules) -> Moment {
+        let end = self.end_of_window(rules);
+        self.limit.map_or(end, |limit| limit.until.min(end))
+    }
+
+    /// The limit that makes it fresh for less than its `refresh`, if one does at present.
+    pub(crate) fn present_limit(&self, rules: &Rules, purges: &Mirror) -> Option<Limit> {
+        let unheard =
+            purges.hearing.deaf_since().map(|since| Limit::of_deafness(since, self.metadata.stored));
+        let limit = self.limit.into_iter().chain(unheard).min_by_key(|limit| limit.until)?;
+        (limit.until < self.end_of_window(rules)).then_some(limit)
+    }
+
+    /// Whether it is within its `refresh` and any limit, and no purge has touched it, not even a soft one.
     pub(crate) fn is_fresh(&self, rules: &Rules, purges: &Mirror, now: Moment) -> bool {
-        now < self.fresh_until(rules) && self.metadata.purge_status(purges) == PurgeStatus::Live
+        now < self.present_limit(rules, purges).map_or_else(|| self.end_of_window(rules), |limit| limit.until)
+            && self.metadata.purge_status(purges) == PurgeStatus::Live
     }
 
     /// Whether every request must ask the origin about it for itself, as `no-cache` demands.
@@ -231,8 +249,10 @@ impl Entry {
             Some(Reason::OriginError | Reason::ErrorIf) => self.lifetimes.if_error,
             Some(_) => self.lifetimes.if_unreachable,
         };
+        // A limit takes nothing from the time for which an entry covers for a failing origin.
+        let stale_since = if failed.is_some() { self.end_of_window(rules) } else { self.fresh_until(rules) };
         rules.mode != Mode::Wait
-            && now.since(self.fresh_until(rules)) < window.max(self.lifetimes.while_refreshing)
+            && now.since(stale_since) < window.max(self.lifetimes.while_refreshing)
             && !self.time_left(rules, now).is_zero()
     }
 

@@ -18,6 +18,7 @@ use serde_bytes::Bytes as Raw;
 
 use super::entry::{Entry, Metadata, Note, NoteKind, Record};
 use crate::clock::Moment;
+use crate::policy::freshness::doubt::{Doubt, Limit};
 use crate::policy::freshness::learning::ChangeHistory;
 use crate::policy::freshness::lifetimes::Lifetimes;
 use crate::policy::key::vary::Vary;
@@ -63,6 +64,8 @@ enum Content<'a> {
     Strike(Duration),
     /// The fields of a [`ChangeHistory`] in order. Its `Entry` follows.
     History(Duration, Option<Duration>),
+    /// The fields of a [`Limit`] in order, the first counted from when the entry was stored. Its `History` or `Entry` follows.
+    Limit(Duration, Doubt, bool),
 }
 
 /// `offset` is Redis's clock less ours, in microseconds.
@@ -109,18 +112,21 @@ fn write(record: &Record, digest: &blake3::Hash, id: [u8; 16], offset: i64, with
             NoteKind::ProvisionalHitForPass => Content::Strike(note.ttl),
         },
     };
-    let history = if let Record::Entry(entry) = record { entry.history.as_deref() } else { None };
+    let entry = if let Record::Entry(entry) = record { Some(entry) } else { None };
+    let limit = entry
+        .and_then(|entry| entry.limit)
+        .map(|limit| Content::Limit(limit.until.since(*stored), limit.doubt, limit.has_changed));
+    let history = entry.and_then(|entry| entry.history.as_deref());
     let history = history.map(|history| Content::History(history.unchanged_for, history.mean_interval));
     let mut value = Vec::with_capacity(if with_body { record.weight() } else { 0 });
     value.push(VERSION);
     value.extend(id);
     value.extend(digest.as_bytes());
     // Writing to a vector cannot fail, and an empty value would only be a miss.
-    let written = match history {
-        Some(history) => postcard::to_io(&(metadata, history, content), &mut value),
-        None => postcard::to_io(&(metadata, content), &mut value),
-    };
-    written.map(std::mem::take).unwrap_or_default()
+    let mut contents = limit.into_iter().chain(history).chain([content]);
+    postcard::to_io(&metadata, value)
+        .and_then(|value| contents.try_fold(value, |value, content| postcard::to_io(&content, value)))
+        .unwrap_or_default()
 }
 
 /// Needs only the start of the value. Returns what follows the metadata too.
@@ -161,15 +167,21 @@ pub(crate) fn decode(value: &Bytes, digest: &blake3::Hash, offset: i64, now: Mom
     if value.get(ID_END..DIGEST_END)? != digest.as_bytes() {
         return None;
     }
-    let (metadata, rest) = decode_metadata(value, offset, now)?;
-    let (history, last) = match postcard::take_from_bytes(rest).ok()? {
-        (Content::History(unchanged_for, mean_interval), rest) => (
-            Some(Box::new(ChangeHistory { unchanged_for, mean_interval })),
-            postcard::take_from_bytes(rest).ok()?,
-        ),
-        only => (None, only),
+    let (metadata, mut rest) = decode_metadata(value, offset, now)?;
+    let (mut limit, mut history) = (None, None);
+    let content = loop {
+        let content: Content;
+        (content, rest) = postcard::take_from_bytes(rest).ok()?;
+        match content {
+            Content::Limit(span, doubt, has_changed) => {
+                limit = Some(Limit { until: metadata.stored + span, doubt, has_changed });
+            }
+            Content::History(unchanged_for, mean_interval) => {
+                history = Some(Box::new(ChangeHistory { unchanged_for, mean_interval }));
+            }
+            _ => break rest.is_empty().then_some(content)?,
+        }
     };
-    let (content, []) = last else { return None };
     let (ttl, kind) = match content {
         Content::Entry { times, status, headers, body, forms } => {
             let [ttl, refresh, initial_age, while_refreshing, if_error, if_unreachable, cost] = times;
@@ -183,6 +195,7 @@ pub(crate) fn decode(value: &Bytes, digest: &blake3::Hash, offset: i64, now: Mom
                     if_error,
                     if_unreachable,
                 },
+                limit,
                 history,
                 status: StatusCode::from_u16(status).ok()?,
                 headers: headers
@@ -201,7 +214,7 @@ pub(crate) fn decode(value: &Bytes, digest: &blake3::Hash, offset: i64, now: Mom
         }
         Content::Pass(ttl, reason) => (ttl, NoteKind::HitForPass(Reason::named(reason)?)),
         Content::Strike(ttl) => (ttl, NoteKind::ProvisionalHitForPass),
-        Content::History(..) => return None,
+        Content::History(..) | Content::Limit(..) => return None,
     };
     Some(Record::Note(Arc::new(Note { metadata, ttl, kind })))
 }

@@ -28,6 +28,7 @@ pub(super) const DEFAULTS: Keys = &[
     "negative_ttl",
     "status_ttl",
     "max_stale",
+    "settle",
     "error_backoff",
     "freshness",
     "credentials",

@@ -33,6 +33,7 @@ const ONLY_FOR_CACHING: Keys = &[
     "negative_ttl",
     "status_ttl",
     "max_stale",
+    "settle",
     "error_backoff",
     "freshness",
     "credentials",
@@ -87,6 +88,7 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
     rules.mode = table.get("mode")?.map_or(rules.mode, |Word(mode)| mode);
     table.set("jitter", &mut rules.jitter)?;
     rules.max_stale = table.get("max_stale")?.map_or(rules.max_stale, |Limit(span)| span);
+    table.set("settle", &mut rules.settle)?;
     table.set("error_backoff", &mut rules.error_backoff)?;
     rules.freshness = table.get("freshness")?.map_or(rules.freshness, |Word(freshness)| freshness);
     rules.credentials = table.get("credentials")?.map(|Word(credentials)| credentials).or(rules.credentials);

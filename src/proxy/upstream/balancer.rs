@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures_util::future::select_ok;
+use futures_util::FutureExt;
+use futures_util::future::{join_all, select_ok};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use smallvec::SmallVec;
 use tokio::time::timeout;
@@ -97,7 +98,7 @@ impl Balancer {
     async fn race(&self, first: Attempt, mut tried: Vec<SocketAddr>) -> io::Result<Checkout> {
         let mut next = Some(first);
         let mut racing = FuturesUnordered::new();
-        let mut failure = none_left();
+        let (mut failure, mut has_looked_up) = (none_left(), false);
         loop {
             let now = Moment::now();
             // A replica that calls avoid is a last resort, and must not outrun a good but distant one.
@@ -112,10 +113,20 @@ impl Balancer {
                     return Ok(Checkout { attempt, connection, is_reused: false });
                 }
                 Ok(Some(Err(error))) => failure = error,
-                Ok(None) => return Err(failure),
-                Err(_head_start_is_over) => {}
+                Ok(None) if has_looked_up => return Err(failure),
+                // A container that restarts may come back at another address.
+                Ok(None) => {
+                    has_looked_up = true;
+                    let _ = timeout(HEAD_START, self.look_up_again()).await;
+                }
+                // Its old address may be silent too. The next round tries any new one, so there is no need to wait.
+                Err(_head_start_is_over) => self.look_up_again().now_or_never().unwrap_or_default(),
             }
         }
+    }
+
+    async fn look_up_again(&self) {
+        join_all(self.endpoints.iter().map(Endpoint::look_up_again)).await;
     }
 
     /// Waits until some URL has an address, or all have failed to get one.
@@ -147,4 +158,36 @@ impl Balancer {
 
 fn none_left() -> io::Error {
     io::Error::other("every replica has been tried")
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+    use crate::tls::ClientTls;
+
+    #[tokio::test]
+    async fn a_call_that_cannot_connect_finds_the_names_new_address() {
+        let (new, old) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpSocket::new_v4().unwrap());
+        old.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let url = format!("http://localhost:{}", new.local_addr().unwrap().port()).parse().unwrap();
+        let balancer = Balancer {
+            endpoints: vec![Endpoint::new(Connector::new(url, &ClientTls::default()).unwrap())],
+            rotation: AtomicUsize::new(0),
+            connect_timeout: CONNECT_TIMEOUT,
+            idle_timeout: Duration::ZERO,
+        };
+        let endpoint = &balancer.endpoints[0];
+        let call = async {
+            endpoint.resolved().await.unwrap();
+            endpoint.update(Ok(vec![old.local_addr().unwrap()]));
+            balancer.checkout(&[], Moment::now()).await.unwrap()
+        };
+
+        tokio::select! {
+            checkout = call => assert_eq!(checkout.attempt.replica.address, new.local_addr().unwrap()),
+            () = endpoint.follow_name() => unreachable!(),
+        }
+    }
 }

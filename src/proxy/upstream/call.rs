@@ -10,6 +10,7 @@ use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::balancer::{Balancer, Checkout};
 use super::connector::{Connection, cut_off};
@@ -28,6 +29,8 @@ pub(super) struct Call<'a> {
     pub(super) balancer: &'a Balancer,
     pub(super) limiter: &'a Arc<Limiter>,
     pub(super) transfer: &'a Arc<Mutex<Transfer>>,
+    /// Only a write has this. Any other call is dropped when its client leaves, or is for other clients too.
+    pub(super) client_gone: Option<CancellationToken>,
 }
 
 /// A response whose body has yet to be read.
@@ -47,6 +50,10 @@ impl Call<'_> {
         let (is_write, was_told_https) = (!head.method.is_safe(), self.settings.tells_https(&head.headers));
         let (mut tried, mut was_resent) = (Vec::new(), false);
         let mut checkout = self.balancer.checkout(&tried, Moment::now()).await.map_err(unreachable)?;
+        if self.client_gone.as_ref().is_some_and(CancellationToken::is_cancelled) {
+            checkout.attempt.signal = HealthSignal::Inconclusive;
+            return Err(Reason::ClientGone.into());
+        }
         loop {
             let Checkout { attempt, mut connection, is_reused } = checkout;
             let (replica, spare) = (attempt.replica.clone(), copy_for_retry(&head, &body));

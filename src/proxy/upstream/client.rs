@@ -17,11 +17,11 @@ use super::balancer::Balancer;
 use super::breaker::{self, Breaker, PROBE_INTERVAL};
 use super::call::Call;
 use super::discovery::Endpoint;
-use super::download;
 use super::limiter::Limiter;
 use super::monitor::{EjectionLog, UpstreamState, url_states};
 use super::settings::UpstreamSettings;
 use super::slow_clients::Transfer;
+use super::{download, queued_write};
 use crate::cache::Engine;
 use crate::cache::origin::{ForClient, Origin, OriginResponse, Permit, Turn};
 use crate::clock::Moment;
@@ -84,9 +84,18 @@ impl Upstream {
         if !self.breaker.lock().admit(client, Moment::now()) {
             return Err(Failure::retry_after(Reason::BreakerOpen, PROBE_INTERVAL));
         }
-        let transfer = Transfer::new(address, self.limiter.admit(turn, address).await?);
+        let client_gone = turn.client_gone();
+        let permit = match &client_gone {
+            Some(gone) => {
+                Box::pin(queued_write::admit(self.limiter.admit(turn, address), request.body_mut(), gone))
+                    .await?
+            }
+            None => self.limiter.admit(turn, address).await?,
+        };
+        let transfer = Transfer::new(address, permit);
         let Self { settings, balancer, limiter, .. } = self;
-        let result = Call { settings, balancer, limiter, transfer: &transfer }.run(request).await;
+        let result =
+            Call { settings, balancer, limiter, transfer: &transfer, client_gone }.run(request).await;
 
         let now = Moment::now();
         self.tell_breaker(result.as_ref().map(|reply| reply.response.status()), &uri, client, now);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
-use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
 
 use super::connector::Connector;
 use super::replica::Replica;
@@ -16,6 +16,8 @@ use super::replica::Replica;
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(2);
 /// A name with no address yet is often a container that is starting, so it is tried sooner.
 const FIRST_LOOKUP_INTERVAL: Duration = Duration::from_millis(500);
+/// The least time between lookups, however many connections fail.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 
 /// One of an upstream's URLs.
 pub(super) struct Endpoint {
@@ -23,6 +25,7 @@ pub(super) struct Endpoint {
     replicas: ArcSwap<Vec<Arc<Replica>>>,
     /// How the latest lookup ended. `None` until the first one has.
     lookup: watch::Sender<Option<Result<(), String>>>,
+    lookup_wanted: Notify,
 }
 
 impl Endpoint {
@@ -31,6 +34,7 @@ impl Endpoint {
             connector: Arc::new(connector),
             replicas: ArcSwap::default(),
             lookup: watch::Sender::new(None),
+            lookup_wanted: Notify::new(),
         };
         if let Some(address) = endpoint.connector.url.literal_address() {
             endpoint.update(Ok(vec![address]));
@@ -49,6 +53,15 @@ impl Endpoint {
         latest.unwrap_or(Ok(())).map_err(io::Error::other)
     }
 
+    /// Has the name looked up now, and waits for that. Returns at once if the URL has no name.
+    pub(super) async fn look_up_again(&self) {
+        if self.connector.url.literal_address().is_none() {
+            let mut lookups = self.lookup.subscribe();
+            self.lookup_wanted.notify_one();
+            let _ = lookups.changed().await;
+        }
+    }
+
     /// Looks the name up again and again. Returns at once if the URL has an address and no name.
     pub(super) async fn follow_name(&self) {
         let url = &self.connector.url;
@@ -56,7 +69,8 @@ impl Endpoint {
             let found = tokio::net::lookup_host((url.host.as_str(), url.port)).await;
             self.update(found.map(Iterator::collect));
             let is_known = !self.replicas().is_empty();
-            sleep(if is_known { LOOKUP_INTERVAL } else { FIRST_LOOKUP_INTERVAL }).await;
+            let interval = if is_known { LOOKUP_INTERVAL } else { FIRST_LOOKUP_INTERVAL };
+            let _ = tokio::join!(sleep(SHORTEST_INTERVAL), timeout(interval, self.lookup_wanted.notified()));
         }
     }
 

@@ -79,7 +79,7 @@ impl Limiter {
         // The place comes first, so that a call leaves at the time that the schedule booked for it.
         let began = self.schedule.as_ref().map(|schedule| (schedule, Moment::now()));
         let (permit, longest_wait) = match turn {
-            Turn::Queue => (self.reserve(client).await?, self.queue_timeout),
+            Turn::Queue | Turn::QueueUnless(_) => (self.reserve(client).await?, self.queue_timeout),
             Turn::FailFast => {
                 (self.try_reserve(client).ok_or_else(|| overloaded(Duration::ZERO))?, Duration::ZERO)
             }

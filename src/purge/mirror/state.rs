@@ -1,11 +1,41 @@
 //! The markers that a mirror holds, and the comparison of a record's stamp with them.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use foldhash::HashMap;
 
 use super::status::{PurgeStatus, Stamp};
-use crate::purge::marker::{Marker, PurgeKeys};
+use crate::clock::Moment;
+use crate::purge::marker::{Effect, Marker, PurgeKeys};
+
+/// The latest append of a marker.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Logged {
+    pub(super) position: u64,
+    pub(super) at: Moment,
+    /// Where the log ended after each of the last two announced purges that had the marker, the later one first.
+    pub(super) announced: [u64; 2],
+}
+
+/// When the latest markers among some were appended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Recent {
+    /// Of those that purge, hard or softly.
+    pub(crate) purge: Option<Moment>,
+    /// Of those for a write whose outcome is unknown.
+    pub(crate) unknown_outcome: Option<Moment>,
+}
+
+impl Recent {
+    pub(super) fn add(&mut self, marker: Marker, at: Moment) {
+        let latest = match marker.effect() {
+            Effect::Purge | Effect::Stale => &mut self.purge,
+            Effect::Doubt => &mut self.unknown_outcome,
+        };
+        *latest = Some(at).max(*latest);
+    }
+}
 
 /// The local sequence numbers of the purges that share one queued marker.
 #[derive(Clone, Copy)]
@@ -14,12 +44,14 @@ pub(super) struct Queued {
     pub(super) first: u64,
     /// The marker purges the records that were stamped before this one.
     pub(super) last: u64,
+    /// When that last purge was made.
+    pub(super) at: Moment,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    /// Each marker in the log, with the position of its latest append.
-    pub(super) logged: HashMap<Marker, u64>,
+    /// Each marker in the log.
+    pub(super) logged: HashMap<Marker, Logged>,
     /// This instance's own markers that are not in the log yet.
     pub(super) queued: HashMap<Marker, Queued>,
     /// The lengths of the prefixes that have a marker. A path is hashed only at these lengths.
@@ -35,13 +67,19 @@ pub(super) struct State {
     pub(super) log_start: u64,
     /// Records stamped before this position are stale, because Redis lost markers that may have matched them.
     pub(super) stale_before: u64,
+    /// Every append between these two positions has been announced.
+    pub(super) announced: Range<u64>,
+    /// Of all markers.
+    pub(super) recent: Recent,
+    /// Of the markers that are gone.
+    pub(super) recent_trimmed: Recent,
 }
 
 impl State {
     /// A record is purged if any marker that matches it is later than its stamp.
     pub(super) fn purge_status(&self, purge_keys: &PurgeKeys, stamp: Stamp) -> PurgeStatus {
         let is_later = |marker: Marker| {
-            self.logged.get(&marker).is_some_and(|&position| position > stamp.position)
+            self.logged.get(&marker).is_some_and(|logged| logged.position > stamp.position)
                 || self.queued.get(&marker).is_some_and(|queued| queued.last > stamp.local_sequence)
         };
         let mut is_stale = stamp.position < self.stale_before.max(self.log_start);
@@ -54,16 +92,20 @@ impl State {
         if is_stale { PurgeStatus::Stale } else { PurgeStatus::Live }
     }
 
-    pub(super) fn insert_logged(&mut self, marker: Marker, position: u64) {
-        let known = self.logged.entry(marker).or_default();
-        *known = position.max(*known);
+    pub(super) fn insert_logged(&mut self, marker: Marker, position: u64, at: Moment) {
+        let logged = self.logged.entry(marker).or_default();
+        if position > logged.position {
+            (logged.position, logged.at) = (position, at);
+            self.recent.add(marker, at);
+        }
         self.prefix_lengths.extend(marker.prefix_length());
     }
 
     /// Queues a marker for the local purges from `first` to the latest.
-    pub(super) fn insert_queued(&mut self, marker: Marker, first: u64) {
-        let last = self.latest.local_sequence;
-        self.queued.entry(marker).or_insert(Queued { first, last }).last = last;
+    pub(super) fn insert_queued(&mut self, marker: Marker, first: u64, at: Moment) {
+        let first = self.queued.get(&marker).map_or(first, |queued| queued.first);
+        self.queued.insert(marker, Queued { first, last: self.latest.local_sequence, at });
+        self.recent.add(marker, at);
         self.prefix_lengths.extend(marker.prefix_length());
     }
 
@@ -78,14 +120,16 @@ impl State {
     /// The position of the marker that has `count` newer ones after it, or 0 if there is none.
     pub(super) fn position_before_newest(&self, count: usize) -> u64 {
         let Some(index) = self.logged.len().checked_sub(count + 1) else { return 0 };
-        let mut positions: Vec<_> = self.logged.values().copied().collect();
+        let mut positions: Vec<_> = self.logged.values().map(|logged| logged.position).collect();
         *positions.select_nth_unstable(index).1
     }
 
     /// Keeps the newest `capacity` markers, and any others that are later than `checked_up_to`.
     pub(super) fn trim(&mut self, capacity: usize, checked_up_to: u64) {
         self.trimmed_up_to = self.trimmed_up_to.max(self.position_before_newest(capacity).min(checked_up_to));
-        self.logged.retain(|_, position| *position > self.trimmed_up_to);
+        for (marker, logged) in self.logged.extract_if(|_, logged| logged.position <= self.trimmed_up_to) {
+            self.recent_trimmed.add(marker, logged.at);
+        }
         let markers = self.logged.keys().chain(self.queued.keys());
         self.prefix_lengths = markers.filter_map(|marker| marker.prefix_length()).collect();
     }

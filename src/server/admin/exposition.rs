@@ -29,6 +29,7 @@ fn write(stats: &Stats) -> prometheus::Result<String> {
     page.postgres(&stats.postgres);
     page.routes(stats);
     page.comparisons(stats);
+    page.trust(stats);
     page.upstreams(stats);
     TextEncoder.encode_to_string(&page.0)
 }
@@ -55,7 +56,12 @@ impl Page {
             (GAUGE, "memory_entries", "Records in the memory tier.", memory.entries as f64),
             (GAUGE, "memory_bytes", "What the memory tier holds.", memory.bytes as f64),
             (GAUGE, "memory_capacity_bytes", "What the memory tier may hold.", memory.capacity as f64),
-            (COUNTER, "redis_outages_total", "Times that Redis has gone away.", redis.outages as f64),
+            (
+                COUNTER,
+                "redis_outages_total",
+                "Times that Redis has stalled or gone away.",
+                redis.outages as f64,
+            ),
             (COUNTER, "purges_total", "Purges made here, by the API or by writes.", stats.purges as f64),
             (GAUGE, "purge_log_markers", "Markers in the mirror of the purge log.", log.markers as f64),
             (GAUGE, "purge_log_queued", "Markers that Redis has yet to hear of.", log.queued as f64),
@@ -74,7 +80,7 @@ impl Page {
         ] {
             self.add(kind, name, help, [sample(&[], value)]);
         }
-        let states = ["off", "up", "full", "away"]
+        let states = ["off", "up", "full", "stalled", "away"]
             .map(|state| sample(&[("state", state)], (state == redis.state).into()));
         self.add(GAUGE, "redis_state", "1 for the state that Redis is in.", states);
         let jwks = stats.jwks_loaded.map(|loaded| sample(&[], loaded.into()));
@@ -140,6 +146,18 @@ impl Page {
         });
         self.add(COUNTER, "refreshes_total", "Refreshes, by whether the answer had changed.", refreshes);
         self.add(COUNTER, "verified_total", "Hits that were compared with the origin's answer.", verified);
+    }
+
+    fn trust(&mut self, Stats { routes, unheard, .. }: &Stats) {
+        let limited = routes.iter().flat_map(|r| {
+            r.limited
+                .iter()
+                .map(|(doubt, &count)| sample(&[("route", &r.route), ("doubt", doubt)], count as f64))
+        });
+        let unheard =
+            unheard.iter().map(|(source, &is_unheard)| sample(&[("source", source)], is_unheard.into()));
+        self.add(COUNTER, "limited_entries_total", "Entries stored as fresh for less than refresh.", limited);
+        self.add(GAUGE, "purges_unheard", "1 while purges from this source cannot be heard.", unheard);
     }
 
     fn upstreams(&mut self, Stats { upstreams, .. }: &Stats) {

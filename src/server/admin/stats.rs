@@ -15,7 +15,7 @@ use crate::cache::memory::Usage;
 use crate::fleet::redis::Health;
 use crate::proxy::postgres::PostgresHealth;
 use crate::proxy::upstream::UpstreamState;
-use crate::purge::mirror::Counts;
+use crate::purge::mirror::{Counts, Source};
 use crate::tasks::{INSTANCE, Workers};
 use crate::telemetry::metrics::{LATENCY_BUCKETS, RouteTotals};
 
@@ -38,6 +38,8 @@ pub(super) struct Stats {
     pub(super) redis: Health,
     pub(super) postgres: PostgresHealth,
     pub(super) purge_log: PurgeLog,
+    /// For each source of purges, whether this instance cannot hear it.
+    pub(super) unheard: BTreeMap<&'static str, bool>,
     pub(super) upstreams: Vec<UpstreamState>,
     /// Upper bounds, in seconds.
     pub(super) latency_buckets: [f64; LATENCY_BUCKETS.len()],
@@ -70,6 +72,7 @@ impl Stats {
         let site = instance.site();
         let (engine, metrics) = (&site.engine, &site.engine.metrics);
         let Counts { markers, queued, cut_short } = engine.fleet.purges.mirror().counts();
+        let hearing = &engine.fleet.purges.mirror().hearing;
         Self {
             version: env!("CARGO_PKG_VERSION"),
             config: instance.proxy.config_hash(),
@@ -90,6 +93,7 @@ impl Stats {
                 cut_short,
                 unacknowledged: engine.fleet.purges.unacknowledged_appends(),
             },
+            unheard: Source::ALL.map(|source| (source.name(), !hearing.hears(source))).into(),
             upstreams: site.upstreams.iter().map(|upstream| upstream.state()).collect(),
             latency_buckets: LATENCY_BUCKETS.map(|micros| f64::from(micros) / 1e6),
             routes: metrics.totals(site.route_names().into_iter()),

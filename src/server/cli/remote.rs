@@ -34,12 +34,20 @@ struct EntryState {
     status: Option<u16>,
     age_seconds: Option<u64>,
     refresh_seconds: Option<f64>,
+    limit: Option<Limit>,
     ttl_seconds: Option<i64>,
     bytes: Option<u64>,
     vary: Vec<String>,
     keyed_headers: Vec<String>,
     tags: Vec<String>,
     backoff: Option<Backoff>,
+}
+
+#[derive(Deserialize)]
+struct Limit {
+    doubt: String,
+    meaning: String,
+    seconds: f64,
 }
 
 #[derive(Deserialize)]
@@ -68,6 +76,12 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
     let facts = [
         ("route", Some(if matched { route } else { format!("{route}, because no route matches") })),
         ("entry", key.is_some().then(|| state.into_iter().flatten().collect::<Vec<_>>().join(", "))),
+        (
+            "limited trust",
+            entry.limit.map(|Limit { doubt, meaning, seconds }| {
+                format!("{doubt}: fresh for only {seconds:.1} s, because {meaning}")
+            }),
+        ),
         ("varies by", Some(entry.vary.join(", ")).filter(|names| !names.is_empty())),
         ("keyed headers", Some(entry.keyed_headers.join(", ")).filter(|names| !names.is_empty())),
         ("tags", Some(printable(&entry.tags.join(", "))).filter(|names| !names.is_empty())),

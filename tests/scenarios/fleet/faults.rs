@@ -4,6 +4,7 @@ mod clock;
 mod junk;
 mod link;
 mod queue;
+mod unheard;
 
 use serde_json::json;
 

@@ -154,7 +154,16 @@ impl Answer {
 
     /// The tier that answered, or why nothing was cached.
     pub(crate) fn detail(&self) -> &str {
-        self.cache_status().rsplit_once("detail=").map_or("", |(_, detail)| detail)
+        self.status_parameter("detail").unwrap_or_default()
+    }
+
+    /// Why the entry is fresh for less than its `refresh`, if it is.
+    pub(crate) fn doubt(&self) -> Option<&str> {
+        self.status_parameter("doubt")
+    }
+
+    fn status_parameter(&self, name: &str) -> Option<&str> {
+        self.cache_status().rsplit("; ").find_map(|parameter| parameter.strip_prefix(name)?.strip_prefix('='))
     }
 }
 

@@ -25,17 +25,69 @@ async fn a_write_purges_its_path_on_every_instance() {
     }
 }
 
+/// The state of an entry after a write to it that gets `status`, and the doubt about the next one.
+async fn after_status(rig: &Rig, status: u16) -> (String, String) {
+    let path = format!("/shop/{status}");
+    let stored = Reply::ok("same").header("cache-control", "max-age=3600");
+    rig.origin
+        .on(&path, move |seen| if seen.method == "GET" { stored.clone() } else { Reply::status(status) });
+    rig.get(&path).await;
+
+    assert_eq!(rig.call("PUT", &path).await.status, status);
+
+    let state = rig.explain(&path).await["entry"]["state"].as_str().unwrap().to_owned();
+    (state, rig.get(&path).await.doubt().unwrap_or_default().to_owned())
+}
+
 #[tokio::test]
-async fn only_a_write_answered_2xx_or_3xx_purges() {
-    let rig = Rig::start().await;
+async fn the_status_of_a_write_decides_how_it_purges() {
+    let rig = Rig::with("defaults.settle = 0").await;
 
-    for (status, purges) in [(201, true), (204, true), (303, true), (403, false), (404, false), (500, false)]
-    {
-        answer_writes(&rig, "/shop/1", Reply::status(status));
+    for (statuses, state, doubt) in [
+        (&[201, 204, 303][..], "purged", ""),
+        (&[202], "purged", "unknown-outcome"),
+        (&[403, 404], "fresh", ""),
+        (&[409, 412], "stale", ""),
+        (&[500, 502, 504], "stale", "unknown-outcome"),
+    ] {
+        for &status in statuses {
+            assert_eq!(after_status(&rig, status).await, (state.into(), doubt.into()), "after {status}");
+        }
+    }
+}
 
-        let purged = purged_by(&rig, &["/shop/1", "/shop/2"], rig.call("PUT", "/shop/1")).await;
+#[tokio::test]
+async fn by_the_origins_freshness_an_error_purges_nothing() {
+    let rig = Rig::with("defaults.freshness = 'origin'").await;
 
-        assert_eq!(purged, if purges { vec!["/shop/1"] } else { vec![] }, "after {status}");
+    for status in [409, 412, 500] {
+        assert_eq!(after_status(&rig, status).await, ("fresh".into(), String::new()), "after {status}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_or_a_purge_covers_its_path_with_and_without_a_trailing_slash() {
+    let rig = Rig::with("defaults.settle = 0").await;
+    let targets = ["/posts/7", "/posts/7/", "/posts/7/?a=1", "/posts/7/likes", "/posts/70"];
+
+    for path in ["/posts/7", "/posts/7/"] {
+        assert_eq!(purged_by(&rig, &targets, rig.call("PUT", path)).await, targets[..3]);
+        assert_eq!(purged_by(&rig, &targets, rig.purge(json!({ "url": path }))).await, targets[..3]);
+    }
+    assert_eq!(purged_by(&rig, &targets, rig.purge(json!({ "url": "/posts/7?a=1" }))).await, [targets[2]]);
+}
+
+#[tokio::test]
+async fn a_write_purges_the_other_spelling_of_its_path_even_if_only_that_is_cached() {
+    for (cached, written) in [("/posts/7/", "/posts/7"), ("/posts/7", "/posts/7/")] {
+        let path = cached.replace('7', "{id}");
+        let rig =
+            Rig::with(&format!("defaults.cache = false\n[[route]]\npath = '{path}'\ncache = true")).await;
+        rig.get(cached).await;
+
+        rig.call("PUT", written).await;
+
+        assert_eq!(rig.explain(cached).await["entry"]["state"], "purged", "{cached}");
     }
 }
 

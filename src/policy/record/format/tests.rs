@@ -67,6 +67,7 @@ fn entry_with(history: Option<ChangeHistory>, status: u16, line: &[u8], body: Ve
             if_error: seconds(4),
             if_unreachable: seconds(5),
         },
+        limit: None,
         history: history.map(Box::new),
         status: StatusCode::from_u16(status).unwrap(),
         headers: [(header::ETAG, line)].into_iter().collect(),
@@ -126,6 +127,18 @@ fn a_purge_of_any_family_covers_an_entry_that_was_stored_with_tags_but_no_famili
     assert!(is_purged(&[tag, query, key]));
     assert!(!is_purged(&[query, key]));
     assert!(!is_purged(&[tag, query, key, HAS_FAMILIES]));
+}
+
+#[test]
+fn an_entry_is_stored_with_its_limit() {
+    let Record::Entry(mut entry) = learned_entry() else { unreachable!() };
+    Arc::get_mut(&mut entry).unwrap().limit =
+        Some(Limit { until: Moment(1_500_005), doubt: Doubt::UnknownOutcome, has_changed: false });
+    let (record, fixture) =
+        (Record::Entry(entry), include_bytes!("../../../../tests/fixtures/v1/limited.bin"));
+
+    assert_eq!(encode(&record, &digest(), fixture[1..ID_END].try_into().unwrap(), OFFSET), fixture);
+    assert_eq!(opened(fixture), Some(format!("{record:?}")));
 }
 
 #[test]

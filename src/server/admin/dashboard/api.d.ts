@@ -8,9 +8,10 @@ export interface Stats {
   fills: number;
   purges: number;
   memory: { entries: number; bytes: number; capacity: number };
-  redis: { state: "off" | "up" | "full" | "away"; outages: number };
+  redis: { state: "off" | "up" | "full" | "stalled" | "away"; outages: number };
   postgres: { state: "off" | "up" | "outdated" | "away"; problem: string | null; lag_seconds: number };
   purge_log: { markers: number; queued: number; cut_short: number };
+  unheard: Record<"redis" | "peer" | "postgres", boolean>;
   reload_failed: boolean;
   blooms: Record<string, boolean>;
   upstreams: Upstream[];
@@ -72,6 +73,7 @@ export interface Entry {
   status: number | null;
   age_seconds: number | null;
   refresh_seconds: number | null;
+  limit: { doubt: string; meaning: string; seconds: number } | null;
   ttl_seconds: number | null;
   bytes: number | null;
   vary: string[];

@@ -55,13 +55,14 @@ async function ask(query) {
   const explanation = (await call(`explain?${query}`)).json;
   const { url, route, matched, upstream, key, reason, advice, settings, session, entry } = explanation;
   const [tone, meaning] = key ? ENTRY[entry.state] : ["warn", "This request does not use the cache."];
-  const { age_seconds: age, refresh_seconds: refresh, ttl_seconds: ttl, bytes, backoff } = entry;
+  const { age_seconds: age, refresh_seconds: refresh, ttl_seconds: ttl, bytes, backoff, limit } = entry;
   const hidden = entry.tags.length - TAGS_SHOWN;
   const details = h("details", h("summary", "Route settings"), facts(settings));
   details.toggleAttribute("open", $("explain-result").querySelector("details[open]") !== null);
   return [
     h("p.verdict", pill(tone, key ? entry.state : "not cached"), h("span", key && reason ? "" : meaning)),
     reason ? notice("warn", reason, ...prose(advice)) : "",
+    limit ? notice("warn", `Fresh for only ${duration(limit.seconds)},`, `because ${limit.meaning}.`) : "",
     matched ? "" : notice("", "No route matches this URL.", ...prose("It gets the settings in `[defaults]`.")),
     facts({
       URL: url,

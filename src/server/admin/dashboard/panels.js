@@ -25,8 +25,11 @@ const REDIS = {
   off: ["", "Not configured: memory only"],
   up: ["good", "Sharing entries with the fleet"],
   full: ["warn", "Out of memory: each instance fills for itself"],
+  stalled: ["warn", "Slow to answer: purges are not being heard"],
   away: ["bad", "Serving from memory and the origin"],
 };
+/** @type {Record<string, string>} */
+const SOURCES = { redis: "Redis", peer: "an instance that has gone missing", postgres: "PostgreSQL" };
 const POSTGRES = {
   up: ["good", "Purging what is committed"],
   outdated: ["warn", "Some tables do not purge as configured"],
@@ -153,14 +156,19 @@ function drawHealth({ redis, postgres, memory, purge_log: log, purges, upstreams
 }
 
 /** Trouble goes at the top, because the health card may be out of sight. @param {Stats} stats */
-export function troubles({ redis, postgres, upstreams, blooms, reload_failed: reloadFailed }) {
+export function troubles({ redis, postgres, unheard, upstreams, blooms, reload_failed: reloadFailed }) {
   const [tone, meaning] = REDIS[redis.state];
   const open = upstreams.flatMap(({ replicas }) => replicas).filter(({ breaker }) => breaker === "open");
   const found = open.map(({ url }) => notice("bad", "A breaker is open.", h("code", url), " is failing."));
-  if (["full", "away"].includes(redis.state)) found.push(notice(tone, `Redis is ${redis.state}.`, `${meaning}.`));
+  if (tone === "warn" || tone === "bad") found.push(notice(tone, `Redis is ${redis.state}.`, `${meaning}.`));
   if (postgres.state === "outdated" || postgres.state === "away") {
     const [severity, effect] = POSTGRES[postgres.state];
     found.push(notice(severity, `PostgreSQL is ${postgres.state}.`, `${effect}: `, ...prose(postgres.problem), "."));
+  }
+  const sources = Object.entries(unheard).flatMap(([source, isUnheard]) => (isUnheard ? SOURCES[source] : []));
+  if (sources.length) {
+    const cause = `Purges from ${sources.join(" and ")} cannot be heard`;
+    found.push(notice("warn", "Trust is limited.", `${cause}, so entries are fresh for at most 30 s.`));
   }
   if (reloadFailed) found.push(notice("warn", "The last reload failed.", "The log says what is wrong with the file."));
   for (const [route] of Object.entries(blooms).filter(([, loaded]) => !loaded)) {
