@@ -17,7 +17,8 @@ _USER = "bench"
 class Postgres:
     """Runs on the load's core, since the proxies that follow it have the other."""
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, standby_of: "Postgres | None" = None, apply_delay: float = 0) -> None:
+        """A standby applies each commit `apply_delay` seconds after it was made."""
         # Debian keeps the server's programs off the PATH.
         initdb = shutil.which("initdb") or next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
         require(initdb is not None, "PostgreSQL is not installed. On Debian: apt-get install postgresql")
@@ -28,12 +29,17 @@ class Postgres:
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             shutil.chown(data, "nobody")
             as_user = ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"]
-        _run([*as_user, self._program("initdb"), "--auth=trust", "--no-sync", "-U", _USER, str(data)])
+        if standby_of:
+            create = ["pg_basebackup", "-R", "--checkpoint=fast", "-d", standby_of.url("postgres")]
+        else:
+            create = ["initdb", "--auth=trust", "-U", _USER]
+        _run([*as_user, self._program(create[0]), *create[1:], "--no-sync", "-D", str(data)])
         command = [*as_user, self._program("postgres"), "-D", str(data), "-h", HOST, "-p", str(self._port)]
         # The server is killed in the end, and this leaves nothing behind in /dev/shm.
         command += ["-k", "", "--dynamic_shared_memory_type=mmap"]
+        command += [f"--recovery_min_apply_delay={apply_delay * 1000:.0f}ms"]
         server = rig.start(command, self._port, rig.options.load_core)
-        server.wait_until(lambda: "ready to accept connections" in server.log(), "become ready")
+        server.wait_until(lambda: "ready to accept" in server.log(), "become ready")
 
     def url(self, database: str) -> str:
         return f"postgres://{_USER}@{HOST}:{self._port}/{database}"
