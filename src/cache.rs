@@ -9,6 +9,7 @@ mod backend;
 mod backoff;
 pub(crate) mod budget;
 mod buffer;
+mod commits;
 mod compress;
 mod context;
 mod cors;
@@ -42,6 +43,7 @@ mod verify;
 mod write;
 
 pub(crate) use self::backend::{Backend, Confirmer};
+pub(crate) use self::commits::WaitingWrite;
 pub(crate) use self::context::Context;
 pub(crate) use self::cors::CorsRequest;
 pub(crate) use self::engine::Engine;

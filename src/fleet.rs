@@ -4,6 +4,7 @@
 //! alone. With no Redis configured, this instance is the whole fleet.
 
 mod clock;
+mod cursor;
 mod limits;
 mod locks;
 mod log;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::clock::Clock;
+pub(crate) use self::cursor::{SharedCursor, Turn};
 pub(crate) use self::limits::Limits;
 pub(crate) use self::locks::{LEASE, Lock, LockOutcome, LockRequest, Locks, Release};
 pub(crate) use self::log::Log;
@@ -83,6 +85,10 @@ impl Fleet {
             tasks.spawn_service(fleet.clone().run());
         }
         fleet
+    }
+
+    pub(crate) fn cursor(&self, name: &str) -> SharedCursor {
+        SharedCursor::new(&self.link, self.names.key(&format!("cursor:{name}")))
     }
 
     /// Tells the other instances not to wait for this one. Call it only once nothing more will be served.

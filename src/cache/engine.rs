@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::backoff::Backoffs;
+use super::commits::Commits;
 use super::compress::Compressor;
 use super::cors::CorsMemory;
 use super::event::FlightEvent;
@@ -43,6 +44,7 @@ pub(crate) struct Engine {
     pub(crate) metrics: Metrics,
     pub(crate) tasks: Tasks,
     pub(crate) cors: CorsMemory,
+    pub(crate) commits: Commits,
     pub(super) flights: Flights<Key, FlightEvent>,
     pub(super) backoffs: Backoffs,
     pub(super) loads: Flights<Key, Landing>,
@@ -68,6 +70,7 @@ impl Engine {
             background: Arc::new(Semaphore::new(BACKGROUND_REFRESHES)),
             verifications: Arc::new(Semaphore::new(VERIFICATIONS)),
             cors: CorsMemory::new(),
+            commits: Commits::default(),
             persisted: PersistedQueries::new(fleet.clone()),
             compressor: Compressor::new(&buffers),
             fleet,

@@ -194,7 +194,7 @@ impl Write {
     /// The purge that the client waits for: before the head of its response, and again before a later end.
     async fn purge(&self) {
         let markers = self.markers_after(self.outcome);
-        self.engine.purge(&markers).await;
+        tokio::join!(self.engine.purge(&markers), self.engine.commits.until_purged());
     }
 
     fn markers_after(&self, outcome: WriteOutcome) -> Vec<Marker> {

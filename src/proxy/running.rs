@@ -45,7 +45,7 @@ impl RunningProxy {
             warmer: Mutex::default(),
             warmed: CancellationToken::new(),
         };
-        proxy.start_tasks(config.warm, config.postgres);
+        proxy.start_tasks(config.warm, config.postgres, false);
         Ok(proxy)
     }
 
@@ -55,15 +55,16 @@ impl RunningProxy {
         let (before, config_hash) = (self.site(), fleet_hash(&config.site, self.redis.as_ref()));
         self.site.store(Arc::new(Site::new(config.site, &before.engine, Some(&before))?));
         *self.config_hash.lock() = config_hash;
-        self.start_tasks(config.warm, config.postgres);
+        self.start_tasks(config.warm, config.postgres, true);
         Ok(())
     }
 
-    fn start_tasks(&self, warm: WarmSettings, postgres: Option<PostgresSettings>) {
+    fn start_tasks(&self, warm: WarmSettings, postgres: Option<PostgresSettings>, is_reload: bool) {
         let site = self.site();
         // A relay whose settings have not changed keeps its connection.
-        if self.postgres.load().as_ref().map(|relay| &relay.settings) != postgres.as_ref() {
-            self.postgres.store(postgres.map(|settings| Arc::new(Relay::start(settings, &site.engine))));
+        if self.postgres.load().as_ref().map(|relay| &*relay.settings) != postgres.as_ref() {
+            let relay = postgres.map(|settings| Relay::start(settings, &site.engine, is_reload));
+            self.postgres.store(relay.map(Arc::new));
         }
         let warmed = self.warmed.clone().drop_guard();
         *self.warmer.lock() =

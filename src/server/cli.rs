@@ -63,14 +63,11 @@ async fn run(command: Command) -> Result<(), String> {
         Command::Check { sources, upstream } => {
             print(&check::report(&sources.inputs(upstream.upstream)?.load()?))
         }
-        Command::Postgres { sources, upstream } => {
+        Command::Postgres { sources, upstream, uninstall } => {
             let settings = sources.inputs(upstream.upstream)?.load()?.postgres;
-            print(
-                &settings
-                    .ok_or("name a file that has a [postgres] table, with --config FILE")?
-                    .schema
-                    .script(),
-            )
+            let schema =
+                settings.ok_or("name a file that has a [postgres] table, with --config FILE")?.schema;
+            print(&if uninstall { schema.uninstall_script() } else { schema.install_script() })
         }
         Command::Explain { url, instance, variant } => {
             print(&remote::explain(&instance.client()?, &url, &variant.headers).await?)

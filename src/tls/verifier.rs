@@ -2,11 +2,15 @@
 //!
 //! `openssl req -x509` marks its certificate as an authority and gives it no `subjectAltName`.
 //! rustls refuses such a certificate from a server even when it is trusted, where curl accepts it.
+//! `openssl x509 -req` makes one of X.509 version 1, which rustls cannot read as a server's at all.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    verify_tls13_signature_with_raw_key,
+};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
@@ -56,7 +60,7 @@ impl ServerCertVerifier for Verifier {
         if self.trust == Trust::Anyone {
             return Ok(ServerCertVerified::assertion());
         }
-        let (parsed, roots) = (ParsedCertificate::try_from(presented)?, &self.roots);
+        let (parsed, roots) = (ParsedCertificate::try_from(presented).map_err(with_remedy)?, &self.roots);
         let signed = verify_server_cert_signed_by_trust_anchor(
             &parsed,
             roots,
@@ -92,7 +96,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        verify_tls12_signature(message, certificate, signature, &self.algorithms).map_err(with_remedy)
     }
 
     fn verify_tls13_signature(
@@ -101,7 +105,16 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        match verify_tls13_signature(message, certificate, signature, &self.algorithms) {
+            // Only `Trust::Anyone` has let such a certificate get this far.
+            Err(error) if is_version_1(&error) => verify_tls13_signature_with_raw_key(
+                message,
+                &public_key(certificate)?,
+                signature,
+                &self.algorithms,
+            ),
+            checked => checked,
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -109,10 +122,37 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// Whether a certificate was refused for being an authority's. rustls passes this error of
-/// webpki's on with no variant of its own, so it is known by its name.
+/// rustls reads a certificate of version 1 only as an authority's, whose key it keeps without its DER header.
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    const SEQUENCE: u8 = 0x30;
+    let mut store = RootCertStore::empty();
+    store.add(certificate.clone())?;
+    let key = &*store.roots[0].subject_public_key_info;
+    let header = match u16::try_from(key.len()).map_err(|_| CertificateError::BadEncoding)?.to_be_bytes() {
+        [0, length @ ..0x80] => vec![SEQUENCE, length],
+        [0, length] => vec![SEQUENCE, 0x81, length],
+        [high, low] => vec![SEQUENCE, 0x82, high, low],
+    };
+    Ok([&header, key].concat().into())
+}
+
+fn with_remedy(error: Error) -> Error {
+    let fix = "the server's certificate is of X.509 version 1; issue it again with a subjectAltName";
+    if is_version_1(&error) { Error::General(fix.into()) } else { error }
+}
+
+fn is_version_1(error: &Error) -> bool {
+    is_webpkis(error, "UnsupportedCertVersion")
+}
+
+/// Whether a certificate was refused for being an authority's.
 fn is_authority(error: &Error) -> bool {
-    matches!(error, Error::InvalidCertificate(CertificateError::Other(cause)) if cause.to_string() == "CaUsedAsEndEntity")
+    is_webpkis(error, "CaUsedAsEndEntity")
+}
+
+/// rustls passes some of webpki's errors on with no variant of its own, so they are known by their names.
+fn is_webpkis(error: &Error, name: &str) -> bool {
+    matches!(error, Error::InvalidCertificate(CertificateError::Other(cause)) if cause.to_string() == name)
 }
 
 fn has_no_names(error: &Error) -> bool {

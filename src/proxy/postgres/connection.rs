@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Error, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::url::PostgresUrl;
+use super::error::PostgresError;
 use crate::tls;
 
 /// For connecting, and for each query. A server that is silent for longer counts as away.
@@ -27,10 +28,20 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(url: &PostgresUrl) -> Result<Self, String> {
+    pub(super) async fn open(url: &PostgresUrl) -> Result<Self, PostgresError> {
         let tls = tls::client(&url.trust, url.identity.as_ref())
-            .map_err(|error| format!("cannot set up TLS: {error}"))?;
-        let (client, mut socket) = in_time(url.config.connect(MakeRustlsConnect::new(tls))).await?;
+            .map_err(|error| PostgresError::Connection(format!("cannot set up TLS: {error}")))?;
+        let is_tls_optional = url.config.get_ssl_mode() == SslMode::Prefer;
+        let (client, mut socket) =
+            in_time(url.config.connect(MakeRustlsConnect::new(tls))).await.map_err(|error| match error {
+                PostgresError::Connection(why) | PostgresError::Refused(why)
+                    if is_tls_optional
+                        && (why.contains("TLS handshake") || why.ends_with("SSL encryption")) =>
+                {
+                    PostgresError::OptionalTls(why)
+                }
+                other => other,
+            })?;
         let notifications = Arc::new(Notify::new());
         let wake = notifications.clone();
         let driver = tokio::spawn(async move {
@@ -45,7 +56,7 @@ impl Connection {
 
     /// Runs statements, and returns the first column of their rows. Nothing is prepared, so this works
     /// through a pooler that gives each transaction another session.
-    pub(super) async fn query(&self, statements: &str) -> Result<Vec<String>, String> {
+    pub(super) async fn query(&self, statements: &str) -> Result<Vec<String>, PostgresError> {
         let first_column = |message: &SimpleQueryMessage| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok()?.map(String::from),
             _ => None,
@@ -59,14 +70,11 @@ impl Connection {
     }
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, String> {
-    let result = timeout(TIMEOUT, call).await.map_err(|_| format!("no answer in {} s", TIMEOUT.as_secs()))?;
+async fn in_time<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, PostgresError> {
+    let result = timeout(TIMEOUT, call).await.map_err(|_| PostgresError::Silent(TIMEOUT))?;
     result.map_err(|error| match (error.as_db_error(), error.source()) {
-        (Some(refusal), _) if refusal.code() == &SqlState::UNDEFINED_TABLE => {
-            format!("{}; run the SQL from `herdless postgres`", refusal.message())
-        }
-        (Some(refusal), _) => refusal.message().into(),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
+        (Some(refusal), _) => PostgresError::Refused(refusal.message().into()),
+        (None, Some(cause)) => PostgresError::Connection(format!("{error}: {cause}")),
+        (None, None) => PostgresError::Connection(error.to_string()),
     })
 }

@@ -5,16 +5,21 @@
 use std::convert::Infallible;
 use std::fmt;
 
+use super::error::PostgresError;
 use crate::tls::Certificates;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct PostgresUrl(Infallible);
 
+#[derive(Debug, thiserror::Error)]
+#[error("this herdless was built without its `postgres` feature")]
+pub(crate) struct UrlError;
+
 pub(super) struct Connection(Infallible);
 
 impl PostgresUrl {
-    pub(crate) fn parse(_: &str, _: Option<Certificates>) -> Result<Self, String> {
-        Err("this herdless was built without its `postgres` feature".into())
+    pub(crate) fn parse(_: &str, _: Option<Certificates>) -> Result<Self, UrlError> {
+        Err(UrlError)
     }
 }
 
@@ -25,11 +30,11 @@ impl fmt::Display for PostgresUrl {
 }
 
 impl Connection {
-    pub(super) async fn open(url: &PostgresUrl) -> Result<Self, String> {
+    pub(super) async fn open(url: &PostgresUrl) -> Result<Self, PostgresError> {
         match url.0 {}
     }
 
-    pub(super) async fn query(&self, _: &str) -> Result<Vec<String>, String> {
+    pub(super) async fn query(&self, _: &str) -> Result<Vec<String>, PostgresError> {
         match self.0 {}
     }
 

@@ -52,6 +52,9 @@ pub(super) enum Command {
     },
     /// Print the SQL that makes the tables in `[postgres]` purge, for you to run
     Postgres {
+        /// Print the SQL that removes the triggers and the outbox instead
+        #[arg(long)]
+        uninstall: bool,
         #[command(flatten)]
         upstream: UpstreamFlag,
         #[command(flatten)]

@@ -7,7 +7,7 @@ use super::text::columns;
 use crate::fleet::redis::RedisSettings;
 use crate::policy::rules::Rules;
 use crate::proxy::config::Config;
-use crate::proxy::postgres::PostgresSettings;
+use crate::proxy::postgres::{Name, PostgresSettings};
 use crate::proxy::upstream::UpstreamSettings;
 use crate::route::{Route, SessionUse};
 
@@ -90,11 +90,13 @@ fn overview(
     lines
 }
 
-fn postgres_overview(PostgresSettings { url, schema }: &PostgresSettings) -> Vec<(String, String)> {
-    let connection = format!("{url}, schema {}, notify {}", schema.name.as_str(), schema.notify);
+fn postgres_overview(PostgresSettings { url, schema, wait }: &PostgresSettings) -> Vec<(String, String)> {
+    let connection = format!("{url}, schema {}, notify {}, wait {wait}", schema.name.as_str(), schema.notify);
     let tables = schema.tables.iter().map(|table| {
         let tags: Vec<_> = table.tags.iter().map(ToString::to_string).collect();
-        (format!("table {table}"), tags.join(", "))
+        let ignored: Vec<_> = table.ignored.iter().map(Name::as_str).collect();
+        let ignoring = if ignored.is_empty() { "" } else { "; ignores " };
+        (format!("table {table}"), format!("{}{ignoring}{}", tags.join(", "), ignored.join(", ")))
     });
     [("postgres".into(), connection)].into_iter().chain(tables).collect()
 }

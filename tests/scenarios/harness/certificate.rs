@@ -47,6 +47,12 @@ impl Certificate {
         Self::save(&pem, &pem, &key)
     }
 
+    /// What `openssl x509 -req -signkey` made before OpenSSL 3.2. rcgen makes only version 3.
+    pub(crate) fn version_1() -> Self {
+        let pem = include_str!("../../fixtures/tls/version_1.crt");
+        Self::save(pem, pem, &KeyPair::from_pem(include_str!("../../fixtures/tls/version_1.key")).unwrap())
+    }
+
     fn save(ca: &str, cert: &str, key: &KeyPair) -> Self {
         let dir = TempDir::new().unwrap();
         let save = |name: &str, pem: &str| {

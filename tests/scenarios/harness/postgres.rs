@@ -1,4 +1,4 @@
-//! A real PostgreSQL server, and `psql` to talk to it.
+//! A real PostgreSQL server, `psql` to talk to it, and a connection pooler to put in front of it.
 
 use std::fs::Permissions;
 use std::io::Write;
@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use tempfile::TempDir;
+use tokio_postgres::{Client, NoTls};
 
 use super::{Certificate, Process, free_port, until};
 
@@ -26,7 +27,7 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 pub(crate) struct Postgres {
-    process: Process,
+    pub(crate) process: Process,
     port: u16,
     dir: TempDir,
 }
@@ -53,7 +54,8 @@ impl Postgres {
             "--pgdata=data",
             "--username=app",
             "--pwfile=password",
-            "--auth=scram-sha-256",
+            // SCRAM takes an unoptimised client long, so only the server with TLS asks for it.
+            "--auth=password",
             "--encoding=UTF8",
             "--no-locale",
             "--no-sync",
@@ -76,6 +78,31 @@ impl Postgres {
         format!("postgres://app:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
     }
 
+    /// A session that stays open, as one of the application's does.
+    pub(crate) async fn connect(&self) -> Client {
+        let (client, connection) = tokio_postgres::connect(&self.url(), NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client
+    }
+
+    /// Starts `pgbouncer` in transaction mode, and returns it with its URL. It has one session to lend.
+    pub(crate) async fn pooler(&self) -> (Process, String) {
+        let port = free_port();
+        let settings = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={} user=app password={PASSWORD}\n[pgbouncer]\n\
+             listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n\
+             pool_mode = transaction\ndefault_pool_size = 1\nserver_login_retry = 0.2\n",
+            self.port
+        );
+        std::fs::write(self.dir.path().join("pgbouncer.ini"), settings).unwrap();
+        // Debian keeps it off the `PATH` of everyone but root.
+        let program = Some(Path::new("/usr/sbin/pgbouncer")).filter(|path| path.exists());
+        let mut command = as_owner(program.unwrap_or(Path::new("pgbouncer")), &self.dir);
+        let process = Process::spawn(command.arg("pgbouncer.ini"));
+        process.until_log("process up").await;
+        (process, format!("postgres://app@127.0.0.1:{port}/postgres"))
+    }
+
     /// Runs a script, which must succeed, and returns the rows that it printed.
     pub(crate) async fn run(&self, script: &str) -> String {
         self.attempt(script).await.unwrap()
@@ -87,8 +114,13 @@ impl Postgres {
         psql.args(["-XAtq", "--set=ON_ERROR_STOP=1", &self.url()]);
         let mut psql =
             psql.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        psql.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
-        let output = tokio::task::spawn_blocking(|| psql.wait_with_output()).await.unwrap().unwrap();
+        let script = script.to_owned();
+        let output = tokio::task::spawn_blocking(move || {
+            // After an error, `psql` leaves the rest unread.
+            psql.stdin.take().unwrap().write_all(script.as_bytes()).ok();
+            psql.wait_with_output()
+        });
+        let output = output.await.unwrap().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
         if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
     }
@@ -118,7 +150,11 @@ impl Drop for Postgres {
 }
 
 fn server_program(name: &str, dir: &TempDir) -> Command {
-    let mut command = Command::new(PROGRAMS.join(name));
+    as_owner(&PROGRAMS.join(name), dir)
+}
+
+fn as_owner(program: &Path, dir: &TempDir) -> Command {
+    let mut command = Command::new(program);
     if dir.path().metadata().unwrap().uid() == NOBODY {
         command.uid(NOBODY).gid(NOBODY);
     }

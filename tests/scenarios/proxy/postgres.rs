@@ -1,17 +1,21 @@
 //! Purges for changes that are made straight in PostgreSQL.
 
+mod connecting;
 mod faults;
+mod migrations;
+mod outbox;
+mod random;
+mod script;
 mod shop;
+mod waiting;
 
-use serde_json::json;
-
-use self::shop::{PRODUCTS, Shop};
-use crate::harness::{Certificate, Postgres, Rig, until};
+use self::shop::{PRODUCTS, Shop, script};
+use crate::harness::check;
 
 #[tokio::test]
 async fn a_commit_purges_its_old_and_new_rows_on_every_instance_and_a_rollback_nothing() {
     let shop = Shop::open(2).await;
-    let tags = ["product:1", "product:2", "product:9", "shelf:a", "shelf:b"];
+    let tags = ["product:1", "product:2", "product:9", "shelf:a", "shelf:b", "unrelated"];
 
     for (change, purged) in [
         ("BEGIN; DELETE FROM product; ROLLBACK", &[][..]),
@@ -21,7 +25,8 @@ async fn a_commit_purges_its_old_and_new_rows_on_every_instance_and_a_rollback_n
         ("DELETE FROM product WHERE id = 2", &["product:2", "shelf:a"]),
         ("SELECT herdless.purge('shelf:b', NULL, 'product:2')", &["product:2", "shelf:b"]),
         ("SELECT herdless.purge_all()", &tags),
-        ("TRUNCATE product", &tags),
+        ("SET session_replication_role = replica; DELETE FROM product WHERE id = 9", &["product:9"]),
+        ("TRUNCATE product", &tags[..5]),
     ] {
         assert_eq!(shop.purged_by(change, &tags).await, purged, "{change}");
     }
@@ -40,16 +45,18 @@ async fn a_role_that_may_write_the_table_needs_no_new_grant() {
 
 #[tokio::test]
 async fn names_and_values_stay_text() {
-    let tables = r#"CREATE SCHEMA "My ""shop"; CREATE TABLE "My ""shop"."a'; DROP TABLE b; --$body$" ("Id""" text, tags text)"#;
+    let tables = r#"CREATE SCHEMA "My ""shop"; CREATE TABLE "My ""shop"."a'; DROP TABLE b; --$body$" ("Id""" text, tags text, "a.b" text)"#;
     let settings = r#"
-        postgres.schema = "o'ne fleet"
-        postgres.tables.'My "shop'."a'; DROP TABLE b; --$body$" = ['''it's$body$%s\:{Id"}''', "{tags}"]"#;
+        postgres.schema = "o'ne $body$ @notify@ %s \\"
+        postgres.tables.'My "shop'."a'; DROP TABLE b; --$body$" = ['''it's$body$%s\:{Id"}''', "{tags}", '{"a.b"}']"#;
     let shop = Shop::open_with(1, tables, settings).await;
-    let tags = [r"it's$body$%s\:x', 'y", "é {a},b", "y"];
+    let tags = [r"it's$body$%s\:x', 'y", "é {a},b", "dot", "y"];
 
-    let change = r#"INSERT INTO "My ""shop"."a'; DROP TABLE b; --$body$" VALUES ('x'', ''y', 'é {a},b')"#;
+    let change =
+        r#"INSERT INTO "My ""shop"."a'; DROP TABLE b; --$body$" VALUES ('x'', ''y', 'é {a},b', 'dot')"#;
 
-    assert_eq!(shop.purged_by(change, &tags).await, tags[..2]);
+    assert_eq!(shop.purged_by(change, &tags).await, tags[..3]);
+    shop.database.run(&script(&shop.settings, &["--uninstall"])).await;
 }
 
 #[tokio::test]
@@ -67,96 +74,112 @@ async fn a_write_purges_whether_it_names_the_partition_or_its_table() {
 }
 
 #[tokio::test]
-async fn a_change_past_the_limits_purges_everything_with_one_marker() {
-    let shop = Shop::open(1).await;
+async fn a_write_that_names_any_parent_of_a_table_purges() {
+    let tables = "CREATE TABLE thing (id int); CREATE TABLE priced (price int);
+                  CREATE TABLE product (shelf text) INHERITS (thing); CREATE TABLE book () INHERITS (product, priced);
+                  INSERT INTO book (id, shelf, price) VALUES (1, 'a', 0)";
+    let shop = Shop::open_with(1, tables, "postgres.tables.product = ['product:{id}']").await;
+    let tags = ["product:1", "product:9", "unrelated"];
+
+    assert_eq!(shop.purged_by("UPDATE thing SET id = 1", &tags).await, tags[..1]);
+    // This parent does not have the tag's column.
+    assert_eq!(shop.purged_by("UPDATE priced SET price = 1", &tags).await, tags[..2]);
+}
+
+#[tokio::test]
+async fn a_change_past_the_limits_purges_the_families_of_its_own_table() {
+    let tables = format!("{PRODUCTS}; CREATE TABLE review (id int)");
+    let settings =
+        "postgres.tables = { product = ['product:{id}', 'shelf:{shelf}', 'menu'], review = ['review:{id}'] }";
+    let shop = Shop::open_with(1, &tables, settings).await;
+    let tags = ["product:0", "shelf:z", "menu", "review:1", "review:2", "menus"];
 
     for change in [
-        "INSERT INTO product SELECT generate_series(10, 30000)",
-        "DO 'BEGIN FOR n IN 10..10100 LOOP PERFORM herdless.purge(n::text); END LOOP; END'",
+        "INSERT INTO product SELECT generate_series(10, 10010)",
+        "DO 'BEGIN FOR n IN 10..10010 LOOP DELETE FROM product WHERE id = n; END LOOP; END'",
         "UPDATE product SET shelf = repeat('x', 2000) WHERE id = 1",
     ] {
-        assert_eq!(shop.purged_by(change, &["unrelated"]).await, ["unrelated"], "{change}");
+        let both = format!("BEGIN; {change}; INSERT INTO review VALUES (1); COMMIT");
+        assert_eq!(shop.purged_by(&both, &tags).await, tags[..4], "{change}");
     }
-    assert!(shop.rig.stat("/purge_log/markers").await <= 2);
+    assert!(shop.rig.stat("/purge_log/markers").await <= 10);
 }
 
 #[tokio::test]
-async fn a_column_that_is_misspelt_stops_the_script_and_one_that_is_renamed_no_write() {
+async fn a_backlog_that_no_table_accounts_for_purges_everything_in_one_read() {
     let shop = Shop::open(1).await;
 
-    let renaming = "ALTER TABLE product RENAME shelf TO aisle; DELETE FROM product WHERE id = 1";
-
-    assert_eq!(shop.purged_by(renaming, &["unrelated"]).await, ["unrelated"]);
-    assert!(shop.database.attempt(&shop.script()).await.unwrap_err().contains("shelf"));
-}
-
-#[tokio::test]
-async fn triggers_that_differ_from_the_config_are_reported_until_the_script_replaces_them() {
-    let shop = Shop::open(1).await;
-    shop.rig.rewrite_config("postgres.tables.product = 'item:{id}'");
-    assert_eq!(shop.rig.reload().await.json(), json!({ "restart_needed": [] }));
-
-    shop.rig.until_stat("/postgres/state", "outdated").await;
-    shop.rig.process.until_log("the triggers on product").await;
-    shop.database.run(&shop.script()).await;
-
-    assert_eq!(shop.purged_by("DELETE FROM product", &["item:1", "product:1"]).await, ["item:1"]);
-    shop.rig.until_stat("/postgres/state", "up").await;
-}
-
-#[tokio::test]
-async fn without_notify_a_commit_is_found_by_polling() {
-    let shop = Shop::open_with(1, PRODUCTS, "postgres.notify = false").await;
-
-    assert!(!shop.script().contains("NOTIFY"));
-    assert_eq!(shop.purged_by("DELETE FROM product WHERE id = 1", &["product:1"]).await, ["product:1"]);
-}
-
-#[tokio::test]
-async fn the_certificate_is_checked_as_far_as_sslmode_says() {
-    let (certificate, stranger) = (Certificate::new(), Certificate::new());
-    let database = Postgres::start_with(Some(&certificate)).await;
-    database
-        .run("CREATE SCHEMA herdless; CREATE TABLE herdless.outbox (id int, tags text[], written date)")
-        .await;
-    let (url, ours, theirs) = (database.url(), certificate.ca.display(), stranger.ca.display());
-    let misnamed = url.replace("127.0.0.1", "other.invalid") + "?hostaddr=127.0.0.1";
-    let guarded = url.replace("/postgres", "/template1");
-    let identity = format!("sslcert={}&sslkey={}", certificate.cert.display(), certificate.key.display());
-    let rig = Rig::fleet(0, "").await;
-
-    for (settings, problem) in [
-        (format!("url = '{url}'"), ""),
-        (format!("url = '{url}?sslmode=require'"), ""),
-        (format!("url = '{url}', ca = '{ours}'"), ""),
-        (format!("url = '{misnamed}&sslmode=verify-ca&sslrootcert={ours}'"), ""),
-        (format!("url = '{misnamed}&sslmode=verify-full&sslrootcert={ours}'"), "not valid for name"),
-        (format!("url = '{url}?sslmode=verify-ca', ca = '{theirs}'"), "invalid peer certificate"),
-        (format!("url = '{url}?sslmode=verify-full'"), "invalid peer certificate"),
-        (format!("url = '{url}?sslmode=disable'"), "no encryption"),
-        (format!("url = '{guarded}'"), "requires a valid client certificate"),
-        // It has been let in, to a database that the script has not been run on.
-        (format!("url = '{guarded}?{identity}'"), "run the SQL"),
+    for backlog in [
+        "DO 'BEGIN FOR n IN 10..10100 LOOP PERFORM herdless.purge(n::text); END LOOP; END'",
+        "INSERT INTO herdless.outbox (tags) SELECT array_fill('x'::text, '{10000}') FROM generate_series(1, 2000)",
+        "INSERT INTO herdless.outbox (templates, tags) SELECT '{x}', '{x}' FROM generate_series(0, 250000)",
     ] {
-        let instance = rig.setup().toml(&format!("postgres = {{ {settings} }}")).start().await;
-        let health = &instance.stats().await["postgres"];
-        assert_eq!(health["state"], if problem.is_empty() { "up" } else { "away" }, "{settings}: {health}");
-        assert!(health["problem"].as_str().unwrap_or("").contains(problem), "{settings}: {health}");
-        assert!(instance.process.logs("hunter2").is_empty());
+        assert_eq!(shop.purged_by(backlog, &["unrelated"]).await, ["unrelated"], "{backlog}");
+    }
+}
+
+const BLOG: &str = "CREATE TABLE post (id int PRIMARY KEY, slug text, author text, views int, extra json);
+    CREATE TABLE comment (post_id int REFERENCES post ON DELETE CASCADE);
+    INSERT INTO post VALUES (1, 'a', 'ann', 0, '{}'), (2, 'b', 'bob', 0, NULL)";
+
+#[tokio::test]
+async fn a_tag_follows_a_foreign_key() {
+    let settings = "postgres.tables = { comment = ['post:{post_id.slug}'], post = ['post:{slug}'] }";
+    let shop = Shop::open_with(1, BLOG, settings).await;
+
+    for (change, purged) in [
+        ("INSERT INTO comment VALUES (2)", &["post:b"][..]),
+        ("UPDATE comment SET post_id = 1", &["post:a", "post:b"]),
+        ("INSERT INTO comment VALUES (NULL)", &[]),
+        ("DELETE FROM post WHERE id = 1", &["post:a"]),
+    ] {
+        assert_eq!(shop.purged_by(change, &["post:a", "post:b"]).await, purged, "{change}");
     }
 }
 
 #[tokio::test]
-async fn the_metrics_show_a_lag_for_as_long_as_postgres_is_away() {
-    let mut shop = Shop::open(1).await;
-    let lag = async |rig: &Rig| rig.stats().await["postgres"]["lag_seconds"].as_f64().unwrap();
+async fn a_foreign_key_to_a_row_that_has_gone_purges_the_family() {
+    let settings =
+        "postgres.tables = { comment = ['by:{post_id.author}:{post_id.slug}'], post = ['post:{slug}'] }";
+    let shop = Shop::open_with(1, BLOG, settings).await;
+    let tags = ["by:ann:a", "by:bob:b", "post:b"];
 
-    shop.database.crash().await;
-    until("the lag grows", async || lag(&shop.rig).await > 0.2).await;
-    let metrics = shop.rig.admin_get("/metrics").await;
-    assert!(metrics.text().contains(r#"herdless_postgres_state{state="away"} 1"#));
-    assert!(!metrics.text().contains("herdless_postgres_lag_seconds 0\n"));
+    assert_eq!(shop.purged_by("INSERT INTO comment VALUES (1)", &tags).await, tags[..1]);
+    assert_eq!(shop.purged_by("DELETE FROM post WHERE id = 1", &tags).await, tags[..2]);
+}
 
-    shop.database.recover().await;
-    until("the lag is gone", async || lag(&shop.rig).await == 0.0).await;
+#[tokio::test]
+async fn an_update_of_only_ignored_columns_purges_nothing() {
+    let settings = "postgres.tables.post = { tags = ['post:{slug}'], ignore_columns = ['views'] }";
+    let shop = Shop::open_with(1, BLOG, settings).await;
+
+    for (change, purged) in [
+        ("UPDATE post SET views = views + 1", &[][..]),
+        ("UPDATE post SET views = 9, author = 'ann'", &["post:b"]),
+        ("UPDATE post SET extra = '{ }' WHERE id = 1", &["post:a"]),
+        ("UPDATE post SET extra = 'null' WHERE id = 2", &["post:b"]),
+        ("DELETE FROM post WHERE id = 2", &["post:b"]),
+    ] {
+        assert_eq!(shop.purged_by(change, &["post:a", "post:b"]).await, purged, "{change}");
+    }
+
+    shop.database.run("ALTER TABLE post ADD likes int").await;
+    shop.rig.process.until_log("all of its tags are purged").await;
+    assert_eq!(shop.purged_by("UPDATE post SET likes = 1", &["post:a"]).await, ["post:a"]);
+}
+
+#[tokio::test]
+async fn check_names_a_mistake_in_a_tables_settings() {
+    for (table, complaint) in [
+        ("{ tags = ['a:{id}'], ignore_column = ['n'] }", "did you mean `ignore_columns`"),
+        ("{ ignore_columns = ['n'] }", "expected the tags"),
+        ("{ tags = ['a:{id}'], ignore_columns = ['id'] }", "a tag uses id"),
+        ("['a:{post_id.blog_id.name}']", "one foreign key"),
+    ] {
+        let config = format!(
+            "upstream.url = 'http://a'\npostgres.url = 'postgres://db/a'\npostgres.tables.a = {table}"
+        );
+        let (passed, said) = check(&config).await;
+        assert!(!passed && said.contains(complaint), "{table}: {said}");
+    }
 }

@@ -1,11 +1,15 @@
 //! A fleet that follows a database, with one URL for each tag.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tempfile::NamedTempFile;
 
 use crate::harness::{Postgres, Rig, herdless};
 
 pub(super) const PRODUCTS: &str = "CREATE TABLE product (id int PRIMARY KEY, shelf text, price int);
                                    INSERT INTO product VALUES (1, 'a', 0), (2, 'a', 0)";
+pub(super) const URL: &str = "/tagged/product:1";
+/// It purges [`URL`].
+pub(super) const CHANGE: &str = "UPDATE product SET price = price + 1 WHERE id = 1";
 
 pub(super) struct Shop {
     pub(super) rig: Rig,
@@ -19,46 +23,55 @@ impl Shop {
         Self::open_with(instances, PRODUCTS, "").await
     }
 
-    /// Unless `more` settings list `tables`, the table `product` is watched.
     pub(super) async fn open_with(instances: usize, tables: &str, more: &str) -> Self {
+        let mut shop = Self::without_triggers(tables, more).await;
+        shop.database.run(&shop.script()).await;
+        for _ in 0..instances {
+            shop.add_instance().await;
+        }
+        shop
+    }
+
+    /// It has no instances yet. Unless `more` settings list `tables`, the table `product` is watched.
+    pub(super) async fn without_triggers(tables: &str, more: &str) -> Self {
         let database = Postgres::start().await;
         database.run(tables).await;
         let watched = "postgres.tables.product = ['product:{id}', 'shelf:{shelf}']";
         let settings = format!(
-            "route = [{{ path = '/tagged/{{tag}}', tags = '{{tag}}', refresh = '1h' }}]
+            "route = [{{ path = '/tagged/{{tag}}', tags = '{{tag}}', refresh = '1h', settle = 0 }}]
              postgres.url = '{}'\n{}\n{more}",
             database.url(),
             if more.contains("tables") { "" } else { watched },
         );
-        let shop = Self { rig: Rig::fleet(instances, &settings).await, database, settings };
-        shop.rig.process.until_log("run the SQL from `herdless postgres`").await;
-        for _ in 0..2 {
-            shop.database.run(&shop.script()).await;
-        }
-        shop.until_followed().await;
-        shop
+        Self { rig: Rig::fleet(0, "").await, database, settings }
     }
 
-    /// What `herdless postgres` prints for the first instance's config file.
+    pub(super) async fn add_instance(&mut self) {
+        self.rig.add(&self.settings).await;
+        self.until_state("up").await;
+    }
+
     pub(super) fn script(&self) -> String {
-        let output = herdless().args(["postgres", "--config"]).arg(&self.rig.config).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
+        script(&self.settings, &[])
     }
 
-    pub(super) async fn until_followed(&self) {
+    pub(super) async fn until_state(&self, state: &str) {
         for instance in &self.rig.instances {
-            instance.until_stat("/postgres/state", "up").await;
+            instance.until_stat("/postgres/state", state).await;
         }
     }
 
     /// Those of `tags` whose entries every instance fetches again after `change`.
     pub(super) async fn purged_by<'a>(&self, change: &str, tags: &[&'a str]) -> Vec<&'a str> {
+        self.purged_during(self.database.run(change), tags).await
+    }
+
+    pub(super) async fn purged_during<'a>(&self, change: impl Future, tags: &[&'a str]) -> Vec<&'a str> {
         let mut before = Vec::new();
         for tag in tags {
             before.push((*tag, self.rig.read_everywhere(&url(tag)).await));
         }
-        self.database.run(change).await;
+        change.await;
         self.until_caught_up().await;
         let mut purged = Vec::new();
         for (tag, body) in before {
@@ -67,14 +80,29 @@ impl Shop {
         purged
     }
 
-    /// A row leaves the outbox once its purge has returned, and a later purge reaches each instance later.
+    /// Commits are purged in their order. The first one here may share its batch with those before it.
     async fn until_caught_up(&self) {
-        let outbox = self.database.run("SELECT oid::regclass FROM pg_class WHERE relname = 'outbox'").await;
-        self.database.until(&format!("SELECT count(*) FROM {outbox}"), "0").await;
-        self.rig.read_everywhere("/last").await;
-        self.rig.purge(serde_json::json!({ "url": "/last" })).await;
-        self.rig.until_purged_everywhere("/last").await;
+        let purge =
+            "SELECT format('SELECT %s(''last'')', oid::regproc) FROM pg_proc WHERE proname = 'purge' \\gexec";
+        for _ in 0..2 {
+            for instance in &self.rig.instances {
+                instance.get(&url("last")).await;
+            }
+            self.database.run(purge).await;
+            self.rig.until_purged_everywhere(&url("last")).await;
+        }
     }
+}
+
+/// What `herdless postgres` prints for these settings.
+pub(super) fn script(settings: &str, flags: &[&str]) -> String {
+    let config = NamedTempFile::new().unwrap();
+    std::fs::write(&config, settings).unwrap();
+    let mut command = herdless();
+    command.args(["postgres", "--upstream", "http://unused"]).args(flags).arg("--config").arg(config.path());
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 pub(super) fn url(tag: &str) -> String {
