@@ -62,6 +62,7 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "write-wait": (f"What waiting for {fleet.INSTANCES} instances adds to a write", fleet.write_wait),
     "write-cost": ("Redis's work for a write", fleet.write_cost),
     "postgres": (f"From a commit to its purge on {database.INSTANCES} instances", database.delay),
+    "postgres-wait": ("What waiting for its purges adds to a write", database.wait),
     "pgbench": ("What the triggers in PostgreSQL cost", database.cost),
     "download": ("Memory during a 2 GiB download", footprint.download),
     "json-tags": (f"Taking the ids from a list of {growth.LIST_MIB} MiB", growth.json_tags),
