@@ -15,6 +15,7 @@ mod roster;
 mod sessions;
 mod store;
 mod sweep;
+mod writes;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub(crate) use self::roster::Roster;
 pub(crate) use self::sessions::SessionStore;
 pub(crate) use self::store::Store;
 use self::sweep::Sweep;
+use self::writes::WriteFeed;
 use crate::fleet::redis::{Connection, Link, Message, Purpose, RedisError, RedisSettings, Subscription};
 use crate::tasks::Tasks;
 
@@ -53,6 +55,7 @@ pub(crate) struct Fleet {
     pub(crate) sessions: SessionStore,
     pub(crate) queries: QueryStore,
     pub(crate) roster: Roster,
+    pub(crate) writes: WriteFeed,
     sweep: Sweep,
     names: Namespace,
 }
@@ -74,6 +77,7 @@ impl Fleet {
             sessions: SessionStore::sharing(&link),
             queries: QueryStore::new(&link, &names, tasks),
             roster: Roster::new(&link, &names),
+            writes: WriteFeed::new(&link, &clock, &names),
             sweep: Sweep::new(&link, &clock, &names, &purges),
             link,
             store,

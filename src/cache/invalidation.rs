@@ -16,7 +16,7 @@ use crate::policy::key::claims::Claims;
 use crate::policy::outcome::Failure;
 use crate::purge::marker::Marker;
 use crate::purge::tags::{MOST_TAGS, Tags, TooManyTags};
-use crate::route::{Route, TagSources, TagTemplate};
+use crate::route::{RequestValues, Route, TagSources, TagTemplate};
 
 /// A write's `invalidates` and GraphQL entities, waiting for its response.
 #[derive(Clone)]
@@ -28,6 +28,7 @@ pub(super) struct Invalidation {
     /// `None` unless the request is GraphQL and could be parsed.
     names: Option<FieldNames>,
     claims: Option<Arc<Claims>>,
+    request: Option<RequestValues>,
 }
 
 impl Invalidation {
@@ -43,7 +44,7 @@ impl Invalidation {
         let routes: Vec<_> = std::iter::once((own, path_of(head)))
             .chain(others)
             .filter(|(route, _)| {
-                route.purges_on_writes() && operation.changes_origin(&head.method, &route.rules)
+                route.purges_on_writes(&head.method) && operation.changes_origin(&head.method, &route.rules)
             })
             .map(|(route, path)| (route.clone(), path.into_owned()))
             .collect();
@@ -51,6 +52,7 @@ impl Invalidation {
         (!routes.is_empty()).then(|| Self {
             routes,
             method: head.method.clone(),
+            request: head.extensions.get().cloned(),
             query: head.uri.query().map(String::from),
             names: head.extensions.get().cloned(),
             // Of two tokens, the origin may have read either, so the purge widens as if there were none.
@@ -63,7 +65,7 @@ impl Invalidation {
     }
 
     pub(super) fn reads_body(&self) -> bool {
-        self.is_mutation() || self.routes.iter().any(|(route, _)| has_body_tags(route))
+        self.is_mutation() || self.routes.iter().any(|(route, _)| self.has_body_tags(route))
     }
 
     /// Whether the body of a response with this status can change what is purged.
@@ -79,16 +81,21 @@ impl Invalidation {
     pub(super) fn markers(&self, json: Option<&Selection>) -> Vec<Marker> {
         let mut markers = Vec::new();
         for (route, path) in &self.routes {
-            if json.is_none() && has_body_tags(route) {
+            if json.is_none() && self.has_body_tags(route) {
                 let route = &route.name;
                 tracing::warn!(
                     route,
                     "a write's response could not be read as JSON, so whole families of tags were purged"
                 );
             }
-            let sources =
-                TagSources { path, query: self.query.as_deref(), claims: self.claims.as_deref(), json };
-            markers.extend(route.invalidated(sources));
+            let sources = TagSources {
+                path,
+                query: self.query.as_deref(),
+                claims: self.claims.as_deref(),
+                request: self.request.as_ref(),
+                json,
+            };
+            markers.extend(route.invalidated(&self.method, sources));
             if route.rules.tracks_entities() && route.rules.takes_as_graphql(&self.method) {
                 let json = json.map(|selection| selection.json);
                 markers.extend(entities::purged_by_mutation(&route.name, json, self.names.as_ref()));
@@ -113,9 +120,13 @@ impl Invalidation {
         if self.shows_nothing_ran(status, json) {
             return Vec::new();
         }
-        let templates = self.routes.iter().flat_map(|(route, _)| &route.invalidates.tags);
+        let templates = self.routes.iter().flat_map(|(route, _)| route.purged_tags(&self.method));
         let (paths, mut charge) = (templates.flat_map(TagTemplate::json_paths), budget.charge_for_trees());
         self.markers(json.and_then(|json| Selection::new(json, paths, MOST_TAGS, &mut charge).ok()).as_ref())
+    }
+
+    fn has_body_tags(&self, route: &Route) -> bool {
+        route.purged_tags(&self.method).any(TagTemplate::reads_body)
     }
 
     /// A mutation's status does not tell. A resolver may set it to 403, and an invalid mutation may get 200.
@@ -136,8 +147,4 @@ pub(super) fn invalidated_groups(response: &HeaderMap) -> Vec<Marker> {
 fn everything(_: TooManyTags) -> Vec<Marker> {
     tracing::warn!("a write has too many tags to purge them one by one, so it purges everything");
     vec![Marker::all()]
-}
-
-fn has_body_tags(route: &Route) -> bool {
-    route.invalidates.tags.iter().any(TagTemplate::reads_body)
 }

@@ -20,6 +20,7 @@ use super::write::Write;
 use crate::cache::budget::SMALL;
 use crate::clock::Moment;
 use crate::http::body::{Body, BodyError};
+use crate::http::coding::Coding;
 use crate::policy::graphql::{Operation, Reading};
 use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::key::reuse::mismatch;
@@ -28,8 +29,8 @@ use crate::policy::key::{self, KeyParts};
 use crate::policy::outcome::{Outcome, Reason, Tier};
 use crate::policy::record::entry::{Entry, NoteKind, Record};
 use crate::policy::rules::Rules;
-use crate::route::Routes;
-use crate::tasks::Workers;
+use crate::route::{RequestValues, Routes};
+use crate::tasks::{Workers, offload_for};
 
 impl Engine {
     /// Answers a request that has no body from memory, if that takes no waiting.
@@ -137,9 +138,11 @@ impl Engine {
         // On a route with nothing to purge, its response may still name something.
         let may_mutate = context.routes(&backend.route).any(|route| {
             route.rules.takes_as_graphql(&head.method)
-                && (head.method == Method::POST || route.purges_on_writes())
+                && (head.method == Method::POST || route.purges_on_writes(&head.method))
         });
-        let needs_body = may_mutate || backend.route.rules.resolves_hashes(&head.method);
+        let names_tags = !body.is_end_stream()
+            && context.routes(&backend.route).any(|route| route.request_paths(&head.method).next().is_some());
+        let needs_body = may_mutate || names_tags || backend.route.rules.resolves_hashes(&head.method);
         let handler = Handler { engine: self, backend, routes, context };
         let credential = backend.route.rules.credential_tag(&head.headers);
         let answer = match bypass {
@@ -189,8 +192,8 @@ impl Handler<'_> {
         self.context.routes(&self.backend.route).any(|route| route.rules.takes_as_graphql(method))
     }
 
-    /// Buffers the request's body, which the key and GraphQL need, and then answers it.
-    async fn read(self, head: Parts, body: Body, bypass: Option<Reason>) -> Answer {
+    /// Buffers the request's body, which the key, tags and GraphQL need, and then answers it.
+    async fn read(self, mut head: Parts, body: Body, mut bypass: Option<Reason>) -> Answer {
         let Self { engine, backend, .. } = self;
         let mut bytes = Bytes::new();
         if !body.is_end_stream() {
@@ -211,6 +214,10 @@ impl Handler<'_> {
                 return self.relay(head, body, bypass.unwrap_or(reason), operation).await;
             }
             bytes = buffer.finish();
+            // Stored without its tags, an entry would outlive the writes that are meant to purge it.
+            if !self.select_request_values(&mut head, &bytes).await {
+                bypass.get_or_insert(Reason::NotJson);
+            }
         }
         if backend.route.rules.resolves_hashes(&head.method) {
             let next = |head, bytes| self.answer_buffered(head, bytes, bypass);
@@ -223,6 +230,31 @@ impl Handler<'_> {
             .await;
         }
         self.answer_buffered(head, bytes, bypass).await
+    }
+
+    /// Finds the values of the `{request.$…}` placeholders. False if there are some and the body is not JSON.
+    async fn select_request_values(self, head: &mut Parts, body: &Bytes) -> bool {
+        let paths =
+            self.context.routes(&self.backend.route).flat_map(|route| route.request_paths(&head.method));
+        let paths: Vec<_> = paths.map(|(text, path)| (text.to_owned(), path.clone())).collect();
+        if paths.is_empty() {
+            return true;
+        }
+        let (body, coding, limit) =
+            (body.clone(), Coding::of(&head.headers), self.backend.route.rules.max_body);
+        let budget = self.engine.buffers.clone();
+        let values =
+            offload_for(self.context.client, if coding.is_some() { limit } else { body.len() }, move || {
+                match coding {
+                    None => RequestValues::select(&paths, &body, &mut budget.charge_for_trees()),
+                    Some(coding) => RequestValues::select(
+                        &paths,
+                        &coding.decompress(&body, limit).ok()?,
+                        &mut budget.charge_for_trees(),
+                    ),
+                }
+            });
+        values.await.flatten().map(|values| head.extensions.insert(values)).is_some()
     }
 
     /// Looks the request up, unless there is a `bypass` or it is a GraphQL operation other than a query.
@@ -248,6 +280,9 @@ impl Handler<'_> {
                     .relay(head, Body::once(bytes), bypass.unwrap_or(Reason::NotAQuery), operation)
                     .await;
             }
+        }
+        if let Some(reason) = bypass {
+            return self.relay(head, Body::once(bytes), reason, Operation::Other).await;
         }
         self.look_up(CacheRequest::new(backend.clone(), Intent::Read, head, bytes, context.clone())).await
     }

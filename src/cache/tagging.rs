@@ -101,9 +101,14 @@ impl CacheRequest {
     fn route_tags(&self, json: Option<&Selection>) -> Result<Tags, TooManyTags> {
         let (mut tags, query) = (Tags::default(), self.head.uri.query());
         let claims = self.context.key.claims.as_deref();
-        self.backend.route.add_tags(TagSources { path: &self.path, query, claims, json }, &mut tags)?;
+        let request = self.head.extensions.get();
+        self.backend
+            .route
+            .add_tags(TagSources { path: &self.path, query, claims, request, json }, &mut tags)?;
         for other in &self.context.other_interpretations {
-            other.route.add_tags(TagSources { path: &other.path, query, claims, json }, &mut tags)?;
+            other
+                .route
+                .add_tags(TagSources { path: &other.path, query, claims, request, json }, &mut tags)?;
         }
         for route in self.context.routes(&self.backend.route).filter(|route| route.rules.tracks_entities()) {
             entities::tag_query(

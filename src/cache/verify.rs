@@ -10,15 +10,19 @@ use super::engine::Engine;
 use super::event::Found;
 use super::request::CacheRequest;
 use crate::cache::origin::Turn;
+use crate::clock::Moment;
 use crate::http::body::Body;
 use crate::http::json::Json;
-use crate::policy::comparison::{Change, Content};
+use crate::policy::comparison::{Change, Content, Verified};
 use crate::policy::conditional::ask_for_whole;
 use crate::policy::record::entry::Entry;
 use crate::policy::rules::Rules;
 use crate::purge::marker::{KeyHash, Marker};
 use crate::purge::mirror::PurgeStatus;
 use crate::tasks::offload_for;
+use crate::telemetry::evidence::WrongHit;
+
+const TOO_LARGE: &str = "(a body over max_body)";
 
 /// How `newer` compares with `entry`, by the rules of the request's route.
 pub(super) async fn compare(request: &CacheRequest, entry: &Entry, newer: Content) -> Change {
@@ -37,24 +41,37 @@ impl Engine {
     pub(super) fn verify(self: &Arc<Self>, request: &Arc<CacheRequest>, hit: &Found) {
         let Ok(permit) = self.verifications.clone().try_acquire_owned() else { return };
         let (engine, request, entry) = (self.clone(), request.clone(), hit.entry.clone());
-        let marker = Marker::from(KeyHash::entry(&hit.key)).soft(true);
+        let marker = Marker::from(KeyHash::entry(&hit.key));
         self.tasks.spawn(async move {
-            let (_permit, change) = (permit, engine.ask_again(&request, &entry).await?);
+            let (_permit, newer) = (permit, engine.ask_again(&request, &entry).await?);
+            let change = compare(&request, &entry, newer.clone()).await;
             let status = entry.metadata.purge_status(engine.purges());
             // After a purge, a difference may be that of a write which came later than the hit.
             if status == PurgeStatus::Purged {
                 return None;
             }
-            if change == Change::Changed && status == PurgeStatus::Live {
+            let verdict = Verified::of(change, entry.status, newer.status);
+            if verdict == Verified::Denied {
+                tracing::warn!(
+                    route = request.backend.route.name,
+                    path = &*request.path,
+                    "a hit was served to a request that the origin refuses with {}; check who shares the route's entries",
+                    newer.status.as_u16()
+                );
                 engine.purge(&[marker]).await;
+            } else if verdict == Verified::Different && status == PurgeStatus::Live {
+                engine.purge(&[marker.soft(true)]).await;
             }
-            request.backend.metrics.verified(change);
+            if verdict != Verified::Same {
+                record_wrong(request.clone(), entry, newer).await;
+            }
+            request.backend.metrics.verified(verdict);
             Some(())
         });
     }
 
     /// `None` if the origin has no room or fails, which says nothing about the entry.
-    async fn ask_again(&self, request: &CacheRequest, entry: &Entry) -> Option<Change> {
+    async fn ask_again(&self, request: &CacheRequest, entry: &Entry) -> Option<Content> {
         let (backend, mut head) = (&request.backend, request.head.clone());
         ask_for_whole(&mut head);
         let whole = Request::from_parts(head, Body::Whole(request.body.clone()));
@@ -67,7 +84,10 @@ impl Engine {
         timeout(backend.origin.timeout(), buffer.run()).await.ok()?;
         match buffer.outcome() {
             Ok(()) => {}
-            Err(Stop::TooLarge) => return Some(Change::Changed),
+            // The entry was within `max_body`, so it differs from any body that stands in for this one.
+            Err(Stop::TooLarge) => {
+                return Some(Content { status: head.status, coding: None, body: TOO_LARGE.into() });
+            }
             Err(Stop::BuffersFull | Stop::Broken(_)) => return None,
         }
         let newer = Content::new(head.status, &head.headers, buffer.finish());
@@ -78,8 +98,27 @@ impl Engine {
                 return None;
             }
         }
-        Some(compare(request, entry, newer).await)
+        Some(newer)
     }
+}
+
+/// Keeps the difference for `herdless wrong`.
+async fn record_wrong(request: Arc<CacheRequest>, entry: Arc<Entry>, newer: Content) -> Option<()> {
+    let recorder = request.backend.recorder.clone().filter(|recorder| recorder.size > 0)?;
+    let lifetime = entry.metadata.stored - entry.cost..Moment::now();
+    offload_for(request.context.client, usize::MAX, move || {
+        let (cached, limit) = (Content::of(&entry), request.rules().max_body);
+        recorder.found_wrong(&WrongHit {
+            route: &request.backend.route,
+            path: &request.path,
+            query: request.head.uri.query(),
+            request_body: &request.body,
+            lifetime,
+            cached: (cached.status, &cached.decoded(limit)),
+            origin: (newer.status, &newer.decoded(limit)),
+        });
+    })
+    .await
 }
 
 fn reports_error(answer: &Content, rules: &Rules) -> bool {

@@ -75,7 +75,9 @@ impl Write {
         for (route, path) in context.interpretations(&backend.route, head) {
             if route.rules.writes(&head.method) {
                 let target = target.get_or_insert_with(|| Target::of(head, routes));
-                if route.purges_own_path(context.key.claims.as_deref()) || context.has_ambiguous_token {
+                if route.purges_own_path(&head.method, context.key.claims.as_deref())
+                    || context.has_ambiguous_token
+                {
                     target.purges_locations = true;
                     markers.extend(target.marker(&path));
                 }

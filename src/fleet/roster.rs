@@ -12,12 +12,13 @@ use crate::fleet::redis::{Link, RedisError, Script, Value, args};
 const LIFETIME: Duration = Duration::from_secs(3);
 
 static ROSTER: Script = Script::new(include_str!("roster.lua"));
+static MEMBERS: Script = Script::new(include_str!("members.lua"));
 
 pub(crate) struct Roster {
     link: Arc<Link>,
     key: String,
     /// Tells this instance's reports from those of another with the same name.
-    id: u64,
+    pub(super) id: u64,
     has_reported: AtomicBool,
 }
 
@@ -44,6 +45,18 @@ impl Roster {
         let latest: BTreeMap<_, _> =
             members.iter().filter_map(|member| member.text().split_once(' ')).collect();
         Ok(latest.into_values().filter(|report| !report.is_empty()).map(String::from).collect())
+    }
+
+    /// The ids of the other instances that are running.
+    pub(super) async fn others(&self) -> Result<Vec<u64>, RedisError> {
+        let ids = self
+            .link
+            .connection()?
+            .control()
+            .eval(&MEMBERS, &[&self.key], args![LIFETIME.as_millis()])
+            .await?;
+        let ids = ids.into_list().into_iter().filter_map(|id| u64::from_str_radix(id.text(), 16).ok());
+        Ok(ids.filter(|&id| id != self.id).collect())
     }
 
     /// An empty report takes this instance off the list.

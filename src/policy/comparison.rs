@@ -18,6 +18,26 @@ pub(crate) enum Change {
     Changed,
 }
 
+/// What `verify` found of a hit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verified {
+    Same,
+    Different,
+    /// The origin would have refused the request, so the hit may have been a leak.
+    Denied,
+}
+
+impl Verified {
+    pub(crate) fn of(change: Change, cached: StatusCode, origin: StatusCode) -> Self {
+        let is_refusal = |status| matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        match change {
+            Change::Unchanged => Self::Same,
+            Change::Changed if is_refusal(origin) && !is_refusal(cached) => Self::Denied,
+            Change::Changed => Self::Different,
+        }
+    }
+}
+
 /// What is compared of an answer. Other headers are left out, since most answers have a `Date` or an id.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Content {

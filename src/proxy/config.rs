@@ -5,6 +5,7 @@ mod hash;
 mod inputs;
 mod listeners;
 mod postgres;
+mod purging;
 mod rewriting;
 mod route;
 mod rules;
@@ -114,6 +115,7 @@ impl Inputs {
         let requests = top.table("server", listeners::SERVER)?;
         let site = SiteSettings {
             routes,
+            config_text: text.into(),
             upstreams,
             session,
             trusted_proxies: requests.get("trusted_proxies")?.unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! The proxy's side of a request: its forwarding headers, its route, and the route's guards.
 
 mod admission;
+mod body_copy;
 mod confirmation;
 mod forwarding;
 mod permission_check;
@@ -11,6 +12,7 @@ mod site;
 mod steps;
 mod target;
 mod tunnel;
+mod watch;
 
 pub(crate) use self::forwarding::Peer;
 pub(crate) use self::site::{Site, SiteSettings};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::authorize::Authorize;
-use super::settings::{IdSource, Rate, RateLimit, Route};
+use super::settings::{IdSource, Invalidates, Rate, RateLimit, Route};
 use crate::policy::rules::{Choice, NEGATIVE, NEVER};
 
 fn duration(span: Duration) -> String {
@@ -43,6 +43,18 @@ impl Authorize {
 }
 
 impl Route {
+    /// One setting of each entry of `invalidates` that has it, with the methods that the entry is for.
+    fn by_method(&self, value: impl Fn(&Invalidates) -> String) -> String {
+        list(self.invalidates.iter().filter_map(|entry| {
+            let value = Some(value(entry)).filter(|value| !value.is_empty())?;
+            Some(match (&entry.methods, &entry.except_methods[..]) {
+                (Some(only), _) => format!("{value} (on {})", list(only)),
+                (None, []) => value,
+                (None, except) => format!("{value} (except on {})", list(except)),
+            })
+        }))
+    }
+
     /// Each setting that has a value.
     pub(crate) fn settings(&self) -> Vec<(&'static str, String)> {
         let rules = &self.rules;
@@ -82,6 +94,7 @@ impl Route {
             Some(min) => format!("{} to {}", duration(min), duration(rules.refresh)),
             None => duration(rules.refresh),
         };
+        let keeps_own_path = self.by_method(|entry| if entry.own_path { "" } else { "false" }.into());
         let mut settings = vec![
             ("upstream", self.upstream.clone()),
             ("cache", rules.cache.to_string()),
@@ -127,10 +140,10 @@ impl Route {
             ("verify", rules.verify.to_string()),
             ("volatile", list(&rules.volatile)),
             ("tags", list(&self.tags)),
-            ("invalidates.tags", list(&self.invalidates.tags)),
-            ("invalidates.prefixes", list(&self.invalidates.prefixes)),
-            ("invalidates.own_path", self.invalidates.own_path.to_string()),
-            ("invalidates.session", flag(self.invalidates.session)),
+            ("invalidates.tags", self.by_method(|entry| list(&entry.tags))),
+            ("invalidates.prefixes", self.by_method(|entry| list(&entry.prefixes))),
+            ("invalidates.own_path", if keeps_own_path.is_empty() { "true".into() } else { keeps_own_path }),
+            ("invalidates.session", self.by_method(|entry| flag(entry.session))),
             ("strip_prefix", list(self.strip_prefix.iter().map(|prefix| &prefix.path))),
             ("response_headers", list(headers)),
             ("bloom", list(bloom)),

@@ -103,7 +103,7 @@ impl Pattern {
     }
 
     /// A parameter's value in a canonical path that matches.
-    pub(super) fn value<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {
+    pub(crate) fn value<'a>(&self, path: &'a str, name: &str) -> Cow<'a, str> {
         let value = self.param(path, name).unwrap_or_default();
         if value.contains(KEPT_SLASH) { value.replace(KEPT_SLASH, "/").into() } else { value.into() }
     }

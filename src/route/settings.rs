@@ -31,7 +31,7 @@ pub(crate) struct Route {
     /// A fingerprint of the sharing settings alone, without the origin and tags.
     pub(crate) sharing: Fingerprint,
     pub(crate) tags: Vec<TagTemplate>,
-    pub(crate) invalidates: Invalidates,
+    pub(crate) invalidates: Vec<Invalidates>,
     pub(crate) allow_methods: Option<Vec<Method>>,
     pub(crate) bloom: Option<BloomSettings>,
     pub(crate) rate_limit: Option<RateLimit>,
@@ -41,8 +41,12 @@ pub(crate) struct Route {
     pub(crate) response_headers: Option<ResponseHeaders>,
 }
 
+/// One entry of `invalidates`.
 #[derive(Debug)]
 pub(crate) struct Invalidates {
+    /// The methods that it applies to. `None` is all but those in `except_methods`.
+    pub(crate) methods: Option<Vec<Method>>,
+    pub(crate) except_methods: Vec<Method>,
     pub(crate) tags: Vec<TagTemplate>,
     /// Each hole is a parameter of the route's path.
     pub(crate) prefixes: Vec<Template<String>>,
@@ -50,12 +54,6 @@ pub(crate) struct Invalidates {
     pub(crate) own_path: bool,
     /// Whether a write purges the lookup of its token.
     pub(crate) session: bool,
-}
-
-impl Default for Invalidates {
-    fn default() -> Self {
-        Self { tags: Vec::new(), prefixes: Vec::new(), own_path: true, session: false }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,7 +112,7 @@ impl Route {
             sharing: fingerprint,
             rules,
             tags: Vec::new(),
-            invalidates: Invalidates::default(),
+            invalidates: Vec::new(),
             allow_methods: None,
             bloom: None,
             rate_limit: None,
@@ -137,7 +135,7 @@ impl Route {
         let checks = self.authorize.iter().filter(|_| self.rules.cache).flat_map(|check| &check.tags);
         self.entry_claims()
             .chain(checks.flat_map(TagTemplate::claims))
-            .chain(self.invalidates.tags.iter().flat_map(TagTemplate::claims))
+            .chain(self.invalidates.iter().flat_map(|entry| &entry.tags).flat_map(TagTemplate::claims))
     }
 
     /// The claims in its entries' keys and tags. A route that caches nothing has none, whatever `[defaults]` says.

@@ -7,6 +7,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::pattern::Pattern;
+use super::request_values::RequestValues;
 use crate::http::json::{JsonPath, Selection};
 use crate::policy::key::claims::{ClaimName, Claims};
 use crate::purge::family::Family;
@@ -24,6 +25,8 @@ enum Hole {
     Claim(ClaimName),
     /// `{$.id}`: a JSONPath (RFC 9535) into the response.
     Json(JsonPath),
+    /// `{request.$.id}`: a JSONPath into the request's body, as it was written and as it was parsed.
+    Request(String, JsonPath),
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +40,8 @@ pub(crate) struct TagSources<'a> {
     pub(crate) query: Option<&'a str>,
     /// `None` for a request with no live token.
     pub(crate) claims: Option<&'a Claims>,
+    /// `None` if the request has no body that could be read as JSON.
+    pub(crate) request: Option<&'a RequestValues>,
     /// The response, with what each template's JSONPath selects in it. `None` before it has come, or if
     /// it is not JSON.
     pub(crate) json: Option<&'a Selection<'a>>,
@@ -52,11 +57,14 @@ impl TagTemplate {
                 Ok(Hole::Query(name.into()))
             } else if let Some(name) = name.strip_prefix("claims.").filter(|name| !name.is_empty()) {
                 Ok(Hole::Claim(ClaimName::new(name)))
+            } else if let Some(path) = name.strip_prefix("request.") {
+                let parsed = JsonPath::parse(path).map_err(|error| error.to_string())?;
+                Ok(Hole::Request(path.into(), parsed))
             } else if name.starts_with('$') {
                 JsonPath::parse(name).map(Hole::Json).map_err(|error| error.to_string())
             } else {
                 let others = format!(
-                    "{{query.{param}}} is the query's, {{claims.{param}}} the session's, and {{$.{param}}} a field of the response"
+                    "{{query.{param}}} is the query's, {{claims.{param}}} the session's, {{request.$.{param}}} a field of the request, and {{$.{param}}} a field of the response"
                 );
                 Err(format!("the route's path has no parameter {{{param}}}; {others}"))
             }
@@ -90,6 +98,17 @@ impl TagTemplate {
 
     pub(crate) fn json_paths(&self) -> impl Iterator<Item = &JsonPath> {
         self.0.holes().filter_map(|hole| if let Hole::Json(path) = hole { Some(path) } else { None })
+    }
+
+    pub(crate) fn request_paths(&self) -> impl Iterator<Item = (&str, &JsonPath)> {
+        self.0.holes().filter_map(|hole| {
+            if let Hole::Request(text, path) = hole { Some((&**text, path)) } else { None }
+        })
+    }
+
+    /// Whether some values could make the two give the same tag.
+    pub(crate) fn may_equal(&self, other: &Self) -> bool {
+        self.0.may_equal(&other.0)
     }
 
     pub(crate) fn claims(&self) -> impl Iterator<Item = &ClaimName> {
@@ -168,6 +187,9 @@ fn values<'a>(
             pairs.filter(|(name, _)| name == wanted).map(|(_, value)| value).collect()
         }
         Piece::Hole(Hole::Claim(name)) => claim_values(sources.claims, name).collect(),
+        Piece::Hole(Hole::Request(path, _)) => {
+            sources.request.into_iter().flat_map(|values| values.of(path)).map(Cow::from).collect()
+        }
         Piece::Hole(Hole::Json(path)) => {
             sources.json.into_iter().flat_map(|json| json.ids(path)).map(Cow::from).collect()
         }
@@ -201,8 +223,13 @@ mod tests {
         let (template, body) = (TagTemplate::parse(template, Some(&pattern)).unwrap(), json.to_string());
         let json = Json::parse(body.as_bytes()).unwrap();
         let selection = Selection::new(json, template.json_paths(), MOST_TAGS, &mut |_| true).unwrap();
-        let sources =
-            TagSources { path: "/7/path", query: Some(query), claims: None, json: Some(&selection) };
+        let sources = TagSources {
+            path: "/7/path",
+            query: Some(query),
+            claims: None,
+            request: None,
+            json: Some(&selection),
+        };
         template.fill(Some(&pattern), sources, &mut tags)?;
         Ok(tags.names())
     }

@@ -49,6 +49,24 @@ impl<H> Template<H> {
         self.pieces.iter().map(text).collect()
     }
 
+    /// Whether some values in the holes could make the two the same text. It goes by how they start and end.
+    pub(crate) fn may_equal(&self, other: &Self) -> bool {
+        match (self.ends(), other.ends()) {
+            (None, None) => self.text == other.text,
+            (Some((start, end)), None) => other.text.starts_with(start) && other.text.ends_with(end),
+            (None, Some(_)) => other.may_equal(self),
+            (Some((a, y)), Some((b, z))) => {
+                (a.starts_with(b) || b.starts_with(a)) && (y.ends_with(z) || z.ends_with(y))
+            }
+        }
+    }
+
+    /// The text before its first hole and after its last. `None` if it has no holes.
+    fn ends(&self) -> Option<(&str, &str)> {
+        let text = |index: usize| if let Piece::Text(text) = &self.pieces[index] { text } else { "" };
+        self.holes().next().map(|_| (text(0), text(self.pieces.len() - 1)))
+    }
+
     pub(crate) fn holes(&self) -> impl Iterator<Item = &H> {
         self.pieces.iter().filter_map(|piece| match piece {
             Piece::Text(_) => None,
@@ -59,7 +77,7 @@ impl<H> Template<H> {
 
 /// The distance to a hole's closing brace. A JSONPath may have braces of its own, inside its quotes.
 fn hole_length(text: &str) -> Option<usize> {
-    let is_json_path = text.starts_with('$');
+    let is_json_path = text.starts_with('$') || text.starts_with("request.$");
     let (mut quote, mut bytes) = (None, text.bytes().enumerate());
     while let Some((index, byte)) = bytes.next() {
         match (quote, byte) {

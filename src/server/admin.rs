@@ -41,6 +41,7 @@ pub(crate) fn router(instance: Arc<Instance>) -> Router {
         .route("/fleet", get(fleet::fleet))
         .route("/history", get(history::history).with_state(History::start(&instance.site().engine)))
         .route("/advice", get(evidence::advice))
+        .route("/wrong", get(evidence::wrong))
         .route("/top", get(evidence::top))
         .route("/tail", get(evidence::tail))
         .route_layer(middleware::from_fn_with_state(instance.clone(), access::check))

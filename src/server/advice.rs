@@ -1,126 +1,220 @@
-//! `herdless advise`: the routes and settings that shadowed traffic supports.
+//! `herdless advise`: the routes, settings and purges that shadowed traffic supports.
 //!
-//! [`advise`] is a pure function of the traffic recording. It groups paths into patterns, and for each
-//! finds the volatile fields, the parameters and users that make no difference, and then what each
-//! `refresh` would have done, by replaying the requests through a model of the cache.
+//! [`advise`] is a pure function of the traffic recording and the config. It sorts the requests into routes
+//! (`grouping`), and for each route that is read finds:
+//!
+//! 1. the fields, parameters and users that make no difference (`volatile`, `parameters`, `sharing`);
+//! 2. which writes change it (`purges`), as tags (`tags`);
+//! 3. what each `refresh` would have done, by replaying the requests through a model of the cache (`replay`).
 
 mod config_text;
+mod effects;
+mod grouping;
 mod influence;
+mod kept;
+mod nouns;
 mod parameters;
 mod patterns;
+mod purges;
 mod replay;
 mod report;
 mod sample;
 mod sharing;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod volatile;
 
-use std::collections::{BTreeMap, HashMap};
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
+use self::grouping::Group;
+use self::kept::Kept;
+pub(crate) use self::purges::ENOUGH_WRITES;
+use self::purges::{Forecast, Writes};
 use self::replay::Replay;
-pub(crate) use self::report::{Advice, Point, Recommendation, RouteAdvice, SharedBy};
+use self::report::real;
+pub(crate) use self::report::{Advice, Point, Recommendation, RouteAdvice, SharedBy, WriteAdvice};
 use self::sample::{Ignored, Sample};
+use self::tags::Purged;
+use crate::clock::Moment;
 use crate::policy::outcome::Reason;
-use crate::telemetry::evidence::Timeline;
+use crate::policy::rules::Credentials;
+use crate::route::Routes;
+use crate::telemetry::evidence::{ALL_TIME, Recording};
 
 const LEAST_REQUESTS: usize = 50;
 const LEAST_WATCHED: Duration = Duration::from_secs(3);
-/// Fewer requests than this for a URL that was asked for before say too little about how answers change.
+/// Fewer requests than this for a URL that was asked for before say too little about how responses change.
 const LEAST_REPEATS: usize = 20;
 /// Below this hit ratio, caching costs more than it saves.
 const LEAST_HIT_RATIO: f64 = 0.05;
 const MOST_ROUTES: usize = 200;
 
-/// `wrong` is the share of a route's answers that may be out of date.
-pub(crate) fn advise(timelines: &[Timeline], wrong: f64) -> Advice {
-    let mut groups: Vec<_> = by_route(timelines).into_iter().collect();
-    groups.sort_by_key(|(_, samples)| {
-        std::cmp::Reverse(samples.iter().map(|s| u64::from(s.weight)).sum::<u64>())
-    });
-    groups.truncate(MOST_ROUTES);
-    let routes: Vec<_> =
-        groups.into_iter().map(|(name, samples)| advise_route(name, samples, wrong)).collect();
+/// `config` is the text that `routes` were read from. `wrong` is the share of a route's responses that may be
+/// out of date.
+pub(crate) fn advise(recording: &Recording, routes: &Routes, config: &str, wrong: f64) -> Advice {
+    let (mut samples, history) = (Sample::all_of(recording), &recording.writes);
+    let has_every_write = keep_those_with_known_writes(&mut samples, &history.gaps);
+    let (mut groups, strays) = grouping::group(routes, samples, history.writes.iter().map(AsRef::as_ref));
+    let gaps = if has_every_write { history.gaps.clone() } else { vec![ALL_TIME] };
+    let (writes, writers) = effects::writes(&groups, strays, gaps);
+    // A route that is caching would lose the purges that earlier advice gave it, and get no new ones.
+    let kept = Kept::of(config, routes.all().iter().all(|route| route.rules.shadow || !route.rules.cache));
+
+    let requests = groups.iter().map(Group::requests).sum();
+    let mut busiest: Vec<_> = (0..groups.len()).filter(|&index| !groups[index].samples.is_empty()).collect();
+    busiest.sort_by_cached_key(|&index| Reverse(groups[index].requests()));
+    busiest.truncate(MOST_ROUTES);
+    let mut study = Study {
+        kept: &kept,
+        writes: &writes,
+        wrong,
+        requests: real(requests),
+        purged: Vec::new(),
+        gains: vec![0.0; writes.routes.len()],
+    };
+    let mut routes: Vec<_> = busiest.iter().map(|&index| study.route(index, &mut groups[index])).collect();
+
+    let (mut write_advice, tags) = tags::assign(&groups, &study.purged, &writes, &writers);
+    for (route, tags) in routes.iter_mut().filter(|route| route.plan().is_some()).zip(tags) {
+        route.tags = tags;
+    }
+    for (write, gain) in write_advice.iter_mut().zip(&study.gains) {
+        write.gain = gain / study.requests.max(1.0);
+    }
+    let overall = |share: fn(&RouteAdvice) -> Option<f64>| {
+        let count = routes.iter().filter_map(|route| Some(share(route)? * real(route.requests)));
+        count.fold(0.0, |sum, count| sum + count) / study.requests.max(1.0)
+    };
     let mut advice = Advice {
         wrong,
-        requests: routes.iter().map(|route| route.requests).sum(),
+        requests,
         watched_seconds: routes.iter().map(|route| route.watched_seconds).fold(0.0, f64::max),
+        predicted_hit_ratio: overall(|route| route.hit_ratio),
+        predicted_wrong: overall(|route| route.wrong),
+        has_every_write,
         toml: String::new(),
         routes,
+        writes: write_advice,
     };
-    advice.toml = config_text::write(&advice);
+    advice.toml = config_text::write(&advice, &groups, &kept);
     advice
 }
 
-/// The samples of each configured route, and of each pattern among the paths that have no route.
-fn by_route(timelines: &[Timeline]) -> BTreeMap<String, Vec<Sample<'_>>> {
-    let is_unmatched =
-        |timeline: &&Timeline| timeline.observations.iter().any(|seen| seen.route.pattern.is_none());
-    let found = patterns::find(timelines.iter().filter(is_unmatched).map(|timeline| &*timeline.path));
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for sample in timelines.iter().flat_map(Sample::all_of) {
-        let route = &sample.seen.route;
-        if let Some(name) = if route.pattern.is_some() { Some(&route.name) } else { found.get(sample.path) } {
-            groups.entry(name).or_default().push(sample);
-        }
-    }
-    groups.into_iter().map(|(name, samples)| (name.clone(), samples)).collect()
+/// Drops the samples from times of which some writes are missing. If those are most of the recording, it
+/// drops none and returns false.
+fn keep_those_with_known_writes(samples: &mut Vec<Sample>, gaps: &[Range<Moment>]) -> bool {
+    let is_known = |sample: &Sample| !gaps.iter().any(|gap| gap.contains(&sample.seen.at));
+    // The oldest writes make room for new ones, which only shortens the recording.
+    let start = gaps.first().filter(|gap| gap.start == ALL_TIME.start).map_or(ALL_TIME.start, |gap| gap.end);
+    let recent = samples.iter().filter(|sample| sample.seen.at >= start).count();
+    let is_enough =
+        samples.is_empty() || samples.iter().filter(|sample| is_known(sample)).count() * 2 > recent;
+    samples.retain(|sample| !is_enough || is_known(sample));
+    is_enough
 }
 
-fn advise_route(mut name: String, mut samples: Vec<Sample>, wrong: f64) -> RouteAdvice {
-    samples.sort_by_key(|sample| sample.seen.at);
-    let (first, last) = (samples[0].seen, samples[samples.len() - 1].seen);
-    let (watched, rules) = (last.at.since(first.at), &last.route.rules);
-    let path = name.split_off(name.find('/').unwrap_or(0));
-    let mut advice = RouteAdvice {
-        path,
-        host: Some(name).filter(|host| !host.is_empty()),
-        is_configured: last.route.pattern.is_some(),
-        requests: samples.iter().map(|sample| u64::from(sample.weight)).sum(),
-        watched_seconds: watched.as_secs_f64(),
-        key_headers: rules.key.headers.iter().map(ToString::to_string).collect(),
-        key_cookies: rules.key.cookies.clone(),
-        only_query: rules.key.only_query.clone().map(|names| names.0),
-        ..RouteAdvice::default()
-    };
-    if samples.len() < LEAST_REQUESTS || watched < LEAST_WATCHED {
-        return advice;
+/// What the routes are judged with, and what is gathered from them.
+struct Study<'a> {
+    kept: &'a Kept,
+    writes: &'a Writes,
+    wrong: f64,
+    /// The reads of all routes.
+    requests: f64,
+    /// One for each route that has a plan, in the order in which they were judged.
+    purged: Vec<Purged>,
+    /// For each write route, the hits that are lost to the purges that it keeps out of doubt.
+    gains: Vec<f64>,
+}
+
+impl Study<'_> {
+    fn route(&mut self, index: usize, group: &mut Group) -> RouteAdvice {
+        let watched = group.samples[group.samples.len() - 1].seen.at.since(group.samples[0].seen.at);
+        let mut advice = RouteAdvice {
+            path: group.path.clone(),
+            host: group.host.clone(),
+            is_configured: group.position.is_some(),
+            requests: group.requests(),
+            watched_seconds: watched.as_secs_f64(),
+            ..RouteAdvice::default()
+        };
+        if group.samples.len() < LEAST_REQUESTS || watched < LEAST_WATCHED {
+            return advice;
+        }
+        find_what_counts(group, &mut advice);
+        let rules = &group.route.rules;
+        let obstacle = usual_obstacle(&group.samples, |sample| sample.seen.unstorable);
+        let needs_force =
+            obstacle.is_some() && usual_obstacle(&group.samples, Sample::unstorable_by_force).is_none();
+        let is_off = !rules.cache && self.kept.own(group.position).0.contains_key("cache");
+        if let Some(reason) = is_off.then_some(Reason::CacheOff).or(obstacle) {
+            (advice.verdict, advice.obstacle) = (Recommendation::Unstorable, Some(reason.advice().into()));
+            if is_off || !needs_force {
+                return advice;
+            }
+        }
+        let bypasses_users = rules.credentials == Some(Credentials::Bypass)
+            && self.kept.get(group.position, "credentials").is_some();
+        let replay = |samples| Replay::new(samples, rules, bypasses_users, needs_force);
+        if replay(&group.samples).repeats() < LEAST_REPEATS {
+            return advice;
+        }
+        let reads = effects::reads(group);
+        let learned = purges::learn(&reads, self.writes, real(advice.requests) / self.requests);
+        let mut samples = group.samples.clone();
+        for (sample, forecast) in samples.iter_mut().zip(learned.forecasts) {
+            sample.forecast = forecast;
+        }
+        // A `refresh` that would not have run out even twice has not been tested.
+        let (longest, model) = (rules.ttl.min(watched / 2), replay(&samples));
+        advice.curve = model.curve(longest);
+        let point = best(&advice.curve, self.wrong);
+        if needs_force {
+            advice.offer_force(point);
+        } else {
+            advice.recommend(point);
+        }
+        if let Some(point) = point {
+            self.purged.push(Purged { group: index, sources: reads.sources, rules: learned.rules });
+            if !needs_force {
+                model.add_losses_to_doubt(point.refresh_seconds, &mut self.gains);
+            }
+        } else if !needs_force {
+            let mut samples = samples.clone();
+            for sample in &mut samples {
+                sample.ignore_timings();
+                sample.forecast = Forecast::default();
+            }
+            let model = Replay::new(&samples, rules, bypasses_users, false);
+            advice.without_timings = best(&model.curve(longest), self.wrong);
+        }
+        advice
     }
+}
+
+/// Finds the fields, parameters and users that make no difference, and takes the first two out of the samples.
+fn find_what_counts(Group { route, samples, .. }: &mut Group, advice: &mut RouteAdvice) {
+    let rules = &route.rules;
     let ignored =
         Ignored { query: rules.key.ignore_query.clone(), headers: rules.key.ignore_headers.clone() };
-    for sample in &mut samples {
+    for sample in &mut *samples {
         sample.ignore_parameters(&ignored);
     }
-    let volatile = volatile::find(&samples);
-    for sample in &mut samples {
+    let volatile = volatile::find(samples);
+    for sample in &mut *samples {
         sample.ignore_fields(&volatile);
     }
     // A field such as a price may change every time and still be all that a parameter or a user decides.
     let hides_data = !volatile.iter().all(|pointer| volatile::is_bookkeeping(pointer));
-    let ignored = parameters::ignore_irrelevant(&mut samples, &rules.key, ignored, hides_data);
+    let ignored = parameters::ignore_irrelevant(samples, &rules.key, ignored, hides_data);
     (advice.ignore_query, advice.ignore_headers) = (ignored.query.0, ignored.headers.0);
-    advice.shared_by = sharing::judge(&samples, hides_data);
-    advice.credential_headers = sharing::credential_headers(rules);
+    advice.shared_by = sharing::judge(samples, hides_data);
     advice.volatile = rules.volatile.iter().map(ToString::to_string).chain(volatile).collect();
     advice.volatile.sort();
     advice.volatile.dedup();
-
-    let replay = Replay::new(&samples);
-    if let Some(reason) = usual_obstacle(&samples) {
-        advice.verdict = Recommendation::Unstorable;
-        advice.obstacle = Some(reason.advice().into());
-    } else if replay.repeats() >= LEAST_REPEATS {
-        // A `refresh` that would not have run out even twice has not been tested.
-        let longest = rules.ttl.min(watched / 2);
-        advice.curve = replay.curve(longest);
-        advice.recommend(best(&advice.curve, wrong));
-        if advice.verdict == Recommendation::NoGain {
-            samples.iter_mut().for_each(Sample::ignore_timings);
-            advice.without_timings = best(&Replay::new(&samples).curve(longest), wrong);
-        }
-    }
-    advice
 }
 
 /// The point with the longest `refresh` that is wrong seldom enough, if that gets enough hits.
@@ -129,10 +223,10 @@ fn best(curve: &[Point], wrong: f64) -> Option<Point> {
     longest.filter(|point| point.hit_ratio >= LEAST_HIT_RATIO).copied()
 }
 
-/// The commonest reason why answers could not be stored, if most could not.
-fn usual_obstacle(samples: &[Sample]) -> Option<Reason> {
+/// The commonest reason why responses could not be stored, if most could not.
+fn usual_obstacle<'a>(samples: &[Sample<'a>], obstacle: fn(&Sample<'a>) -> Option<Reason>) -> Option<Reason> {
     let mut counts = HashMap::<_, usize>::new();
-    for reason in samples.iter().filter_map(|sample| sample.seen.unstorable) {
+    for reason in samples.iter().filter_map(obstacle) {
         *counts.entry(reason).or_default() += 1;
     }
     let is_usual = counts.values().sum::<usize>() * 2 > samples.len();

@@ -1,5 +1,6 @@
 //! The command line: picks the command, and gives it logs and a runtime.
 
+mod advise;
 mod args;
 mod check;
 mod client;
@@ -8,6 +9,7 @@ mod fleet;
 mod remote;
 mod text;
 mod warm;
+mod wrong;
 
 #[cfg(not(feature = "opentelemetry"))]
 use std::convert::identity as with_traces;
@@ -84,7 +86,8 @@ async fn run(command: Command) -> Result<(), String> {
             print(&report.to_string())?;
             if report.failed.is_empty() { Ok(()) } else { Err("not every URL was warmed".into()) }
         }
-        Command::Advise { flags, instance } => print(&evidence::advise(&instance.client()?, flags).await?),
+        Command::Advise { flags, instance } => print(&advise::advise(&instance.client()?, flags).await?),
+        Command::Wrong { instance } => print(&wrong::wrong(&instance.client()?).await?),
         Command::Top { limit, instance } => print(&evidence::top(&instance.client()?, limit).await?),
         Command::Tail { flags, instance } => evidence::tail(&instance.client()?, flags).await,
         Command::Fleet { instance } => print(&fleet::report(&instance.client()?).await?),

@@ -60,7 +60,7 @@ fn shadow_tour(admin: SocketAddr, with_traffic: bool) -> String {
 herdless is watching a slow API, and caching nothing. {traffic}, and then:
 
   herdless advise --admin {admin} --output routes.toml
-      The routes that it found, with the longest safe refresh for each.
+      The routes that it found, the longest safe refresh for each, and what each write has to purge.
 
   herdless top --admin {admin}
       What costs the API most, and which parameters would split the cache.

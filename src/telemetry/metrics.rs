@@ -14,7 +14,7 @@ use serde::Serialize;
 use self::histogram::{BUCKETS, FAST_BUCKETS, bucket_of};
 pub(crate) use self::histogram::{Histogram, LATENCY_BUCKETS};
 use crate::clock::Moment;
-use crate::policy::comparison::Change;
+use crate::policy::comparison::{Change, Verified};
 use crate::policy::freshness::doubt::Doubt;
 use crate::policy::outcome::{Class, Failure, Outcome, Reason};
 
@@ -154,9 +154,10 @@ struct Counters {
     /// The latencies that are too slow for a stripe. Threads share these, which keeps a route small.
     latencies: [AtomicU64; BUCKETS],
     reasons: [AtomicU64; Reason::ALL.len()],
-    /// This and `verified` are indexed by [`Change`].
+    /// Indexed by [`Change`].
     refreshes: [AtomicU64; 2],
-    verified: [AtomicU64; 2],
+    /// Indexed by [`Verified`].
+    verified: [AtomicU64; 3],
     limited: [AtomicU64; Doubt::ALL.len()],
     /// Until when failures of the origin are not logged again.
     quiet_until: Mutex<Moment>,
@@ -256,8 +257,8 @@ impl RouteMetrics {
         self.counters().limited[doubt as usize].fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn verified(&self, change: Change) {
-        self.counters().verified[change as usize].fetch_add(1, Relaxed);
+    pub(crate) fn verified(&self, result: Verified) {
+        self.counters().verified[result as usize].fetch_add(1, Relaxed);
     }
 }
 
@@ -292,7 +293,7 @@ impl RouteTotals {
             origin_seconds: seconds(sum(&|s| &s.origin_time)),
             saved_seconds: seconds(sum(&|s| &s.saved)),
             refreshes: counters.map(|counters| Comparisons::of(&counters.refreshes)).unwrap_or_default(),
-            verified: counters.map(|counters| Comparisons::of(&counters.verified)).unwrap_or_default(),
+            verified: counters.map(|counters| Verifications::of(&counters.verified)).unwrap_or_default(),
             limited: Doubt::ALL.iter().filter_map(limited).collect(),
             latency: Latency {
                 counts: latencies.listed_counts(),
@@ -317,7 +318,7 @@ pub(crate) struct RouteTotals {
     pub(crate) origin_seconds: f64,
     pub(crate) saved_seconds: f64,
     pub(crate) refreshes: Comparisons,
-    pub(crate) verified: Comparisons,
+    pub(crate) verified: Verifications,
     /// Entries that were stored with a limit, by its doubt.
     pub(crate) limited: BTreeMap<&'static str, u64>,
     pub(crate) latency: Latency,
@@ -341,6 +342,25 @@ impl Comparisons {
     fn of(counts: &[AtomicU64; 2]) -> Self {
         let count = |change: Change| counts[change as usize].load(Relaxed);
         Self { same: count(Change::Unchanged), different: count(Change::Changed) }
+    }
+}
+
+/// How many hits `verify` has found to be right, out of date, or such as the origin would refuse.
+#[derive(Default, Serialize)]
+pub(crate) struct Verifications {
+    pub(crate) same: u64,
+    pub(crate) different: u64,
+    pub(crate) denied: u64,
+}
+
+impl Verifications {
+    fn of(counts: &[AtomicU64; 3]) -> Self {
+        let count = |result: Verified| counts[result as usize].load(Relaxed);
+        Self {
+            same: count(Verified::Same),
+            different: count(Verified::Different),
+            denied: count(Verified::Denied),
+        }
     }
 }
 

@@ -25,7 +25,7 @@ test("shadowed traffic gets a verdict and a plot for each route, and TOML to cop
   await browse(isHit, ["/shop/1?ref=N", "/count", "/me"]);
   await isHit("/slow/1");
   await sees("#advice-basis", "211 shadowed requests");
-  await sees("#advice .card", /^\/shop\/\{id\}refresh [\d.]+ s.*0% wrong.*ref never changed an answer/);
+  await sees("#advice .card", /^\/shop\/\{id\}refresh [\d.]+ s.*0% wrong.*ref never changed a response/);
   await sees("#advice .card", /^\/countdo not cache.*too often wrong/);
   await sees("#advice .card", /^\/medo not cache.*private/);
   await sees("#advice .card", /^\/slow\/\{ms\}too little seen/);
@@ -91,4 +91,53 @@ test("the share of wrong hits appears once hits have been verified", async (t) =
   const wrongHits = (route) => page.locator("#routes tr", { hasText: route }).locator('[data-label="Wrong hits"]');
   assert.equal(await wrongHits("/shop/{id}").textContent(), "0% of 3");
   assert.equal(await wrongHits("(default)").textContent(), "100% of 1");
+});
+
+test("the picture tells a change that was seen from a purge that is kept out of doubt", async (t) => {
+  const { page, sees, isHit, post } = await startRig(t, browser, { config: SHADOW });
+  await sees("#notices", "Shadow mode is on.");
+  await isHit("/sales");
+  await sees("#advice-basis", "1 shadowed request");
+  assert.ok(await page.getByRole("button", { name: "Copy" }).isDisabled());
+  for (let round = 0; round < 90; round++) {
+    await Promise.all([isHit("/sales"), isHit("/shop/1"), sleep(40)]);
+    if (round % 6 === 0) await post("/orders");
+    if (round === 40) await post("/restock");
+  }
+
+  await sees("#effects-writes li", /^POST \/orders15 writes · 1 seen, 0 in doubt/);
+  await sees("#effects-writes li", /^POST \/restock1 write · purges everything/);
+  assert.match(await page.locator("#effects path.seen").textContent(), /^POST \/orders purges sales of \/sales: 15 changes/);
+  const dashes = (kind) => page.locator(`#effects path.${kind}`).first().evaluate((path) => globalThis.getComputedStyle(path).strokeDasharray);
+  assert.deepEqual([await dashes("seen"), await dashes("doubt")], ["none", "4px, 4px"]);
+  await page.locator("#effects-writes li", { hasText: "/orders" }).focus();
+  assert.equal(await page.locator("#effects path.faint").count(), 2);
+});
+
+test("a card keeps its place and the focus when another route becomes busier", async (t) => {
+  const { page, sees, isHit } = await startRig(t, browser, { config: SHADOW });
+  await browse(isHit, ["/shop/1"]);
+  const plot = page.locator('figure[data-route="/shop/{id}"]');
+  await plot.focus();
+  await browse(isHit, ["/count", "/count"]);
+  await sees("#advice-basis", "210 shadowed requests");
+
+  assert.deepEqual(await page.locator("#advice-routes h3").allTextContents(), ["/shop/{id}", "/count"]);
+  assert.equal(await page.evaluate("document.activeElement.dataset.route"), "/shop/{id}");
+  await sees('figure[data-route="/count"] .allowed', "1% allowed");
+  assert.doesNotMatch(await page.locator('figure[data-route="/count"] .line.wrong').getAttribute("d"), /-/);
+});
+
+test("a wrong hit is listed with its field and its write, and Routes sorts by a column", async (t) => {
+  const { page, sees, isHit, post } = await startRig(t, browser, { config: "defaults.verify = 1" });
+  await isHit("/sales");
+  await post("/orders");
+  await isHit("/sales");
+  await sees("#wrong li", /^out of date\/sales.*It differs at \/total\. The likeliest cause is POST \/orders\./);
+
+  for (let n = 0; n < 5; n++) await isHit("/shop/1");
+  await sees("#figures", "Requests8");
+  await sees("#routes tbody tr:first-child", "(default)");
+  await page.getByRole("button", { name: "Requests" }).click();
+  await sees("#routes tbody tr:first-child", "/shop/{id}");
 });

@@ -82,11 +82,12 @@ async function absentRedis(t, directory) {
  * site, or a console error that does not match `expectedErrors`.
  */
 export async function startRig(t, browser, { token, redisAway, expectedErrors, viewport, env, config } = {}) {
-  let counted = 0;
+  let [counted, ordered] = [0, 0];
   const origin = createServer((request, response) => {
     if (request.url === "/me") response.setHeader("cache-control", "private");
     if (request.url === "/shop/busy") response.writeHead(429, { "retry-after": "60" });
-    const body = request.url === "/count" ? `${++counted}` : "soup";
+    if (request.method === "POST" && request.url === "/orders") ordered++;
+    const body = request.url === "/count" ? `${++counted}` : request.url === "/sales" ? `{"total":${ordered}}` : "soup";
     setTimeout(() => response.end(body), Number(request.url.match(/^\/slow\/(\d+)/)?.[1] ?? 20));
   });
 
@@ -130,6 +131,7 @@ export async function startRig(t, browser, { token, redisAway, expectedErrors, v
       await response.text();
       return /; (hit|collapsed)/.test(response.headers.get("cache-status"));
     },
+    post: (path) => fetch(`http://${instance.proxy}${path}`, { method: "POST" }).then((response) => response.text()),
     /** Waits until something visible matches `selector` and holds `text`. */
     sees: (selector, text) => page.locator(selector, { hasText: text }).first().waitFor(),
     async submit(label, value) {

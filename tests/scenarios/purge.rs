@@ -5,6 +5,7 @@ mod families;
 mod lists;
 mod log;
 mod races;
+mod request_bodies;
 mod tags;
 mod trust;
 mod varnish_plugins;

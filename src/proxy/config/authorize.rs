@@ -39,7 +39,7 @@ pub(super) fn read(setter: &Table, pattern: Option<&Pattern>) -> Result<Option<A
     };
     let tag = |item: Item| {
         let tag = TagTemplate::parse(&String::read(item)?, pattern).map_err(|error| item.error(error))?;
-        if tag.reads_body() || tag.reads_query() {
+        if tag.reads_body() || tag.reads_query() || tag.request_paths().next().is_some() {
             return Err(item.error("a check's tag can have only parameters of the route's path, and claims"));
         }
         Ok(tag)

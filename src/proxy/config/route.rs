@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use http::header;
 
+use super::purging::{check_param, invalidates, tag_templates, warn_of_unknown_tags};
 use super::setting::Word;
-use super::table::{ConfigError, Item, Keys, Setting, Table, suggestion};
+use super::table::{ConfigError, Keys, Table, suggestion};
 use super::{authorize, rewriting, rules, sharing};
 use crate::http::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
-use crate::http::path::{canonical, hostname};
+use crate::http::path::hostname;
 use crate::policy::key::Fingerprint;
 use crate::policy::rules::{Choice, Credentials};
 use crate::proxy::session::SessionSettings;
 use crate::proxy::upstream::UpstreamSettings;
-use crate::route::template::Template;
 use crate::route::{
-    BloomSettings, IdSource, Invalidates, Pattern, Rate, RateLimit, Route, Routes, SessionUse, TagTemplate,
+    BloomSettings, IdSource, Pattern, Rate, RateLimit, Route, Routes, SessionUse, TagTemplate,
 };
 
 pub(super) const DEFAULTS: Keys = &[
@@ -55,11 +55,8 @@ pub(super) const DEFAULTS: Keys = &[
     "response_headers",
 ];
 pub(super) const ROUTE_ONLY: Keys = &["path", "host", "bloom"];
-pub(super) const INVALIDATES: Keys = &["tags", "prefixes", "own_path", "session"];
 pub(super) const BLOOM: Keys = &["param", "source", "file", "reload", "false_positives"];
 pub(super) const RATE_LIMIT: Keys = &["rate", "burst", "by"];
-
-const NOT_PLAIN: &str = "expected a plain tag or path prefix, with no * and no query";
 
 struct Context<'a> {
     defaults: Table<'a>,
@@ -76,6 +73,7 @@ pub(super) fn read<'a>(
 ) -> Result<Routes, ConfigError> {
     let context = Context { defaults: top.table("defaults", DEFAULTS)?, upstreams, session, shadows_all };
     let mut routes = Routes::new(context.route(&context.defaults, Route::DEFAULT_NAME.into(), None, None)?);
+    let mut tables = Vec::new();
     for item in top.members("route") {
         let table = item.table(&[DEFAULTS, ROUTE_ONLY].concat())?;
         let path: String = table.require("path")?;
@@ -98,7 +96,10 @@ pub(super) fn read<'a>(
         routes.insert(route).map_err(|taken| {
             table.error("path", format!("the route {} matches the same paths", taken.name))
         })?;
+        tables.push(table);
     }
+    let setters = tables.iter().map(|own| if own.has("invalidates") { own } else { &context.defaults });
+    warn_of_unknown_tags(&routes, &[&context.defaults].into_iter().chain(setters).collect::<Vec<_>>())?;
     Ok(routes)
 }
 
@@ -166,10 +167,7 @@ impl<'a> Context<'a> {
             upstream: upstream.name.clone(),
             fingerprint: Fingerprint::of(&rules, scope),
             sharing: Fingerprint::of(&rules, [session_use.to_owned()].into_iter().chain(check)),
-            invalidates: invalidates(
-                &setter("invalidates").table("invalidates", INVALIDATES)?,
-                pattern.as_ref(),
-            )?,
+            invalidates: invalidates(setter("invalidates"), pattern.as_ref())?,
             bloom: bloom(&own.table("bloom", BLOOM)?, pattern.as_ref())?,
             rate_limit: rate_limit(&setter("rate_limit").table("rate_limit", RATE_LIMIT)?)?,
             response_headers: rewriting::response_headers(setter("response_headers"))?,
@@ -212,65 +210,6 @@ impl<'a> Context<'a> {
             ConfigError { at: None, message: format!("there is no upstream for unmatched paths; {fix}") }
         })
     }
-}
-
-fn check_param(item: Item, name: &str, pattern: Option<&Pattern>) -> Result<(), ConfigError> {
-    if pattern.is_some_and(|pattern| pattern.names().any(|known| known == name)) {
-        return Ok(());
-    }
-    Err(item.error(format!("the route's path has no parameter {{{name}}}")))
-}
-
-fn invalidates(table: &Table, pattern: Option<&Pattern>) -> Result<Invalidates, ConfigError> {
-    let prefixes = prefix_templates(table, pattern)?.iter().map(decoded).collect::<Option<_>>();
-    let prefixes = prefixes
-        .ok_or_else(|| table.error("prefixes", "a prefix starts with / and has no . or .. segment"))?;
-    let own_path = table.get("own_path")?.unwrap_or(true);
-    table.warn_unless(
-        "own_path",
-        own_path || table.has("tags") || table.has("prefixes"),
-        "with no `tags` or `prefixes` beside this, a write purges nothing",
-    );
-    let session = table.get("session")?.unwrap_or(false);
-    Ok(Invalidates { tags: tag_templates(table, pattern)?, prefixes, own_path, session })
-}
-
-fn tag_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<TagTemplate>, ConfigError> {
-    let template = |item| TagTemplate::parse(&plain_text(item)?, pattern).map_err(|error| item.error(error));
-    table.members("tags").into_iter().map(template).collect()
-}
-
-fn prefix_templates(table: &Table, pattern: Option<&Pattern>) -> Result<Vec<Template<String>>, ConfigError> {
-    let template = |item: Item| {
-        let text = plain_text(item)?;
-        if text.contains('?') {
-            return Err(item.error(NOT_PLAIN));
-        }
-        let template = prefix_template(&text).map_err(|error| item.error(error))?;
-        template.holes().try_for_each(|name| check_param(item, name, pattern))?;
-        Ok(template)
-    };
-    table.members("prefixes").into_iter().map(template).collect()
-}
-
-/// The text of one tag or prefix, which must not look like a pattern.
-fn plain_text(item: Item) -> Result<String, ConfigError> {
-    let text = String::read(item)?;
-    if text.ends_with('*') {
-        return Err(item.error(NOT_PLAIN));
-    } else if text.contains(", ") && !text.contains("{$") {
-        item.warn("this is one value with a comma in it; for several, write a list");
-    }
-    Ok(text)
-}
-
-fn prefix_template(text: &str) -> Result<Template<String>, String> {
-    Template::parse(text, |name| Ok(name.trim_start_matches('*').into()))
-}
-
-/// A prefix in the form that paths are matched in.
-fn decoded(prefix: &Template<String>) -> Option<Template<String>> {
-    prefix_template(&canonical(&prefix.to_string())?).ok()
 }
 
 fn bloom(table: &Table, pattern: Option<&Pattern>) -> Result<Option<BloomSettings>, ConfigError> {

@@ -31,7 +31,7 @@ pub(super) fn check(
     let Some(session) = session else {
         if let Some(claim) = route.claims().next() {
             return Err(own.route_error(format!("the claim `{claim}` needs a [session] table")));
-        } else if route.invalidates.session {
+        } else if route.may_end_session() {
             return Err(own.route_error("invalidates.session needs a [session] table"));
         }
         return Ok(());
@@ -51,7 +51,7 @@ pub(super) fn check(
 
 fn warnings(route: &Route, session: &SessionSettings) -> Vec<String> {
     let (rules, mut warnings) = (&route.rules, Vec::new());
-    if route.invalidates.session && !matches!(session.source, SourceSettings::Lookup(_)) {
+    if route.may_end_session() && !matches!(session.source, SourceSettings::Lookup(_)) {
         warnings.push("invalidates.session does nothing, since only session.lookup remembers tokens".into());
     }
     if route.session == SessionUse::Off {

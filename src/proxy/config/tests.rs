@@ -89,7 +89,7 @@ fn the_manual_has_a_row_for_every_setting_and_for_nothing_else() {
         ("key.", rules::KEY),
         ("graphql.", rules::GRAPHQL),
         ("error_if.", rules::ERROR_IF),
-        ("invalidates.", route::INVALIDATES),
+        ("invalidates.", purging::INVALIDATES),
         ("authorize.", authorize::AUTHORIZE),
         ("bloom.", route::BLOOM),
         ("rate_limit.", route::RATE_LIMIT),

@@ -31,7 +31,7 @@ impl Site {
             return Ok(Progress::Done);
         };
         let token = sessions.token(&head.headers);
-        if self.routes_of(context).any(|route| route.invalidates.session) {
+        if self.routes_of(context).any(Route::may_end_session) {
             context.session_tag = token.and_then(|token| sessions.tag(token));
         }
         let identity = match token {

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 
 use super::confirmation::Confirmation;
 use crate::cache::{Backend, Context, Engine};
+use crate::clock::Moment;
 use crate::proxy::guard::{Bloom, RateLimiter};
 use crate::proxy::session::{Asker, Authority, PermissionCheck, SessionSettings, Sessions};
 use crate::proxy::upstream::{Upstream, UpstreamSettings};
@@ -16,6 +17,8 @@ use crate::telemetry::evidence::Recorder;
 pub(crate) struct SiteSettings {
     /// Every route names one of `upstreams`.
     pub(crate) routes: Routes,
+    /// The config as it was written, which advice carries its routes over from.
+    pub(crate) config_text: String,
     pub(crate) upstreams: Vec<UpstreamSettings>,
     pub(crate) session: Option<SessionSettings>,
     pub(crate) trusted_proxies: Vec<IpNet>,
@@ -30,6 +33,7 @@ pub(crate) struct SiteSettings {
 
 pub(crate) struct Site {
     pub(crate) routes: Arc<Routes>,
+    pub(crate) config_text: String,
     pub(crate) upstreams: Vec<Arc<Upstream>>,
     pub(crate) sessions: Option<Arc<Sessions>>,
     pub(crate) engine: Arc<Engine>,
@@ -75,8 +79,11 @@ impl Site {
             .map_err(|error| error.to_string())?;
         let recorder = match before.map(|site| &site.recorder) {
             Some(kept) if kept.size == settings.record_size => kept.clone(),
-            _ => Arc::new(Recorder::new(settings.record_size)),
+            _ => start_recorder(settings.record_size, engine),
         };
+        let reads_writes =
+            |route: &Arc<Route>| route.rules.shadow || (route.rules.cache && route.rules.verify > 0.0);
+        recorder.writes.set_wanted_here(settings.routes.all().iter().any(reads_writes), Moment::now());
         let bind = |route: &Arc<Route>| {
             let authority =
                 authorities.iter().find(|known| known.upstream.settings.name == route.upstream)?;
@@ -95,6 +102,7 @@ impl Site {
                 || Arc::new(RateLimiter::new(engine.fleet.limits.clone())),
                 |site| site.rate_limiter.clone(),
             ),
+            config_text: settings.config_text,
             trusted_proxies: settings.trusted_proxies,
             purge_from: settings.purge_from,
             access_log: settings.access_log,
@@ -129,6 +137,17 @@ impl Site {
             .iter()
             .filter_map(|bound| Some((bound.backend.route.name.clone(), bound.bloom.as_ref()?.is_loaded())))
     }
+}
+
+/// A recorder that shares its writes with the fleet for as long as it exists.
+fn start_recorder(size: usize, engine: &Engine) -> Arc<Recorder> {
+    let (recorder, fleet) = (Recorder::new(size), engine.fleet.clone());
+    if size > 0 && !fleet.link.is_off() {
+        recorder.writes.join_fleet(Moment::now());
+        let log = Arc::downgrade(&recorder.writes);
+        engine.tasks.spawn_service(async move { fleet.writes.share(&fleet.roster, log).await });
+    }
+    Arc::new(recorder)
 }
 
 impl BoundRoute {

@@ -5,9 +5,9 @@ use http::request::Parts;
 
 use super::forwarding::{self, Peer};
 use super::session_check::Progress;
-use super::shadow::Watch;
 use super::site::Site;
 use super::tunnel;
+use super::watch::Watch;
 use crate::cache::frontend::{Admission, Gateway};
 use crate::cache::{Answer, Backend, Context, Engine};
 use crate::http::body::Body;
@@ -79,8 +79,10 @@ impl Gateway for Site {
         }
         // An upstream has no use for them, and they would be copied each time that the head is.
         head.extensions = http::Extensions::new();
-        let watch = Watch::begin(&self.recorder, &bound.backend.route, &head);
-        let request = Request::from_parts(head, Body::upload(body));
+        let mut body = Body::upload(body);
+        let watch =
+            Watch::begin(&self.recorder, &bound.backend.route, (&head, &mut body), context, &self.engine);
+        let request = Request::from_parts(head, body);
         let mut answer = self.engine.answer(&bound.backend, &self.routes, request, context).await;
         if let Some(watch) = watch {
             watch.observe(&mut answer, context, &self.engine);

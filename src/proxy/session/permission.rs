@@ -139,8 +139,9 @@ impl PermissionCheck {
             purged_by.insert_str(0, &prefix.path);
         }
         let claims = asker.context.key.claims.as_deref();
-        let tags =
-            self.settings.tags(pattern, TagSources { path: &path, query: None, claims, json: None })?;
+        let tags = self
+            .settings
+            .tags(pattern, TagSources { path: &path, query: None, claims, request: None, json: None })?;
         let url = request.into_parts().0.uri;
         let hashes =
             tags.hashes_with_families().chain([KeyHash::query(&purged_by, url.query().unwrap_or_default())]);

@@ -19,6 +19,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/curve.js", SCRIPT, include_str!("dashboard/curve.js")),
     ("/dashboard.js", SCRIPT, include_str!("dashboard/dashboard.js")),
     ("/dom.js", SCRIPT, include_str!("dashboard/dom.js")),
+    ("/effects.js", SCRIPT, include_str!("dashboard/effects.js")),
     ("/explain.js", SCRIPT, include_str!("dashboard/explain.js")),
     ("/fleet.js", SCRIPT, include_str!("dashboard/fleet.js")),
     ("/format.js", SCRIPT, include_str!("dashboard/format.js")),
@@ -29,6 +30,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/plots.js", SCRIPT, include_str!("dashboard/plots.js")),
     ("/purge.js", SCRIPT, include_str!("dashboard/purge.js")),
     ("/totals.js", SCRIPT, include_str!("dashboard/totals.js")),
+    ("/wrong.js", SCRIPT, include_str!("dashboard/wrong.js")),
 ];
 
 pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {

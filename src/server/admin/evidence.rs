@@ -1,4 +1,4 @@
-//! `/advice`, `/top` and `/tail`: what the traffic recording shows.
+//! `/advice`, `/wrong`, `/top` and `/tail`: what the traffic recording shows.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use super::reply::Refusal;
 use crate::policy::outcome::{Outcome, Reason};
 use crate::server::advice::{Advice, advise};
 use crate::tasks::{INSTANCE, Workers};
-use crate::telemetry::evidence::{Recorder, TailFilter, Top};
+use crate::telemetry::evidence::{Recorder, TailFilter, Top, WrongHits};
 
 const DEFAULT_WRONG: f64 = 0.01;
 const DEFAULT_LIMIT: usize = 20;
@@ -65,7 +65,13 @@ pub(super) async fn advice(
     if !(0.0..1.0).contains(&wrong) {
         return Err(Refusal::bad("`wrong` is a share from 0 to below 1, such as 0.01"));
     }
-    examine(&instance, move |recorder| advise(&recorder.timelines(), wrong)).await
+    let site = instance.site();
+    examine(&instance, move |recorder| advise(&recorder.recording(), &site.routes, &site.config_text, wrong))
+        .await
+}
+
+pub(super) async fn wrong(State(instance): State<Arc<Instance>>) -> Result<Json<WrongHits>, Refusal> {
+    examine(&instance, Recorder::wrong_hits).await
 }
 
 pub(super) async fn top(

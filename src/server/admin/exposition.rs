@@ -141,7 +141,7 @@ impl Page {
                 .map(|(changed, count)| sample(&[("route", &r.route), ("changed", changed)], count as f64))
         });
         let verified = routes.iter().flat_map(|r| {
-            [("same", r.verified.same), ("different", r.verified.different)]
+            [("same", r.verified.same), ("different", r.verified.different), ("denied", r.verified.denied)]
                 .map(|(result, count)| sample(&[("route", &r.route), ("result", result)], count as f64))
         });
         self.add(COUNTER, "refreshes_total", "Refreshes, by whether the answer had changed.", refreshes);

@@ -30,6 +30,8 @@ pub(super) struct Stats {
     pub(super) fills: usize,
     pub(super) purges: u64,
     pub(super) reload_failed: bool,
+    /// The routes that are in shadow mode.
+    shadowed: Vec<String>,
     /// Each route that has a Bloom filter, and whether that has loaded.
     pub(super) blooms: BTreeMap<String, bool>,
     /// With a JWKS, whether its last reading succeeded and gave a key.
@@ -82,6 +84,13 @@ impl Stats {
             fills: metrics.fills.get(),
             purges: metrics.purges.load(Ordering::Relaxed),
             reload_failed: instance.reload_failed.load(Ordering::Relaxed),
+            shadowed: site
+                .routes
+                .all()
+                .iter()
+                .filter(|route| route.rules.shadow)
+                .map(|route| route.name.clone())
+                .collect(),
             blooms: site.blooms().collect(),
             jwks_loaded: site.sessions.as_ref().and_then(|sessions| sessions.has_current_keys()),
             memory: engine.memory.usage(),

@@ -94,6 +94,11 @@ impl Influence {
                 && self.exceptions * 20 <= self.agreements)
     }
 
+    /// Whether responses nearly always agreed. That is enough only if the factor is expected to make no difference.
+    pub(super) fn is_rare(&self) -> bool {
+        self.agreements >= LEAST_AGREEMENTS && (self.reversals + self.exceptions) * 20 <= self.agreements
+    }
+
     /// Whether several values were in use side by side, as opposed to each replacing the one before.
     pub(super) fn has_values_taking_turns(&self) -> bool {
         self.turns >= LEAST_TURNS

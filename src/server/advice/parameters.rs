@@ -62,7 +62,14 @@ pub(super) fn ignore_irrelevant(
             wider
         };
         let attempts = [vec![own], companions.collect()];
-        if let Some(wider) = attempts.into_iter().map(with).find(|wider| is_safe(samples, wider)) {
+        let is_tracking =
+            |other: &&Candidate| other.place == Place::Query && tracking.matches(other.name.as_bytes());
+        let safe = attempts.into_iter().find_map(|more| {
+            let (are_tracking, wider) = (more.iter().all(is_tracking), with(more));
+            (is_safe(samples, &wider) || (are_tracking && agree_between_writes(samples, &wider)))
+                .then_some(wider)
+        });
+        if let Some(wider) = safe {
             ignored = wider;
             for sample in &mut *samples {
                 sample.ignore_parameters(&ignored);
@@ -95,4 +102,12 @@ fn candidates<'a>(samples: &[Sample<'a>]) -> Vec<Candidate<'a>> {
 fn is_safe(samples: &[Sample], ignored: &Ignored) -> bool {
     let rest = |sample: &Sample| hash((sample.resource(), sample.user(), sample.query_without(ignored)));
     Influence::of(samples, rest, |sample| sample.query).is_absent_but_for_changes()
+}
+
+/// The same for a route that writes to other paths keep changing, judged by requests that no write came between.
+fn agree_between_writes(samples: &[Sample], ignored: &Ignored) -> bool {
+    let rest = |sample: &Sample| {
+        hash((sample.resource(), sample.all_writes, sample.user(), sample.query_without(ignored)))
+    };
+    Influence::of(samples, rest, |sample| sample.query).is_rare()
 }

@@ -8,14 +8,23 @@ pub(crate) struct Advice {
     pub(crate) wrong: f64,
     pub(crate) requests: u64,
     pub(crate) watched_seconds: f64,
+    /// This and the next are shares of all reads, with the advised purges counted.
+    pub(crate) predicted_hit_ratio: f64,
+    pub(crate) predicted_wrong: f64,
+    /// False if some instance's writes could not be had, and so every write purges everything.
+    pub(crate) has_every_write: bool,
     pub(crate) toml: String,
     /// Busiest first.
     pub(crate) routes: Vec<RouteAdvice>,
+    /// Busiest first.
+    pub(crate) writes: Vec<WriteAdvice>,
 }
 
 impl Advice {
     /// How `toml` starts.
     pub(super) const OPENING: &str = "# Advised from";
+    pub(crate) const MISSING_WRITES: &str = "Not all of the fleet's writes could be gathered, so every write purges \
+        everything. Check that each instance reaches Redis, runs this version, and has a memory.record above 0.";
 
     /// Whether a file starts as the `toml` of some advice does.
     pub(crate) fn is_config_text(file: &[u8]) -> bool {
@@ -42,20 +51,14 @@ pub(crate) struct RouteAdvice {
     pub(crate) saved_seconds: Option<f64>,
     /// What would be advised for a page that differs every time, if the times that it prints did not count.
     pub(crate) without_timings: Option<Point>,
+    /// What would be advised for responses that the origin forbids storing, with `freshness = "force"`.
+    pub(crate) with_force: Option<Point>,
     pub(crate) shared_by: SharedBy,
     pub(crate) ignore_query: Vec<String>,
     pub(crate) ignore_headers: Vec<String>,
     pub(crate) volatile: Vec<String>,
-    /// Empty if the default list is enough.
-    #[serde(skip)]
-    pub(super) credential_headers: Vec<String>,
-    /// What the route's key has now. The TOML repeats these, since dropping them would widen sharing.
-    #[serde(skip)]
-    pub(super) key_headers: Vec<String>,
-    #[serde(skip)]
-    pub(super) key_cookies: Vec<String>,
-    #[serde(skip)]
-    pub(super) only_query: Option<Vec<String>>,
+    /// The templates that the purges of writes need.
+    pub(crate) tags: Vec<String>,
     pub(crate) curve: Vec<Point>,
 }
 
@@ -69,8 +72,58 @@ impl RouteAdvice {
         self.saved_seconds = point.map(|point| point.saved_seconds);
     }
 
+    pub(super) fn offer_force(&mut self, point: Option<Point>) {
+        self.with_force = point;
+        if point.is_some() {
+            self.obstacle = Some(
+                r#"the origin's Cache-Control forbids storing it, which freshness = "force" overrides"#
+                    .into(),
+            );
+        }
+    }
+
+    /// The point that the route's settings and tags are written for.
+    pub(super) fn plan(&self) -> Option<Point> {
+        let advised = self.curve.iter().find(|point| Some(point.refresh_seconds) == self.refresh_seconds);
+        advised.copied().or(self.with_force)
+    }
+
     pub(crate) fn name(&self) -> String {
         [self.host.as_deref().unwrap_or_default(), &self.path].concat()
+    }
+}
+
+/// One method of one route that writes.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct WriteAdvice {
+    pub(crate) method: String,
+    pub(crate) path: String,
+    pub(crate) host: Option<String>,
+    pub(crate) requests: usize,
+    /// It has been seen too seldom to rule out any route, so `purges` have no tags.
+    pub(crate) purges_everything: bool,
+    /// Those that were seen to be needed are first.
+    pub(crate) purges: Vec<PurgeAdvice>,
+    /// The share of all reads that would be hits if the purges in doubt were ruled out.
+    pub(crate) gain: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PurgeAdvice {
+    /// The route whose entries it purges.
+    pub(crate) route: String,
+    pub(crate) tag: Option<String>,
+    /// How many changes it explains. With none, it is kept out of doubt.
+    pub(crate) changes: usize,
+}
+
+impl WriteAdvice {
+    pub(crate) fn route(&self) -> String {
+        [self.host.as_deref().unwrap_or_default(), &self.path].concat()
+    }
+
+    pub(crate) fn doubts(&self) -> usize {
+        self.purges.iter().filter(|purge| purge.changes == 0).count()
     }
 }
 
@@ -109,4 +162,9 @@ pub(crate) enum SharedBy {
     /// Users who have the same values for these claims.
     #[serde(untagged)]
     Claims(Vec<String>),
+}
+
+/// A count, for arithmetic with shares.
+pub(super) fn real(count: impl TryInto<u32>) -> f64 {
+    count.try_into().unwrap_or(u32::MAX).into()
 }

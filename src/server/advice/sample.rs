@@ -1,8 +1,12 @@
 //! An observation as the analysis sees it: less the parameters, headers and fields that it has found not to count.
 
+use std::collections::HashMap;
+
+use super::purges::Forecast;
 use crate::policy::key::is_keyed;
-use crate::policy::rules::Globs;
-use crate::telemetry::evidence::{Field, Observation, Timeline, hash};
+use crate::policy::outcome::Reason;
+use crate::policy::rules::{Credentials, Globs, Rules};
+use crate::telemetry::evidence::{Field, Observation, Recording, hash};
 
 /// Where a request has a value that the key can ignore.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,21 +49,47 @@ pub(super) struct Sample<'a> {
     pub(super) path: &'a str,
     /// How many requests it stands for.
     pub(super) weight: u32,
+    /// How many writes its path had had.
+    writes: usize,
+    /// How many writes there had been to any path.
+    pub(super) all_writes: usize,
     /// A hash of the parameters and headers that count.
     pub(super) query: u64,
     /// A hash of the status, and of the fields that count.
     pub(super) answer: u64,
+    /// When its entry would be purged. Until rules have been learned, never.
+    pub(super) forecast: Forecast,
 }
 
 impl<'a> Sample<'a> {
-    pub(super) fn all_of(timeline: &'a Timeline) -> impl Iterator<Item = Self> {
-        timeline.observations.iter().map(|seen| Self {
-            seen,
-            path: &timeline.path,
-            weight: timeline.weight,
-            query: hash((&seen.parameters, &seen.headers)),
-            answer: hash((seen.reply.status, seen.reply.digest)),
-        })
+    pub(super) fn all_of(recording: &'a Recording) -> Vec<Self> {
+        let mut writes = HashMap::<_, Vec<_>>::new();
+        for write in &recording.writes.writes {
+            writes.entry(&*write.path).or_default().push(write.ended);
+        }
+        let mut all_ends: Vec<_> = writes.values().flatten().copied().collect();
+        all_ends.sort_unstable();
+        let mut all = Vec::new();
+        for timeline in &recording.timelines {
+            let mut ends = writes.remove(&*timeline.path).unwrap_or_default();
+            ends.sort_unstable();
+            all.extend(timeline.observations.iter().map(|seen| Self {
+                seen,
+                path: &timeline.path,
+                weight: timeline.weight,
+                writes: ends.partition_point(|&ended| ended <= seen.at),
+                all_writes: all_ends.partition_point(|&ended| ended <= seen.at),
+                query: hash((&seen.parameters, &seen.headers)),
+                answer: hash((seen.reply.status, seen.reply.digest)),
+                forecast: Forecast::default(),
+            }));
+        }
+        all
+    }
+
+    /// Why the response could not be stored even with `freshness = "force"`.
+    pub(super) fn unstorable_by_force(&self) -> Option<Reason> {
+        self.seen.unstorable.filter(|_| !self.seen.is_forceable)
     }
 
     pub(super) fn ignore_parameters(&mut self, ignored: &Ignored) {
@@ -105,10 +135,19 @@ impl<'a> Sample<'a> {
 
     /// What the request is for, apart from its query and user. A write to the path makes it another resource.
     pub(super) fn resource(&self) -> u64 {
-        hash((self.path, self.seen.variant, self.seen.writes))
+        hash((self.path, self.seen.variant, self.writes))
     }
 
-    /// The entry that the request would have in a cache that keeps users apart.
+    /// The entry that the request would have. Users are kept apart unless `rules` already share between them.
+    pub(super) fn entry(&self, rules: &Rules) -> u64 {
+        let is_keyed = |claim: &&Field| rules.key.claims.iter().any(|keyed| keyed.field() == &*claim.name);
+        let claims = self.seen.requester.iter().flat_map(|requester| &requester.claims).filter(is_keyed);
+        let is_shared = rules.credentials == Some(Credentials::Ignore);
+        let who = claims.map(hash).reduce(|a, b| hash((a, b))).or(self.user().filter(|_| !is_shared));
+        hash((self.path, self.seen.variant, self.query, who))
+    }
+
+    /// A hash that only requests which are alike in every way have in common.
     pub(super) fn key(&self) -> u64 {
         hash((self.resource(), self.query, self.user()))
     }

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashSet};
 use super::influence::Influence;
 use super::report::SharedBy;
 use super::sample::Sample;
-use crate::policy::rules::Rules;
 use crate::telemetry::evidence::hash;
 
 /// Pairs of claims are tried only among this many, those with the fewest values.
@@ -57,10 +56,4 @@ fn claims<'a>(samples: &[Sample<'a>]) -> Vec<&'a str> {
     let mut names: Vec<_> = values.keys().copied().collect();
     names.sort_by_key(|name| values[name].len());
     names
-}
-
-/// The route's `credential_headers`, or nothing if they are the default ones.
-pub(super) fn credential_headers(rules: &Rules) -> Vec<String> {
-    let is_default = rules.credential_headers == Rules::default().credential_headers;
-    rules.credential_headers.iter().filter(|_| !is_default).map(ToString::to_string).collect()
 }

@@ -1,23 +1,24 @@
 //! Made-up traffic with known rates of change, and what the advice makes of it.
 
+mod purges;
+
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::clock::Moment;
-use crate::policy::rules::{Globs, KeyRules, Rules};
-use crate::proxy::config::Inputs;
-use crate::route::Route;
-use crate::telemetry::evidence::{Field, Observation, ObservedResponse, Requester, Timelines, hash};
+use crate::proxy::config::{Config, Inputs};
+use crate::telemetry::evidence::{
+    Field, IdsBuilder, Observation, ObservedResponse, Requester, Timelines, WriteHistory, hash,
+};
 
 const ROOMY: usize = 1 << 30;
+const SHADOW: &str = "[defaults]\nshadow = true";
 
-/// A request at `at` seconds, and the origin's answer.
+/// A request at `at` seconds, and the origin's response.
 struct Read {
     at: f64,
     url: String,
@@ -27,32 +28,55 @@ struct Read {
     body: Value,
 }
 
-fn recorded(capacity: usize, reads: &[Read]) -> Vec<Timeline> {
-    recorded_under(Rules::default(), capacity, reads)
+fn load(text: &str) -> Config {
+    let inputs = Inputs { text: text.into(), upstream: "http://origin".parse().ok(), ..Inputs::default() };
+    inputs.load().unwrap_or_else(|error| panic!("{error}\n{text}"))
 }
 
-fn recorded_under(rules: Rules, capacity: usize, reads: &[Read]) -> Vec<Timeline> {
-    let (route, mut timelines) = (Arc::new(Route::plain("(default)", rules, [""])), Timelines::new(capacity));
+fn moment(seconds: f64) -> Moment {
+    Moment(0) + Duration::from_secs_f64(seconds)
+}
+
+fn recorded(capacity: usize, reads: &[Read]) -> Recording {
+    recorded_under(SHADOW, capacity, reads)
+}
+
+fn recorded_under(config: &str, capacity: usize, reads: &[Read]) -> Recording {
+    let (routes, mut timelines) = (load(config).site.routes, Timelines::new(capacity));
     for Read { at, url, user, body } in reads {
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
         let requester =
             |user: &Value| Requester { credentials: hash(user.to_string()), claims: Field::of_claims(user) };
         let text = body.as_str().map_or_else(|| body.to_string(), String::from);
+        let mut ids = IdsBuilder::default();
+        ids.add_query(Some(query));
         let observation = Observation {
-            at: Moment(0) + Duration::from_secs_f64(*at),
+            at: moment(*at),
             cost: Duration::from_millis(1),
-            route: route.clone(),
+            route: routes.all()[routes.index_of(&HeaderMap::new(), path)].clone(),
             parameters: Field::of_query(Some(query)),
             headers: Box::default(),
             variant: 0,
             requester: user.as_ref().map(requester),
-            writes: 0,
-            reply: ObservedResponse::new(StatusCode::OK, text.as_bytes(), &[]),
+            ids: ids.finish(),
+            reply: ObservedResponse::new(StatusCode::OK, text.as_bytes(), &[]).into(),
             unstorable: None,
+            is_forceable: false,
         };
         timelines.add(path, observation);
     }
-    timelines.snapshot()
+    Recording { timelines: timelines.snapshot(), writes: WriteHistory::default() }
+}
+
+fn advise(recording: &Recording) -> Advice {
+    advise_under(SHADOW, recording)
+}
+
+/// Also checks that the advice is a config that `check` has nothing to say about.
+fn advise_under(config: &str, recording: &Recording) -> Advice {
+    let advice = super::advise(recording, &load(config).site.routes, config, 0.01);
+    assert_eq!(load(&advice.toml).warnings, [""; 0], "{}", advice.toml);
+    advice
 }
 
 /// The advice on 2,000 requests over 100 s. `read` is given the time, and returns the URL, user and body.
@@ -63,11 +87,7 @@ fn advice_on(seed: u64, read: impl Fn(f64, &mut Rng) -> (String, Option<Value>, 
         let (url, user, body) = read(at, &mut rng);
         Read { at, url, user, body }
     });
-    let advice = advise(&recorded(ROOMY, &reads.collect::<Vec<_>>()), 0.01);
-    let inputs =
-        Inputs { text: advice.toml.clone(), upstream: "http://origin".parse().ok(), ..Inputs::default() };
-    assert_eq!(inputs.load().map(|config| config.warnings), Ok(Vec::new()), "{}", advice.toml);
-    advice
+    advise(&recorded(ROOMY, &reads.collect::<Vec<_>>()))
 }
 
 /// The chance that an item changes in a second, given its number and the time.
@@ -110,7 +130,7 @@ fn through_a_cache(reads: &[Read], refresh: f64) -> (f64, f64) {
 #[test]
 fn the_advice_holds_on_later_traffic_of_the_same_shape() {
     for (name, shape) in [("steady", STEADY), ("bursty", BURSTY), ("mostly still", MOSTLY_STILL)] {
-        let advice = advise(&recorded(ROOMY, &traffic(1, 50, shape)), 0.01);
+        let advice = advise(&recorded(ROOMY, &traffic(1, 50, shape)));
         let route = &advice.routes[0];
 
         let (hit_ratio, wrong) = through_a_cache(&traffic(2, 50, shape), route.refresh_seconds.unwrap());
@@ -125,9 +145,11 @@ fn the_advice_holds_on_later_traffic_of_the_same_shape() {
 fn a_record_too_small_for_the_traffic_samples_paths_and_predicts_the_same() {
     let reads = traffic(1, 3000, |_, _| 0.0);
     let sample = recorded(3 << 20, &reads);
-    let (sampled, whole) = (advise(&sample, 0.01), advise(&recorded(ROOMY, &reads), 0.01));
+    let (sampled, whole) = (advise(&sample), advise(&recorded(ROOMY, &reads)));
 
-    assert!(sample.iter().map(|timeline| timeline.observations.len()).sum::<usize>() < reads.len() / 2);
+    assert!(
+        sample.timelines.iter().map(|timeline| timeline.observations.len()).sum::<usize>() < reads.len() / 2
+    );
     assert!(sampled.requests.abs_diff(whole.requests) < whole.requests / 4);
     assert!((sampled.routes[0].hit_ratio.unwrap() - whole.routes[0].hit_ratio.unwrap()).abs() < 0.05);
 }
@@ -135,7 +157,7 @@ fn a_record_too_small_for_the_traffic_samples_paths_and_predicts_the_same() {
 #[test]
 fn nothing_is_advised_on_too_little_or_for_longer_than_was_watched() {
     let reads = traffic(1, 5, |_, _| 0.0);
-    let route = |count| advise(&recorded(ROOMY, &reads[..count]), 0.01).routes.remove(0);
+    let route = |count| advise(&recorded(ROOMY, &reads[..count])).routes.remove(0);
 
     assert_eq!((route(30).verdict, route(30).refresh_seconds), (Recommendation::TooLittle, None));
     assert!((3.0..10.0).contains(&route(400).refresh_seconds.unwrap()));
@@ -158,7 +180,7 @@ fn stamps_and_tracking_parameters_are_found_and_a_parameter_that_seldom_matters_
 
 #[test]
 fn a_route_with_only_query_is_judged_by_that_key_and_keeps_it() {
-    let key = KeyRules { only_query: Some(Globs(vec!["page".into()])), ..KeyRules::default() };
+    let config = format!("{SHADOW}\nkey.only_query = ['page']");
     let read = |n: u32| Read {
         at: n.into(),
         url: format!("/list?page={}&t={n}", n % 2),
@@ -166,7 +188,7 @@ fn a_route_with_only_query_is_judged_by_that_key_and_keeps_it() {
         body: json!(n % 2),
     };
     let reads: Vec<_> = (0..200).map(read).collect();
-    let advice = advise(&recorded_under(Rules { key, ..Rules::default() }, ROOMY, &reads), 0.01);
+    let advice = advise_under(&config, &recorded_under(&config, ROOMY, &reads));
     assert!(advice.routes[0].hit_ratio > Some(0.9));
     assert!(advice.toml.contains(r#"key.only_query = ["page"]"#) && !advice.toml.contains("ignore_query"));
 }

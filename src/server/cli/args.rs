@@ -7,8 +7,9 @@ use std::path::PathBuf;
 
 use clap::{Args as Flags, Parser, Subcommand, ValueEnum};
 
+use super::advise::AdviseFlags;
 use super::client::Client;
-use super::evidence::{AdviseFlags, TailFlags};
+use super::evidence::TailFlags;
 use crate::http::fields::header_line;
 use crate::proxy::config::{Inputs, address};
 
@@ -100,10 +101,15 @@ pub(super) enum Command {
         #[command(flatten)]
         instance: InstanceFlags,
     },
-    /// Say which routes and settings the traffic seen in shadow mode supports
+    /// Say which routes, settings and purges the traffic seen in shadow mode supports
     Advise {
         #[command(flatten)]
         flags: AdviseFlags,
+        #[command(flatten)]
+        instance: InstanceFlags,
+    },
+    /// Explain the latest hits that `verify` found to differ from the origin's response
+    Wrong {
         #[command(flatten)]
         instance: InstanceFlags,
     },

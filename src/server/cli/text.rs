@@ -21,3 +21,7 @@ pub(super) fn columns(rows: &[Vec<String>]) -> String {
 pub(super) fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
+
+pub(super) fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(printable).into()
+}

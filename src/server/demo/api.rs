@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -29,7 +29,19 @@ const QUICK: Duration = Duration::from_millis(40);
 /// How often each shop sells something.
 const SECONDS_PER_SALE: f64 = 40.0;
 
-type Names = Arc<Mutex<BTreeMap<usize, String>>>;
+struct Shop {
+    name: String,
+    /// How many reviews have given one star, two, and so on.
+    stars: [u32; 5],
+}
+
+type Shops = Arc<Mutex<BTreeMap<usize, Shop>>>;
+
+#[derive(Deserialize)]
+struct Review {
+    shop_id: usize,
+    stars: usize,
+}
 
 #[derive(Deserialize)]
 struct Search {
@@ -39,9 +51,11 @@ struct Search {
 
 pub(super) fn router() -> Router {
     let name = |index| format!("{} {}", FOODS[index % FOODS.len()], PLACES[index / FOODS.len()]);
-    let names: Names = Arc::new(Mutex::new((0..SHOPS).map(|index| (index + 1, name(index))).collect()));
+    let shops = (0..SHOPS).map(|index| (index + 1, Shop { name: name(index), stars: [0; 5] }));
     Router::new()
         .route("/shop/{id}", get(shop).put(rename))
+        .route("/shop/{id}/rating", get(rating))
+        .route("/reviews", post(review))
         .route("/search", get(search))
         .route("/me", get(me))
         .route("/stock/{id}", get(stock))
@@ -50,30 +64,50 @@ pub(super) fn router() -> Router {
         .route("/offers", get(async || quickly(json!({ "today": "two soups for one" })).await))
         .route("/lucky", get(async || quickly(json!({ "number": rand::random::<u32>() })).await))
         .layer(DefaultBodyLimit::max(1024))
-        .with_state(names)
+        .with_state(Arc::new(Mutex::new(shops.collect())))
 }
 
-async fn shop(State(names): State<Names>, Path(id): Path<usize>) -> Result<Json<Value>, StatusCode> {
-    let name = names.lock().get(&id).cloned();
+async fn shop(State(shops): State<Shops>, Path(id): Path<usize>) -> Result<Json<Value>, StatusCode> {
+    let found = shops.lock().get(&id).map(|shop| (shop.name.clone(), shop.stars.iter().sum::<u32>()));
     sleep(SLOW).await;
+    let (name, reviews) = found.ok_or(StatusCode::NOT_FOUND)?;
     let made_at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    Ok(Json(json!({ "id": id, "name": name.ok_or(StatusCode::NOT_FOUND)?, "made_at": made_at })))
+    Ok(Json(json!({ "id": id, "name": name, "reviews": reviews, "made_at": made_at })))
 }
 
+/// This changes the results of searches too.
 async fn rename(
-    State(names): State<Names>,
+    State(shops): State<Shops>,
     Path(id): Path<usize>,
     name: String,
 ) -> Result<Json<Value>, StatusCode> {
     sleep(QUICK).await;
-    names.lock().get_mut(&id).ok_or(StatusCode::NOT_FOUND)?.clone_from(&name);
+    shops.lock().get_mut(&id).ok_or(StatusCode::NOT_FOUND)?.name.clone_from(&name);
     Ok(Json(json!({ "id": id, "name": name })))
 }
 
-async fn search(State(names): State<Names>, Query(Search { q }): Query<Search>) -> Json<Value> {
-    let matches = |(_, name): &(&usize, &String)| name.to_lowercase().contains(&q.to_lowercase());
-    let found =
-        names.lock().iter().filter(matches).map(|(id, name)| json!({ "id": id, "name": name })).collect();
+async fn rating(State(shops): State<Shops>, Path(id): Path<usize>) -> Result<Json<Value>, StatusCode> {
+    let stars = shops.lock().get(&id).ok_or(StatusCode::NOT_FOUND)?.stars;
+    Ok(quickly(json!({ "stars": stars })).await)
+}
+
+/// This changes the page and the rating of a shop that only its body names.
+async fn review(State(shops): State<Shops>, Json(review): Json<Review>) -> Result<StatusCode, StatusCode> {
+    sleep(QUICK).await;
+    let mut shops = shops.lock();
+    let shop = shops.get_mut(&review.shop_id).ok_or(StatusCode::NOT_FOUND)?;
+    *shop.stars.get_mut(review.stars.wrapping_sub(1)).ok_or(StatusCode::UNPROCESSABLE_ENTITY)? += 1;
+    Ok(StatusCode::CREATED)
+}
+
+async fn search(State(shops): State<Shops>, Query(Search { q }): Query<Search>) -> Json<Value> {
+    let matches = |(_, shop): &(&usize, &Shop)| shop.name.to_lowercase().contains(&q.to_lowercase());
+    let found = shops
+        .lock()
+        .iter()
+        .filter(matches)
+        .map(|(id, shop)| json!({ "id": id, "name": shop.name }))
+        .collect();
     sleep(SLOW).await;
     Json(found)
 }

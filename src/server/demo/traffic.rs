@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::{Request, header};
 use http_body_util::BodyExt;
 use rand::random_range;
+use serde_json::json;
 use tokio::time::sleep;
 use tower::BoxError;
 
@@ -49,22 +50,27 @@ async fn browse(connector: &Connector) -> Result<(), BoxError> {
     }
 }
 
-/// Mostly reads of a few popular shops.
+/// Mostly reads of a few popular shops, and about one write a second.
 fn pick() -> Result<Request<Body>, http::Error> {
     let id = (0..6).map(|_| random_range(1..=SHOPS)).min().unwrap_or(1);
     let (shop, food) = (format!("/shop/{id}"), FOODS[random_range(0..FOODS.len())]);
     let (user, tenant) = USERS[random_range(0..USERS.len())];
     let token = bearer(user, tenant);
     match random_range(0..2000) {
-        // Renaming many shops would change the search results too often for shadow mode to advise caching them.
-        0 => return Request::put("/shop/2").body(Body::Whole(format!("Table No. {id}").into())),
-        1..60 => Request::get("/me"),
+        0..8 => return Request::put(shop).body(Body::Whole(format!("{food} Stall {id}").into())),
+        8..24 => {
+            let review = json!({ "shop_id": id, "stars": random_range(1..=5) }).to_string();
+            let request = Request::post("/reviews").header(header::CONTENT_TYPE, "application/json");
+            return request.body(Body::Whole(review.into()));
+        }
+        24..60 => Request::get("/me"),
         60..120 => Request::get("/lucky"),
         120..220 => Request::get("/cart").header(header::AUTHORIZATION, token),
         220..320 => Request::get("/offers").header(header::AUTHORIZATION, token),
         320..336 => Request::get(format!("/shop/{}", SHOPS + id % 4 + 1)),
         336..436 => Request::get("/prices").header(header::AUTHORIZATION, token),
-        436..900 => Request::get(format!("/stock/{}", random_range(1..=10))),
+        436..640 => Request::get(format!("{shop}/rating")),
+        640..900 => Request::get(format!("/stock/{}", random_range(1..=10))),
         900..1250 => Request::get(format!("/search?q={food}&utm_source={id}")),
         _ => Request::get(shop),
     }

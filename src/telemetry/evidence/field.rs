@@ -50,15 +50,9 @@ impl Field {
 
     /// The top-level claims that users could have in common.
     pub(crate) fn of_claims(claims: &Value) -> Box<[Self]> {
-        let named = claims.as_object().into_iter().flatten().filter(|(name, value)| {
-            is_plain(name, ":/")
-                && !name.starts_with('/')
-                && !TOKEN_CLAIMS.contains(&name.as_str())
-                && !value.is_null()
-        });
         let field =
             |(name, value): (&String, &Value)| Self { name: name[..].into(), value: hash(value.to_string()) };
-        named.take(MOST_CLAIMS).map(field).collect()
+        user_claims(claims).map(field).collect()
     }
 
     /// The fields of a JSON body, each named by its pointer. The members of an array share one, with
@@ -121,8 +115,19 @@ impl JsonFields {
     }
 }
 
+/// The top-level claims that describe a user, as opposed to a token.
+pub(super) fn user_claims(claims: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let is_of_user = |(name, value): &(&String, &Value)| {
+        is_plain(name, ":/")
+            && !name.starts_with('/')
+            && !TOKEN_CLAIMS.contains(&name.as_str())
+            && !value.is_null()
+    };
+    claims.as_object().into_iter().flatten().filter(is_of_user).take(MOST_CLAIMS)
+}
+
 /// Whether a name that a client or an origin chose can go into a terminal or a config file as it is.
-fn is_plain(name: &str, also_allowed: &str) -> bool {
+pub(super) fn is_plain(name: &str, also_allowed: &str) -> bool {
     (1..=LONGEST_NAME).contains(&name.len())
         && name.bytes().all(|byte| {
             byte.is_ascii_alphanumeric() || b"_-.".contains(&byte) || also_allowed.as_bytes().contains(&byte)

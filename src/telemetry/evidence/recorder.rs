@@ -8,12 +8,14 @@ use http::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
+use super::differences::{Case, Differences, WrongHit, WrongHits};
 use super::field::Field;
-use super::observation::Observation;
+use super::observation::{Observation, ObservedResponse};
 use super::splits::{Splits, header_fields};
 use super::tail::{Tail, TailLine};
 use super::timelines::{Timeline, Timelines};
 use super::visits::{Event, Top, Visit, Visits, draw};
+use super::writes::{WriteHistory, WriteLog};
 use crate::clock::{Moment, milliseconds};
 use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::outcome::Outcome;
@@ -48,11 +50,19 @@ impl Answered<'_> {
     }
 }
 
+/// What advice is made from.
+pub(crate) struct Recording {
+    pub(crate) timelines: Vec<Timeline>,
+    pub(crate) writes: WriteHistory,
+}
+
 pub(crate) struct Recorder {
     /// In bytes. With 0, nothing is recorded.
     pub(crate) size: usize,
     timelines: Mutex<Timelines>,
     visits: Mutex<Visits>,
+    pub(crate) writes: Arc<WriteLog>,
+    differences: Mutex<Differences>,
     splits: Mutex<Splits>,
     tail: Tail,
 }
@@ -61,9 +71,16 @@ impl Recorder {
     pub(crate) const DEFAULT_SIZE: usize = 32 << 20;
 
     pub(crate) fn new(size: usize) -> Self {
-        let for_visits = size / 8;
-        let (timelines, visits) = (Timelines::new(size - for_visits).into(), Visits::new(for_visits).into());
-        Self { size, timelines, visits, splits: Mutex::default(), tail: Tail::new() }
+        let eighth = size / 8;
+        Self {
+            size,
+            timelines: Timelines::new(size - 2 * eighth).into(),
+            visits: Visits::new(eighth).into(),
+            writes: WriteLog::new(eighth).into(),
+            differences: Mutex::default(),
+            splits: Mutex::default(),
+            tail: Tail::new(),
+        }
     }
 
     /// Every request comes here, so one that is not sampled must cost next to nothing.
@@ -108,13 +125,13 @@ impl Recorder {
         }
     }
 
-    /// The number of writes that a path has had, or `None` if its reads are not recorded.
-    pub(crate) fn writes_to(&self, path: &str) -> Option<u32> {
-        (self.size > 0).then(|| self.timelines.lock().writes_to(path)).flatten()
+    /// Whether the shadowed reads of a path are recorded.
+    pub(crate) fn samples(&self, path: &str) -> bool {
+        self.size > 0 && self.timelines.lock().samples(path)
     }
 
-    pub(crate) fn count_write(&self, path: &str) {
-        self.timelines.lock().count_write(path);
+    pub(crate) fn known_response(&self, identity: u64) -> Option<Arc<ObservedResponse>> {
+        self.timelines.lock().known_response(identity)
     }
 
     pub(crate) fn observed(&self, path: &str, observation: Observation) {
@@ -127,8 +144,22 @@ impl Recorder {
         Top::of(&visits, limit, Moment::now())
     }
 
-    pub(crate) fn timelines(&self) -> Vec<Timeline> {
-        self.timelines.lock().snapshot()
+    pub(crate) fn recording(&self) -> Recording {
+        // Reads that come after this are in the last gap of the writes, and are left out.
+        let writes = self.writes.history(Moment::now());
+        Recording { timelines: self.timelines.lock().snapshot(), writes }
+    }
+
+    /// This and [`Self::wrong_hits`] work through the writes, so they belong on a worker thread.
+    pub(crate) fn found_wrong(&self, hit: &WrongHit) {
+        let case = Case::new(hit, &self.writes.history(hit.lifetime.end).writes);
+        self.differences.lock().add(case);
+    }
+
+    pub(crate) fn wrong_hits(&self) -> WrongHits {
+        let (now, cases) = (Moment::now(), self.differences.lock().0.clone());
+        let writes = self.writes.history(now).writes;
+        WrongHits { differences: cases.iter().map(|case| case.report(&writes, now)).collect() }
     }
 
     pub(crate) fn follow(&self) -> broadcast::Receiver<Arc<TailLine>> {

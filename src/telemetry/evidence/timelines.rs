@@ -5,12 +5,12 @@
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::quality::FixedState;
 
-use super::observation::Observation;
+use super::observation::{Observation, ObservedResponse};
 use crate::clock::Moment;
 
 /// A recording that spans this long is full of old reads, and drops those instead of paths.
@@ -29,17 +29,21 @@ pub(crate) struct Timeline {
     /// How many paths this one stands for: the inverse of its chance of being in the sample.
     pub(crate) weight: u32,
     pub(crate) observations: Vec<Arc<Observation>>,
-    writes: u32,
 }
 
 impl Timeline {
     fn bytes(&self) -> usize {
-        OVERHEAD + self.path.len() + self.observations.iter().map(|seen| seen.weight()).sum::<usize>()
+        let with_share_of_response = |seen: &Arc<Observation>| {
+            seen.weight() + seen.reply.weight().div_ceil(Arc::strong_count(&seen.reply))
+        };
+        OVERHEAD + self.path.len() + self.observations.iter().map(with_share_of_response).sum::<usize>()
     }
 }
 
 pub(crate) struct Timelines {
     by_path: HashMap<Arc<str>, Timeline>,
+    /// The responses of the observations, by their identity.
+    responses: HashMap<u64, Weak<ObservedResponse>>,
     capacity: usize,
     bytes: usize,
     /// How often the sample has been halved. A path is in it if this many low bits of its hash are zero.
@@ -48,29 +52,29 @@ pub(crate) struct Timelines {
 
 impl Timelines {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { by_path: HashMap::new(), capacity, bytes: 0, halvings: 0 }
+        Self { by_path: HashMap::new(), responses: HashMap::new(), capacity, bytes: 0, halvings: 0 }
     }
 
-    /// The number of writes that a path has had, if it is in the sample.
-    pub(crate) fn writes_to(&self, path: &str) -> Option<u32> {
-        let known = self.by_path.get(path).map(|timeline| timeline.writes);
-        known.or_else(|| (sampling_hash(path).trailing_zeros() >= self.halvings).then_some(0))
+    pub(crate) fn samples(&self, path: &str) -> bool {
+        sampling_hash(path).trailing_zeros() >= self.halvings || self.by_path.contains_key(path)
     }
 
-    pub(crate) fn count_write(&mut self, path: &str) {
-        if let Some(timeline) = self.by_path.get_mut(path) {
-            timeline.writes = timeline.writes.wrapping_add(1);
-        }
+    pub(crate) fn known_response(&self, identity: u64) -> Option<Arc<ObservedResponse>> {
+        self.responses.get(&identity)?.upgrade()
     }
 
     pub(crate) fn add(&mut self, path: &str, observation: Observation) {
-        if self.writes_to(path).is_none() {
+        if !self.samples(path) {
             return;
+        }
+        if Arc::strong_count(&observation.reply) == 1 {
+            self.bytes += observation.reply.weight();
+            self.responses.insert(observation.reply.identity, Arc::downgrade(&observation.reply));
         }
         let now = observation.at;
         let timeline = self.by_path.entry(path.into()).or_insert_with_key(|path| {
             self.bytes += OVERHEAD + path.len();
-            Timeline { path: path.clone(), weight: 1 << self.halvings, observations: Vec::new(), writes: 0 }
+            Timeline { path: path.clone(), weight: 1 << self.halvings, observations: Vec::new() }
         });
         self.bytes += observation.weight();
         timeline.observations.push(Arc::new(observation));
@@ -97,11 +101,11 @@ impl Timelines {
         {
             let bit = 1 << self.halvings;
             self.halvings += 1;
-            self.by_path.retain(|path, timeline| !is_quiet(timeline) || sampling_hash(path) & bit == 0);
-            self.by_path
-                .values_mut()
-                .filter(|timeline| is_quiet(timeline))
-                .for_each(|timeline| timeline.weight *= 2);
+            self.by_path.retain(|path, timeline| {
+                let is_sampled = is_quiet(timeline);
+                timeline.weight <<= u32::from(is_sampled);
+                !is_sampled || sampling_hash(path) & bit == 0
+            });
         } else {
             let last_dropped = times[times.len() / 4];
             self.by_path.retain(|_, timeline| {
@@ -110,6 +114,7 @@ impl Timelines {
                 !timeline.observations.is_empty()
             });
         }
+        self.responses.retain(|_, response| response.strong_count() > 0);
         self.bytes = self.by_path.values().map(Timeline::bytes).sum();
     }
 }

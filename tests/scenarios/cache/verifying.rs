@@ -1,5 +1,6 @@
 //! `verify`, `volatile` and learned refresh: what comes of comparing an entry with a newer answer.
 
+mod explained;
 mod learning;
 
 use std::sync::atomic::{AtomicU32, Ordering};

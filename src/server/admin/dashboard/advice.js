@@ -1,8 +1,9 @@
-// What shadowed traffic supports, from /advice: a card for each route, and the TOML. Hidden until a route shadows.
+// What shadowed traffic supports, from /advice: a card for each route, and the TOML. Hidden unless a route shadows.
 
 import { curveLegend, curvePlot, nearest } from "./curve.js";
 import { $, find, h, notice, pill, prose, show } from "./dom.js";
-import { describe, duration, percent, plural } from "./format.js";
+import { drawEffects } from "./effects.js";
+import { describe, duration, percent, plural, share } from "./format.js";
 import { PATIENT_MS, call } from "./link.js";
 import { paced } from "./pacer.js";
 
@@ -11,12 +12,15 @@ import { paced } from "./pacer.js";
 const ROUTES_IN_VIEW = 9;
 const SHARING = {
   anonymous: "",
-  everyone: "All users got the same answers.",
-  user: "Users got different answers.",
-  unknown: "Whether users get the same answers is not known.",
+  everyone: "All users got the same responses.",
+  user: "Users got different responses.",
+  unknown: "Whether users get the same responses is not known.",
 };
 
+const MISSING_WRITES = "So every write purges everything. Each instance must reach Redis, and have a memory.record.";
+
 const view = {
+  /** @type {string[]} Cards keep the order in which their routes first came, so that none moves. */ order: [],
   /** @type {Advice | null} */ advice: null,
   /** @type {{route: string, index: number} | null} The point picked in one plot. */ cursor: null,
 };
@@ -47,7 +51,11 @@ function remarks(route) {
   if (route.verdict === "too-little") return [`${seen} so far. Advice needs more, and URLs that repeat.`];
   if (timeless) {
     const gain = `${duration(timeless.refresh_seconds)} gets ${percent(timeless.hit_ratio)} hits`;
-    return [`${seen}. Each answer prints new times. If those may be old, a refresh of ${gain}.`];
+    return [`${seen}. Each response prints new times. If those may be old, a refresh of ${gain}.`];
+  }
+  if (route.with_force) {
+    const gain = `${duration(route.with_force.refresh_seconds)} gets ${percent(route.with_force.hit_ratio)} hits`;
+    return [`${seen}. The origin forbids storing them. With `, h("code", 'freshness = "force"'), `, ${gain}.`];
   }
   if (route.verdict === "no-gain") return [`${seen}. Hits would be too few, or too often wrong.`];
   if (route.verdict === "unstorable") return [`${seen}. Most cannot be stored: `, ...prose(route.obstacle), "."];
@@ -55,7 +63,7 @@ function remarks(route) {
     `${seen}. It would have saved ${duration(route.saved_seconds ?? NaN)}. `,
     ...(ignored.length ? [...quoted(ignored), " never changed a response. "] : []),
     ...(volatile.length ? [...quoted(volatile), " changed every time. "] : []),
-    ...(Array.isArray(sharedBy) ? ["Users with the same ", ...quoted(sharedBy), " got the same answers."] : [SHARING[sharedBy]]),
+    ...(Array.isArray(sharedBy) ? ["Users with the same ", ...quoted(sharedBy), " got the same responses."] : [SHARING[sharedBy]]),
   ];
 }
 
@@ -65,7 +73,7 @@ function card(route, limit) {
   const text = h("p.hint", ...remarks(route));
   if (!route.curve.length) return h("div.card", title, text);
   const index = pointInView(route);
-  const caption = h("figcaption", curveLegend(route.curve, index));
+  const caption = h("figcaption", curveLegend(route.curve, limit, index));
   const figure = Object.assign(h("figure", caption, ...curvePlot(route.curve, limit, index)), { tabIndex: 0 });
   figure.dataset.route = nameOf(route);
   return h("div.card", title, figure, text);
@@ -74,13 +82,21 @@ function card(route, limit) {
 function draw() {
   if (!view.advice) return;
   const { wrong, requests, watched_seconds: watched, routes, toml } = view.advice;
-  const cards = routes.map((route) => card(route, wrong));
+  const { predicted_hit_ratio: hits, predicted_wrong: wrongs } = view.advice;
+  const names = routes.map(nameOf);
+  view.order = [...new Set([...view.order.filter((name) => names.includes(name)), ...names])];
+  const cards = view.order.map((name) => card(routes[names.indexOf(name)], wrong));
+  const focused = document.activeElement instanceof HTMLElement ? document.activeElement.dataset.route : undefined;
   const rest = cards.splice(ROUTES_IN_VIEW);
-  show($("advice-basis"), `From ${plural(requests, "shadowed request")} over ${duration(Math.round(watched))}`);
+  const basis = `From ${plural(requests, "shadowed request")} over ${duration(Math.round(watched))}`;
+  show($("advice-basis"), basis, routes.length ? `. It predicts ${percent(hits)} hits and ${share(wrongs)} wrong.` : "");
+  find("advice-copy", HTMLButtonElement).disabled = !routes.some((route) => route.verdict !== "too-little");
   show($("advice-routes"), ...cards);
   $("advice-more").hidden = !rest.length;
   show($("advice-more-count"), plural(rest.length, "more route"));
   show($("advice-more-routes"), ...rest);
+  // A card that takes another's place is a new element.
+  [...$("advice").querySelectorAll("figure")].find(({ dataset }) => dataset.route === focused)?.focus({ preventScroll: true });
   // New text would undo a selection that is being made for copying.
   if (!isTomlSelected()) show($("advice-toml"), toml);
 }
@@ -96,7 +112,8 @@ async function load() {
     const { json } = await call(`advice?wrong=${limit}`, undefined, PATIENT_MS);
     if (limit !== chosenLimit()) return;
     view.advice = json;
-    show($("advice-problem"));
+    show($("advice-problem"), json.has_every_write ? "" : notice("warn", "Some writes are missing.", MISSING_WRITES));
+    drawEffects(json.writes);
     draw();
   } catch (error) {
     show($("advice-problem"), notice("warn", "There is no new advice.", describe(error)));
@@ -106,8 +123,8 @@ async function load() {
 const loadWhenDue = paced(load);
 
 /** @param {Stats} stats */
-export function followAdvice({ routes }) {
-  const hasShadowed = routes.some(({ reasons }) => reasons.some(({ reason }) => reason === "shadow"));
+export function followAdvice({ routes, shadowed }) {
+  const hasShadowed = shadowed.length > 0 && routes.some(({ reasons }) => reasons.some(({ reason }) => reason === "shadow"));
   $("advice").hidden = !hasShadowed;
   if (hasShadowed) loadWhenDue();
 }
@@ -153,6 +170,7 @@ export function wireAdvice() {
   });
   for (const type of ["pointerleave", "focusout"]) {
     section.addEventListener(type, () => {
+      if (!view.cursor) return;
       view.cursor = null;
       draw();
     });

@@ -13,6 +13,7 @@ export interface Stats {
   purge_log: { markers: number; queued: number; cut_short: number };
   unheard: Record<"redis" | "peer" | "postgres", boolean>;
   reload_failed: boolean;
+  shadowed: string[];
   blooms: Record<string, boolean>;
   upstreams: Upstream[];
   routes: Route[];
@@ -33,7 +34,7 @@ export interface Route {
   origin_calls: number;
   origin_seconds: number;
   saved_seconds: number;
-  verified: { same: number; different: number };
+  verified: { same: number; different: number; denied: number };
   latency: { p50: number | null; p99: number | null };
 }
 
@@ -93,7 +94,31 @@ export interface Advice {
   requests: number;
   watched_seconds: number;
   toml: string;
+  predicted_hit_ratio: number;
+  predicted_wrong: number;
+  has_every_write: boolean;
   routes: RouteAdvice[];
+  writes: WriteAdvice[];
+}
+
+export interface WriteAdvice {
+  method: string;
+  path: string;
+  host: string | null;
+  requests: number;
+  purges_everything: boolean;
+  purges: { route: string; tag: string | null; changes: number }[];
+  gain: number;
+}
+
+export interface Difference {
+  path: string;
+  cached_status: number;
+  origin_status: number;
+  age_seconds: number;
+  seconds_ago: number;
+  fields: string[];
+  writes: { method: string; path: string }[];
 }
 
 export interface RouteAdvice {
@@ -109,6 +134,7 @@ export interface RouteAdvice {
   ignore_headers: string[];
   volatile: string[];
   without_timings: CurvePoint | null;
+  with_force: CurvePoint | null;
   curve: CurvePoint[];
 }
 

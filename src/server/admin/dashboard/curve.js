@@ -1,11 +1,12 @@
-// One route's plot of hits and wrong answers against `refresh`.
+// One route's plot of hits and wrong responses against `refresh`.
 
 import { h, svg } from "./dom.js";
 import { duration, percent, share } from "./format.js";
 
 /** @import {CurvePoint} from "./api" */
 
-/** The right axis ends at this many times the limit on wrong answers, so the limit is on the first grid line. */
+/** The right axis ends at this many times the limit on wrong responses, so the limit is on the first grid line.
+ * Higher values are drawn along the top. */
 const STEPS = 4;
 
 /** Each point's place from 0 to 1, left to right, on a logarithmic axis. @param {CurvePoint[]} curve */
@@ -20,12 +21,13 @@ export function nearest(curve, place) {
   return distances.indexOf(Math.min(...distances));
 }
 
-/** @param {CurvePoint[]} curve @param {number} index */
-export const curveLegend = (curve, index) =>
+/** @param {CurvePoint[]} curve @param {number} limit @param {number} index */
+export const curveLegend = (curve, limit, index) =>
   h(
     "ul.legend",
     h("li.ratio", h("b", percent(curve[index].hit_ratio)), " hits"),
     h("li.wrong", h("b", share(curve[index].wrong)), " wrong"),
+    h("li.allowed.wrong", `${share(limit)} allowed`),
     h("li.when", "at ", h("b", duration(curve[index].refresh_seconds))),
   );
 
@@ -36,7 +38,7 @@ export function curvePlot(curve, limit, index) {
   const steps = Array.from({ length: STEPS + 1 }, (_, step) => step / STEPS);
   const heights = {
     ratio: curve.map((point) => point.hit_ratio),
-    wrong: curve.map((point) => point.wrong / (STEPS * limit)),
+    wrong: curve.map((point) => Math.min(1, point.wrong / (STEPS * limit))),
   };
   /** @param {number} height */
   const y = (height) => (100 - 100 * height).toFixed(2);
@@ -55,7 +57,7 @@ export function curvePlot(curve, limit, index) {
   return [
     h("div.axis.y", ...steps.map((step) => h("span", percent(step)))),
     svg("svg", frame, ...paths.map(([name, d]) => svg("path", { class: name, d }))),
-    h("div.axis.y.right.wrong", ...steps.map((step) => h("span", share(step * STEPS * limit)))),
+    h("div.axis.y.right.wrong", ...steps.map((step) => h("span", share(step * STEPS * limit) + (step === 1 ? "+" : "")))),
     h("div.axis.x", h("span", shortest), h("span", "refresh"), h("span", longest)),
   ];
 }

@@ -3,14 +3,16 @@
 import { followAdvice, wireAdvice } from "./advice.js";
 import { followCosts } from "./costs.js";
 import { $, notice, show } from "./dom.js";
+import { wireEffects } from "./effects.js";
 import { followExplanation, wireExplain } from "./explain.js";
 import { loadFleet } from "./fleet.js";
 import { clock, describe, duration } from "./format.js";
 import { call, locked, setLink, wireToken } from "./link.js";
-import { drawKey, drawPanels, troubles } from "./panels.js";
+import { drawKey, drawPanels, troubles, wireRoutes } from "./panels.js";
 import { drawPlots, loadPlots, wirePlots } from "./plots.js";
 import { followPurge, wirePurge } from "./purge.js";
 import { last, now, record } from "./totals.js";
+import { followWrong } from "./wrong.js";
 
 /** @import {Stats} from "./api" */
 
@@ -27,6 +29,7 @@ async function refresh() {
     show($("instance"), `${location.host} · v${stats.version} · up ${duration(Math.floor(stats.uptime_seconds))}`);
     drawPanels(stats);
     followAdvice(stats);
+    followWrong(stats);
     followCosts();
     followPurge(stats, askedAt);
     await Promise.all([loadPlots(), loadFleet(), followExplanation()]);
@@ -44,9 +47,11 @@ async function poll() {
 }
 
 wireAdvice();
+wireEffects();
 wireExplain();
 wirePurge();
 wirePlots();
+wireRoutes();
 wireToken();
 drawKey();
 setLink("connecting");

@@ -2,7 +2,7 @@
 
 import { $, bar, empty, h, notice, pill, prose, show, table } from "./dom.js";
 import { clock, count, duration, percent, plural, share, size } from "./format.js";
-import { now, restartedAt, total, wrongShare } from "./totals.js";
+import { last, now, restartedAt, total, wrongShare } from "./totals.js";
 
 /** @import {Route, Stats} from "./api" */
 /** @import {Child} from "./dom.js" */
@@ -52,7 +52,7 @@ function drawFigures({ routes }) {
   // Background refreshes and warming call the origin too, so not every hit is a call avoided.
   const avoided = Math.max(0, Math.min(cached, requests - refused - origin));
   const wrong = wrongShare(routes);
-  const hits = `${count(cached)} from cache${Number.isNaN(wrong) ? "" : ` · ${share(wrong)} wrong`}`;
+  const hits = `${count(cached)} from cache${Number.isNaN(wrong) ? "" : ` · ${share(wrong)} wrong where verified`}`;
   const figures = [
     ["Hit ratio", percent(cached / requests), requests ? hits : "No requests yet"],
     ["Origin calls avoided", count(avoided), `${plural(origin, "call")} made`],
@@ -64,16 +64,41 @@ function drawFigures({ routes }) {
 }
 
 /** @param {Route} route */
-function wrongHits({ verified: { same, different } }) {
-  return same + different ? `${share(different / (same + different))} of ${count(same + different)}` : "–";
+function wrongHits({ verified: { same, different, denied } }) {
+  const all = same + different + denied;
+  return all ? `${share((different + denied) / all)} of ${count(all)}` : "–";
+}
+
+/** The figure that each column of Routes is sorted by, highest first. @type {Record<string, (route: Route) => number>} */
+const SORT_KEYS = {
+  "Hit ratio": (route) => total([route]).cached / total([route]).requests,
+  Requests: (route) => total([route]).requests,
+  "Origin calls": (route) => route.origin_calls,
+  "Origin mean": (route) => route.origin_seconds / route.origin_calls,
+  p50: (route) => route.latency.p50 ?? 0,
+  p99: (route) => route.latency.p99 ?? 0,
+  "Time saved": (route) => route.saved_seconds,
+  "Wrong hits": (route) => wrongShare([route]),
+};
+/** The column that was chosen, if one was. */
+let sortedBy = "";
+
+export function wireRoutes() {
+  $("routes").addEventListener("click", ({ target }) => {
+    if (!(target instanceof HTMLButtonElement) || !last) return;
+    sortedBy = sortedBy === target.textContent ? "" : (target.textContent ?? "");
+    drawRoutes(last.stats);
+    [...$("routes").querySelectorAll("button")].find(({ textContent }) => textContent === target.textContent)?.focus();
+  });
 }
 
 /** @param {Stats} stats */
 function drawRoutes({ routes }) {
   if (!routes.length) return show($("routes"), empty("No requests yet", "Routes appear here as traffic arrives."));
   const isVerified = !Number.isNaN(wrongShare(routes));
-  // The server's order is kept: sorting by traffic would make rows jump about.
-  const rows = routes.map((route) => {
+  // Until a column is chosen the server's order is kept, since sorting by traffic makes rows jump about.
+  const figure = SORT_KEYS[sortedBy] ?? (() => 0);
+  const rows = [...routes].sort((a, b) => (figure(b) || 0) - (figure(a) || 0)).map((route) => {
     const { requests, cached, origin, originSeconds, saved } = total([route]);
     /** @type {[string, number][]} */
     const parts = Object.keys(OUTCOMES).map((outcome) => [outcome, route.outcomes[outcome]]);
@@ -88,7 +113,13 @@ function drawRoutes({ routes }) {
       ...(isVerified ? [wrongHits(route)] : []),
     ];
   });
-  show($("routes"), table(["Route", ...COLUMNS, ...(isVerified ? ["Wrong hits"] : [])], rows));
+  const drawn = table(["Route", ...COLUMNS, ...(isVerified ? ["Wrong hits"] : [])], rows);
+  for (const heading of drawn.querySelectorAll("thead th")) {
+    const name = heading.textContent ?? "";
+    if (name in SORT_KEYS) heading.replaceChildren(h("button", name));
+    if (name === sortedBy) heading.ariaSort = "descending";
+  }
+  show($("routes"), drawn);
 }
 
 /** @param {Stats} stats */
@@ -156,7 +187,7 @@ function drawHealth({ redis, postgres, memory, purge_log: log, purges, upstreams
 }
 
 /** Trouble goes at the top, because the health card may be out of sight. @param {Stats} stats */
-export function troubles({ redis, postgres, unheard, upstreams, blooms, reload_failed: reloadFailed }) {
+export function troubles({ redis, postgres, unheard, upstreams, blooms, shadowed, reload_failed: reloadFailed }) {
   const [tone, meaning] = REDIS[redis.state];
   const open = upstreams.flatMap(({ replicas }) => replicas).filter(({ breaker }) => breaker === "open");
   const found = open.map(({ url }) => notice("bad", "A breaker is open.", h("code", url), " is failing."));
@@ -169,6 +200,10 @@ export function troubles({ redis, postgres, unheard, upstreams, blooms, reload_f
   if (sources.length) {
     const cause = `Purges from ${sources.join(" and ")} cannot be heard`;
     found.push(notice("warn", "Trust is limited.", `${cause}, so entries are fresh for at most 30 s.`));
+  }
+  if (shadowed.length) {
+    const where = shadowed.includes("(default)") ? "" : ` on ${plural(shadowed.length, "route")}`;
+    found.push(notice("", `Shadow mode is on${where}.`, "Requests go to the origin, and are recorded for the advice."));
   }
   if (reloadFailed) found.push(notice("warn", "The last reload failed.", "The log says what is wrong with the file."));
   for (const [route] of Object.entries(blooms).filter(([, loaded]) => !loaded)) {

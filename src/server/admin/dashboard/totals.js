@@ -30,10 +30,10 @@ export function total(routes) {
  * Routes may verify at different rates, so each counts by its hits. @param {Route[]} routes */
 export function wrongShare(routes) {
   let [hits, wrong] = [0, 0];
-  for (const { outcomes, verified: { same, different } } of routes) {
-    if (!(same + different)) continue;
+  for (const { outcomes, verified: { same, different, denied } } of routes) {
+    if (!(same + different + denied)) continue;
     hits += outcomes.memory + outcomes.redis;
-    wrong += ((outcomes.memory + outcomes.redis) * different) / (same + different);
+    wrong += ((outcomes.memory + outcomes.redis) * (different + denied)) / (same + different + denied);
   }
   return wrong / hits;
 }

@@ -1,0 +1,143 @@
+//! A made-up blog whose writes change other routes, and the purges that the advice finds for it.
+
+use std::sync::Arc;
+
+use super::*;
+use crate::telemetry::evidence::{Document, ObservedWrite};
+
+const POSTS: usize = 12;
+
+/// 300 s of traffic. Of a thousand requests, `comments` add a comment and `edits` change a post's title.
+fn blog(config: &str, comments: u32, edits: u32) -> Recording {
+    let (mut rng, mut reads, mut writes) = (Rng::with_seed(1), Vec::new(), Vec::new());
+    let (mut counts, mut titles) = ([0; POSTS], [0; POSTS]);
+    for step in 0..6000 {
+        let (at, id, roll) = (f64::from(step) / 20.0, rng.usize(..POSTS), rng.u32(..1000));
+        let mut write = |method: &str, path: String, body: Value| {
+            let mut ids = IdsBuilder::default();
+            ids.add_json(body.to_string().as_bytes(), Document::Request);
+            let (began, ended) = (moment(at), moment(at + 0.001));
+            let (method, path, ids) = (method.into(), path.into(), ids.finish());
+            writes.push(Arc::new(ObservedWrite {
+                began,
+                ended,
+                method,
+                route: "".into(),
+                path,
+                has_succeeded: true,
+                ids,
+            }));
+        };
+        let post = |id: usize| json!({ "id": id, "title": format!("take {}", titles[id]) });
+        if roll < comments {
+            write("POST", "/comments".into(), json!({ "post_id": id, "text": "Nice" }));
+            counts[id] += 1;
+        } else if roll < comments + edits {
+            write("PUT", format!("/posts/{id}"), json!({}));
+            titles[id] += 1;
+        } else {
+            let (url, body) = match roll % 4 {
+                0 => (format!("/posts/{id}"), post(id)),
+                1 => (format!("/posts/{id}/comments"), json!({ "text": "Nice ".repeat(counts[id]) })),
+                2 => (format!("/posts?page={}", id / 3 + 100), (id / 3 * 3..).take(3).map(post).collect()),
+                _ => ("/about".into(), json!("A blog")),
+            };
+            reads.push(Read { at, url, user: None, body });
+        }
+    }
+    Recording { writes: WriteHistory { writes, gaps: Vec::new() }, ..recorded_under(config, ROOMY, &reads) }
+}
+
+/// Each of a write's purges, as its tag and whether it was seen to be needed.
+fn purges_of<'a>(advice: &'a Advice, method: &str) -> Vec<(&'a str, bool)> {
+    let write = advice.writes.iter().find(|write| write.method == method).unwrap();
+    write
+        .purges
+        .iter()
+        .map(|purge| (purge.tag.as_deref().unwrap_or("everything"), purge.changes > 0))
+        .collect()
+}
+
+fn setting(advice: &Advice, route: &str, name: &str) -> String {
+    let routes = load(&advice.toml).site.routes;
+    let settings = routes.all().iter().find(|other| other.name == route).unwrap().settings();
+    settings.into_iter().find(|(key, _)| *key == name).map(|(_, value)| value).unwrap_or_default()
+}
+
+#[test]
+fn with_enough_writes_each_purges_only_what_it_changes() {
+    let advice = advise(&blog(SHADOW, 20, 10));
+
+    assert_eq!(purges_of(&advice, "POST"), [("comments:{request.$.post_id}", true)], "{}", advice.toml);
+    assert_eq!(purges_of(&advice, "PUT"), [("posts-by-id:{id}", true)], "{}", advice.toml);
+    assert_eq!(setting(&advice, "/posts", "tags"), "posts-by-id:{$[*].id}");
+    assert_eq!(setting(&advice, "/posts/{id}", "invalidates.prefixes"), "/ (except on PUT)");
+    assert!(advice.predicted_hit_ratio > 0.9 && advice.predicted_wrong < 0.001, "{}", advice.toml);
+}
+
+#[test]
+fn a_write_that_was_seldom_seen_keeps_purges_in_doubt_and_more_traffic_would_gain_hits() {
+    let advice = advise(&blog(SHADOW, 20, 1));
+    let edit = advice.writes.iter().find(|write| write.method == "PUT").unwrap();
+
+    assert!(edit.requests < ENOUGH_WRITES && edit.doubts() >= 3 && edit.gain > 0.0, "{}", advice.toml);
+    assert_eq!(setting(&advice, "(default)", "invalidates.prefixes"), "/");
+    assert_eq!(setting(&advice, "(default)", "cache"), "false");
+}
+
+#[test]
+fn nothing_is_narrowed_if_the_writes_of_some_instance_are_missing() {
+    let mut recording = blog(SHADOW, 20, 10);
+    recording.writes.gaps.push(moment(20.0)..ALL_TIME.end);
+
+    let advice = advise(&recording);
+
+    assert!(!advice.has_every_write && advice.toml.contains("Not all of the fleet's writes"));
+    assert!(advice.writes.iter().all(|write| write.purges_everything), "{}", advice.toml);
+}
+
+#[test]
+fn a_route_that_changes_by_itself_is_put_down_to_no_write() {
+    let stock = |step: u32| Read {
+        at: f64::from(step) / 10.0 + 0.02,
+        url: "/stock".into(),
+        user: None,
+        body: json!(step / 170),
+    };
+    let mut recording = blog(SHADOW, 20, 10);
+    recording.timelines.extend(recorded(ROOMY, &(0..3000).map(stock).collect::<Vec<_>>()).timelines);
+
+    let advice = advise(&recording);
+
+    let stock = advice.routes.iter().find(|route| route.path == "/stock").unwrap();
+    assert!(stock.tags.is_empty() && stock.refresh_seconds < Some(1.0), "{}", advice.toml);
+}
+
+#[test]
+fn the_configs_own_settings_are_kept_and_earlier_advice_is_learned_anew() {
+    let config = format!(
+        "{SHADOW}\nmode = 'background'
+        [[route]]\npath = '/posts/{{post}}'\ntags = 'mine:{{post}}'\nkey.cookies = ['theme']
+        [[route]]\npath = '/about'\ncache = false
+        [[route]]\npath = '/admin'\nrate_limit.rate = '5/s'\ninvalidates.tags = 'mine:1'"
+    );
+    let shadowed = |advice: &Advice| advice.toml.replace("\n[defaults]", &format!("\n{SHADOW}"));
+    let early = advise_under(&config, &blog(&config, 20, 1));
+    let later = advise_under(&shadowed(&early), &blog(&shadowed(&early), 20, 10));
+
+    for advice in [&early, &later] {
+        for (route, name, value) in [
+            ("/posts/{post}", "mode", "background"),
+            ("/posts/{post}", "shadow", ""),
+            ("/posts/{post}", "key.cookies", "theme"),
+            ("/about", "cache", "false"),
+            ("/admin", "rate_limit", "5/s, burst 5, by ip"),
+            ("/admin", "invalidates.tags", "mine:1"),
+            ("/admin", "invalidates.prefixes", "/"),
+        ] {
+            assert_eq!(setting(advice, route, name), value, "{route} {name}\n{}", advice.toml);
+        }
+        assert!(setting(advice, "/posts/{post}", "tags").starts_with("mine:{post}"));
+    }
+    assert_eq!(setting(&later, "/posts/{post}", "invalidates.prefixes"), "/ (except on PUT)");
+}
