@@ -49,11 +49,19 @@ def start(
     *,
     name: str = "herdless",
     more: str = "",
+    routes: str | None = None,
     purge_wait: bool = True,
     env: dict[str, str] | None = None,
 ) -> Herdless:
-    """Runs one instance. `more` is TOML that continues the [defaults] table."""
+    """Runs one instance. `more` is TOML that continues the [defaults] table, and `routes` takes its place."""
     port, admin_port = rig.port(), rig.port()
+    defaults = f"""
+        [defaults]
+        cache = {json.dumps(setup.cache)}
+        ttl = {STALE_SECONDS}
+        refresh = {setup.fresh_seconds}
+        {more}
+    """
     config = f"""
         server.listen = "{HOST}:{port}"
         {f'server.tls = {{ cert = "{setup.pem}", key = "{setup.pem}" }}' if setup.pem else ""}
@@ -62,12 +70,7 @@ def start(
         memory.size = "{setup.cache_mib}MiB"
         {f'redis.url = "redis://{HOST}:{redis.port}"' if redis else ""}
         {"" if purge_wait else "redis.purge_wait = false"}
-
-        [defaults]
-        cache = {json.dumps(setup.cache)}
-        ttl = {STALE_SECONDS}
-        refresh = {setup.fresh_seconds}
-        {more}
+        {routes or defaults}
     """
     path = rig.write(f"{port}.toml", config)
     variables = ["env", *(f"{key}={value}" for key, value in env.items())] if env else []

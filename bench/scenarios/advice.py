@@ -32,7 +32,7 @@ _SHAPES: dict[str, Callable[[random.Random, int], list[float]]] = {
 
 
 def advice(rig: Rig) -> Report:
-    _, shadowing = _replay(rig, 1, "shadow = true")
+    _, shadowing = _replay(rig, 1, "[defaults]\nshadow = true")
     advised = json.loads(client.ask(shadowing.admin_port, client.request(f"/advice?wrong={_TARGET}")).body)
     replay, _ = _replay(rig, 2, advised["toml"])
 
@@ -54,7 +54,7 @@ def _replay(rig: Rig, seed: int, config: str) -> tuple[Replay, herdless.Herdless
     replay = Replay(
         {name: [shape(rng, item) for item in range(_ITEMS)] for name, shape in _SHAPES.items()}, 0
     )
-    proxy = herdless.start(rig, Setup(replay.origin_port), None, more=config)
+    proxy = herdless.start(rig, Setup(replay.origin_port), None, routes=config)
     # The lower of two draws, so that the first items are the most popular.
     moments = poisson(rng, 1 / _READS_A_SECOND, _SECONDS)
     replay.run(proxy.port, ((at, min(rng.randrange(_ITEMS), rng.randrange(_ITEMS))) for at in moments))
