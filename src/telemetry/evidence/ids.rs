@@ -123,8 +123,10 @@ impl IdsBuilder {
         if !self.0.contains_key(placeholder) && self.0.len() < MOST_EXAMINED {
             let words = words(name);
             let is_named_as_id = words.last().is_some_and(|word| is_id_word(word));
-            let is_left_out = is_secret(&words)
-                || (!is_named_as_id && !placeholder.ends_with("[*]") && is_quantity(&words));
+            // A quantity names nothing, but one that a write sends helps to explain a wrong hit.
+            let may_be_quantity =
+                !is_named_as_id && !placeholder.ends_with("[*]") && !placeholder.starts_with("request.");
+            let is_left_out = is_secret(&words) || (may_be_quantity && is_quantity(&words));
             let found = Found { is_named_as_id, is_left_out, values: Vec::new() };
             self.0.insert(placeholder.into(), found);
         }
