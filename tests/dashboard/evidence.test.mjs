@@ -27,7 +27,7 @@ test("shadowed traffic gets a verdict and a plot for each route, and TOML to cop
   await sees("#advice-basis", "211 shadowed requests");
   await sees("#advice .card", /^\/shop\/\{id\}refresh [\d.]+ s.*0% wrong.*ref never changed a response/);
   await sees("#advice .card", /^\/countdo not cache.*too often wrong/);
-  await sees("#advice .card", /^\/medo not cache.*private/);
+  await sees("#advice .card", /^\/medo not cache.*forbids storing.*"force"/);
   await sees("#advice .card", /^\/slow\/\{ms\}too little seen/);
 
   const plot = page.locator('figure[data-route="/shop/{id}"]');
@@ -44,7 +44,7 @@ test("shadowed traffic gets a verdict and a plot for each route, and TOML to cop
   await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
   await page.getByRole("button", { name: "Copy" }).click();
   await sees("#advice-copied", "Copied");
-  assert.match(await page.evaluate("navigator.clipboard.readText()"), /path = "\/shop\/\{id\}"[^[]*refresh = /);
+  assert.match(await page.evaluate("navigator.clipboard.readText()"), /path = "\/shop\/\{id\}"(\n.+)*\nrefresh = /);
 });
 
 test("advice and costs fit a phone, and without a clipboard the TOML is selected", async (t) => {
