@@ -28,6 +28,7 @@ from bench.scenarios import (
     herd,
     latency,
     learning,
+    permissions,
     pressure,
     protocols,
     purge,
@@ -46,6 +47,7 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "hit-browser": ("Hits over 100,000 keys, browser headers", cost.browser_hit),
     "hit-redis": ("Hits from Redis, against peers' own memory", cost.redis_hit),
     "hit-jwt": (f"Hits with RS256 tokens of {tokens.USERS:,} users", tokens.jwt_hit),
+    "hit-check": (f"Hits with remembered checks of {permissions.USERS:,} users", permissions.checked_hit),
     "hit-tls": ("Hit over TLS, 1 KiB", protocols.tls),
     "hit-h2": ("Hit over HTTP/2, 1 KiB", protocols.http2),
     "hit-h2-tls": ("Hit over HTTP/2 and TLS, 1 KiB", protocols.http2_tls),
@@ -79,9 +81,10 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "advice": ("Predicted against measured, for at most 1% wrong answers", advice.advice),
     "learning": ("Learned refresh against a fixed one", learning.learning),
     "record": ("What the traffic recording adds to a hit", record.record),
+    "gitea": ("Permission checks in front of Gitea, which must be on the PATH", permissions.real_gitea),
     "soak": ("Memory under mixed traffic", soak.soak),
 }
-DEFAULT = [name for name in SCENARIOS if name != "soak"]
+DEFAULT = [name for name in SCENARIOS if name not in ("gitea", "soak")]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -92,7 +95,7 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "scenarios", nargs="*", metavar="SCENARIO", default=DEFAULT, help="default: all but soak"
+        "scenarios", nargs="*", metavar="SCENARIO", default=DEFAULT, help="default: all but gitea and soak"
     )
     parser.add_argument(
         "--rounds", type=int, default=5, metavar="N", help="rounds for each proxy (default: 5)"
