@@ -63,9 +63,7 @@ impl Site {
         let session = self.check_session(&mut head, &mut context).await;
         let refusal =
             self.check_method(&head, &context).and(session).and(self.check_id(&head, &context)).err();
-        if refusal.is_none() {
-            self.check_permission(&head, &mut context).await;
-        }
+        self.check_permission(&head, &mut context).await;
         let bypass = bound.backend.bypass(&mut head, &context, false);
         let request = Arc::new(CacheRequest::new(bound.backend.clone(), intent, head, Bytes::new(), context));
         Ok(Target { request, bypass, refusal })

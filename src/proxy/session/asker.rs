@@ -52,7 +52,8 @@ impl Selection {
     fn lines<'a>(&'a self, asker: Asker<'a>) -> impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)> {
         let Asker { head, rules, context } = asker;
         // The context has the keyed headers only of a request that may be cached.
-        let keyed = if rules.cache && rules.caches(&head.method) {
+        let may_be_cached = rules.cache && rules.caches(&head.method);
+        let keyed = if may_be_cached {
             Cow::Borrowed(&context.key.headers)
         } else {
             Cow::Owned(KeyedHeaders::of(head, rules, |_, _| false))
@@ -73,7 +74,7 @@ impl Selection {
                 rules.session_header.as_ref() == Some(name)
                     || rules.credential_headers.contains(name)
                     || rules.key.headers.contains(name)
-                    || keyed.may_name_the_user(name)
+                    || (keyed.may_name_the_user(name) && (may_be_cached || !is_about_one_request(name)))
             }
         })
     }
@@ -85,6 +86,23 @@ impl Selection {
                 && rules.credential_headers.contains(&COOKIE)
                 && !rules.ignore_cookies.matches(name))
     }
+}
+
+/// Whether a header's name says that each write has a value of its own, which would cost a lookup every time.
+fn is_about_one_request(name: &HeaderName) -> bool {
+    let parts = [
+        "idempoten",
+        "srf",
+        "nonce",
+        "signature",
+        "timestamp",
+        "date",
+        "digest",
+        "md5",
+        "checksum",
+        "request",
+    ];
+    parts.iter().any(|part| name.as_str().contains(part))
 }
 
 static COOKIE: HeaderName = header::COOKIE;

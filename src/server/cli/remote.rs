@@ -18,6 +18,22 @@ struct Explanation {
     settings: BTreeMap<String, String>,
     entry: EntryState,
     session: Option<Session>,
+    authorize: Option<Check>,
+}
+
+#[derive(Deserialize)]
+struct Check {
+    path: Option<String>,
+    passed: bool,
+    why: String,
+    values: Option<serde_json::Value>,
+}
+
+impl Check {
+    fn summary(&self) -> String {
+        let result = if self.passed { "passed" } else { "did not pass" };
+        format!("{} {result}: {}", self.path.as_deref().unwrap_or("the request"), self.why)
+    }
 }
 
 #[derive(Deserialize)]
@@ -60,7 +76,7 @@ struct Backoff {
 pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> Result<String, String> {
     let pairs = headers.iter().map(|line| ("header", line.as_str())).chain([("url", url)]);
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-    let Explanation { route, matched, key, advice, settings, entry, session } =
+    let Explanation { route, matched, key, advice, settings, entry, session, authorize } =
         client.call(&format!("/explain?{query}"), None).await?;
     let state = [
         Some(entry.state),
@@ -92,6 +108,8 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
             }),
         ),
         ("claims", session.and_then(|session| session.claims).map(|claims| claims.to_string())),
+        ("check", authorize.as_ref().map(Check::summary)),
+        ("values", authorize.and_then(|check| check.values).map(|values| values.to_string())),
         ("not cached", advice),
         (
             "backoff",

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashSet;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, StatusCode, header};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
 use crate::clock::Moment;
+use crate::http::fields::X_FORWARDED_HOST;
 use crate::http::json::{Event, Json, Kind, Step};
 use crate::policy::key::KeyParts;
 use crate::policy::outcome::Failure;
@@ -47,25 +48,31 @@ impl Probes {
     where
         F: Future<Output = Result<(StatusCode, Bytes), Failure>>,
     {
+        let has_accepted = *self.has_accepted.lock() == Some(true);
         let probe = async {
             let invented = format!("{:032x}{:08x}", rand::random::<u128>(), rand::random::<u32>());
             let (status, body) = call(self.place.replace_token(headers, &invented)).await?;
             self.note(status.is_success());
             Ok::<_, Failure>(status.is_success().then(|| Arc::new(fields(&body).collect::<Fields>())))
         };
-        match self.guests.get_or_insert_async(&self.key(headers), probe).await {
+        match self.guests.get_or_insert_async(&self.key(headers, has_accepted), probe).await {
             Ok(guest) => Ok(guest.is_some_and(|guest| fields(body).all(|field| guest.contains(&field)))),
             Err(failure) if self.stands_for_refusal(&failure) => Ok(false),
             Err(failure) => Err(failure),
         }
     }
 
-    fn key(&self, headers: &HeaderMap) -> [u8; 16] {
+    fn key(&self, headers: &HeaderMap, has_accepted: bool) -> [u8; 16] {
         let mut key = KeyParts::default();
         key.push((self.started.elapsed().as_secs() / PERIOD.as_secs()).to_le_bytes());
+        // A guest's fields may depend on any header's value. A refusal seldom does, and many of those
+        // could make the origin lock a client out.
+        key.push([u8::from(has_accepted)]);
+        let carrier = self.place.carrier();
         for (name, value) in &self.place.replace_token(headers, "") {
+            let counts = has_accepted || name == carrier || name == header::HOST || name == X_FORWARDED_HOST;
             key.push(name);
-            key.push(value);
+            key.push(if counts { value.as_bytes() } else { &[] });
         }
         key.digest()
     }

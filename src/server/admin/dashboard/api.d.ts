@@ -59,7 +59,15 @@ export interface Explanation {
   advice: string | null;
   settings: Record<string, string>;
   session: Session | null;
+  authorize: Check | null;
   entry: Entry;
+}
+
+export interface Check {
+  path: string | null;
+  passed: boolean;
+  why: string;
+  values: unknown;
 }
 
 export interface Session {

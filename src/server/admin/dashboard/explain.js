@@ -6,7 +6,7 @@ import { onSubmit } from "./forms.js";
 import { call } from "./link.js";
 import { now } from "./totals.js";
 
-/** @import {Backoff, Explanation, Session} from "./api" */
+/** @import {Backoff, Check, Explanation, Session} from "./api" */
 /** @import {Fields} from "./forms.js" */
 
 const ENTRY = {
@@ -49,11 +49,20 @@ function describeSession({ live, why, claims }) {
   );
 }
 
+/** The result of the route's permission check. @param {Check} check */
+function describeCheck({ path, passed, why, values }) {
+  return h(
+    "div.session",
+    h("p.verdict", pill(passed ? "good" : "warn", passed ? "check passed" : "check not passed"), h("span", ...prose(why))),
+    facts({ Check: path, Values: values === null ? null : JSON.stringify(values) }),
+  );
+}
+
 /** @param {URLSearchParams} query */
 async function ask(query) {
   /** @type {Explanation} */
   const explanation = (await call(`explain?${query}`)).json;
-  const { url, route, matched, upstream, key, reason, advice, settings, session, entry } = explanation;
+  const { url, route, matched, upstream, key, reason, advice, settings, session, authorize, entry } = explanation;
   const [tone, meaning] = key ? ENTRY[entry.state] : ["warn", "This request does not use the cache."];
   const { age_seconds: age, refresh_seconds: refresh, ttl_seconds: ttl, bytes, backoff, limit } = entry;
   const hidden = entry.tags.length - TAGS_SHOWN;
@@ -82,6 +91,7 @@ async function ask(query) {
       "As of": clock(now()),
     }),
     session ? describeSession(session) : "",
+    authorize ? describeCheck(authorize) : "",
     details,
   ];
 }

@@ -143,6 +143,21 @@ async fn a_lookup_that_takes_any_token_for_a_guest_logs_nobody_in() {
 }
 
 #[tokio::test]
+async fn the_headers_of_single_writes_cost_no_lookups_and_new_values_no_probes() {
+    let rig = Rig::with(FOR_MEMBERS).await;
+    rig.origin.on("/me", ann_is("member"));
+
+    // The first has a lookup and a probe. The second has a lookup for each value, and one probe.
+    for (name, calls) in [("idempotency-key", 2), ("x-shop", 2 + 6)] {
+        for value in 0..5 {
+            let write = rig.call("POST", "/rows").header("authorization", "ann");
+            assert_eq!(write.header(name, &value.to_string()).await.status, 200);
+        }
+        assert_eq!(rig.origin.calls("/me"), calls, "{name}");
+    }
+}
+
+#[tokio::test]
 async fn nobody_is_logged_in_until_a_probe_has_had_an_answer_but_a_crash_counts_as_a_refusal() {
     for (probe, status) in [(503, 503), (500, 200), (302, 200)] {
         let rig = Rig::with(FOR_MEMBERS).await;
