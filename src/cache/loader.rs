@@ -8,6 +8,7 @@ use http::StatusCode;
 
 use super::memory::Parsed;
 use crate::clock::Moment;
+use crate::policy::freshness::doubt::Limit;
 use crate::policy::freshness::lifetimes::Lifetimes;
 use crate::policy::key::Key;
 use crate::policy::outcome::Failure;
@@ -65,10 +66,11 @@ pub(super) struct Landing {
 
 impl Terms {
     /// A value is fresh for `refresh`, and then serves for `grace` if it cannot be loaded again.
-    pub(crate) fn new(refresh: Duration, grace: Duration, longest_load: Duration) -> Self {
+    /// One that is loaded within `settle` of a purge may be from a replica that lags, and is trusted only until then.
+    pub(crate) fn new(refresh: Duration, grace: Duration, settle: Duration, longest_load: Duration) -> Self {
         // Even with no grace it is kept for a while, so that the next load is known to be a renewal.
         let ttl = refresh.saturating_add(grace.max(refresh));
-        Self { rules: Rules { ttl, refresh, ..Rules::default() }, grace, longest_load }
+        Self { rules: Rules { ttl, refresh, settle, ..Rules::default() }, grace, longest_load }
     }
 
     pub(crate) fn refresh(&self) -> Duration {
@@ -89,7 +91,9 @@ impl Terms {
             && entry.metadata.purge_status(purges) == PurgeStatus::Live
     }
 
-    pub(super) fn entry(&self, metadata: Metadata, body: Bytes) -> Entry {
+    pub(super) fn entry(&self, metadata: Metadata, body: Bytes, purges: &Mirror) -> Entry {
+        let recent = purges.recent_for(&metadata.purge_keys);
+        let limit = Limit::of_fetch(recent, self.rules.settle, metadata.stored, Moment::now());
         let lifetimes = Lifetimes {
             ttl: self.rules.ttl,
             refresh: self.rules.refresh,
@@ -102,7 +106,7 @@ impl Terms {
             cost: metadata.stored.elapsed(),
             metadata,
             lifetimes,
-            limit: None,
+            limit,
             history: None,
             status: StatusCode::OK,
             headers: std::iter::empty::<(http::HeaderName, &[u8])>().collect(),

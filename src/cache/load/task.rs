@@ -104,7 +104,8 @@ impl<L: Loader> LoadTask<L> {
         let why = match self.load_while_holding(lock.as_ref()).await {
             Ok(body) => {
                 let keys = metadata.purge_keys.with([own]);
-                let entry = loader.terms().entry(Metadata::new(metadata.stored, metadata.stamp, keys), body);
+                let metadata = Metadata::new(metadata.stored, metadata.stamp, keys);
+                let entry = loader.terms().entry(metadata, body, engine.purges());
                 match self.store(Record::Entry(Arc::new(entry)), lock).await {
                     Some(held) => return held.landing(),
                     None => NoValue::Failed(Failure::from(Reason::NotJson)),

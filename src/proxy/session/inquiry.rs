@@ -91,8 +91,8 @@ impl Authority {
         Fingerprint::of(&Rules::default(), own.into_iter().chain(scope))
     }
 
-    pub(super) fn terms(&self, refresh: Duration, grace: Duration) -> Terms {
-        Terms::new(refresh, grace, self.upstream.queue_timeout() + self.upstream.timeout() * 2)
+    pub(super) fn terms(&self, refresh: Duration, grace: Duration, settle: Duration) -> Terms {
+        Terms::new(refresh, grace, settle, self.upstream.queue_timeout() + self.upstream.timeout() * 2)
     }
 }
 

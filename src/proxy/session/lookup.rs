@@ -65,7 +65,7 @@ impl Lookup {
         let forwards = forward.iter().map(|(claim, name)| format!("{claim} as {name}"));
         let inquirer = Inquirer {
             fingerprint: authority.fingerprint(scope.chain(projection.scope()).chain(forwards)),
-            terms: authority.terms(settings.refresh, settings.grace),
+            terms: authority.terms(settings.refresh, settings.grace, routes.all()[0].rules.settle),
             metrics: authority.engine.metrics.route(ROUTE),
             selection: Selection {
                 other_cookies: false,

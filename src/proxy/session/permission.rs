@@ -51,7 +51,7 @@ impl PermissionCheck {
         let times = format!("{:?} {:?}", settings.refresh, settings.grace);
         let inquirer = Inquirer {
             fingerprint: authority.fingerprint(scope.chain([times])),
-            terms: authority.terms(settings.refresh, settings.grace),
+            terms: authority.terms(settings.refresh, settings.grace, route.rules.settle),
             metrics: authority.engine.metrics.route(Self::ROUTE),
             selection: Selection {
                 other_cookies: true,

@@ -88,6 +88,21 @@ async fn a_refusal_leaves_no_grace_for_a_later_outage() {
 }
 
 #[tokio::test]
+async fn a_result_from_just_after_a_purge_is_trusted_only_until_settle_has_passed() {
+    for rig in rigs("refresh = '1h'", "defaults.settle = '2s'").await {
+        rig.purge(json!({ "all": true })).await;
+        // A replica that lags still knows her.
+        rig.get_as("ann", "/rows").await;
+        rig.origin.set("/me", Reply::status(403));
+
+        until("she is refused", async || {
+            matches!(rig.get_as("ann", "/rows").await.detail(), "token-not-live" | "not-authorized")
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
 async fn a_failure_is_backed_off_for_its_retry_after() {
     for rig in rigs("refresh = '1h'", "").await {
         rig.origin.set("/me", Reply::status(503).header("retry-after", "60"));
