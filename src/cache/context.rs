@@ -1,4 +1,4 @@
-//! What is known about a request besides its head and body.
+//! What the engine knows about a request besides its head and body.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr};
@@ -15,17 +15,13 @@ use crate::policy::key::claims::Claims;
 use crate::policy::outcome::Reason;
 use crate::purge::marker::KeyHash;
 use crate::route::{Interpretation, Route};
-use crate::telemetry::access_log::LogLine;
 
-/// Filled in as a request is admitted and passes its guards, and read by the engine.
+/// A gateway fills this in for the engine to read. What only the gateway needs is in its own `Visit`.
 #[derive(Clone)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own, and any may hold together")]
 pub(crate) struct Context {
     pub(crate) began: Moment,
     /// The client's address: the peer's, or the one that a trusted proxy named.
     pub(crate) client: IpAddr,
-    /// The index of the request's route in the table of routes.
-    pub(crate) route: usize,
     /// The ways that an origin may read the path, other than its decoded form. Usually there are none.
     pub(crate) other_interpretations: Vec<Interpretation>,
     pub(crate) key: KeyContext,
@@ -38,18 +34,12 @@ pub(crate) struct Context {
     pub(crate) has_ambiguous_token: bool,
     /// The tag that purges the lookup of the request's token, on a route with `invalidates.session`.
     pub(crate) session_tag: Option<KeyHash>,
-    /// A guard has to wait for something, so the guards run when the request is forwarded.
-    pub(crate) has_pending_guards: bool,
     /// The request was drawn for `verify`: if it is a fresh hit, the origin is asked too.
     pub(crate) verifies_hit: bool,
-    /// The client asks to switch protocols, as for a WebSocket.
-    pub(crate) is_upgrade: bool,
     /// The URL that the origin is given, if that is not the one which the client sent and the key has.
     pub(crate) origin_uri: Option<Box<Uri>>,
     /// Set if a browser sent the request for a page on another site.
     pub(crate) cors: Option<Box<CorsRequest>>,
-    /// The start of the request's line in the access log, if that is on.
-    pub(crate) log_line: Option<Box<LogLine>>,
 }
 
 impl Context {
@@ -58,19 +48,15 @@ impl Context {
         Self {
             began: Moment::now(),
             client: Ipv4Addr::UNSPECIFIED.into(),
-            route: 0,
             other_interpretations: Vec::new(),
             key: KeyContext::default(),
             bypass: None,
             signed_claims: None,
             has_ambiguous_token: false,
             session_tag: None,
-            has_pending_guards: false,
             verifies_hit: false,
-            is_upgrade: false,
             origin_uri: None,
             cors: None,
-            log_line: None,
         }
     }
 

@@ -3,6 +3,7 @@
 //! [`Frontend`] answers memory hits itself, before any future is allocated. It passes every other
 //! request on to an axum `Router`, which costs about a microsecond more.
 
+use std::borrow::Borrow;
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::sync::Arc;
@@ -30,21 +31,27 @@ pub(crate) trait Gateway: Send + Sync + 'static {
     /// What it needs to know about a client's connection.
     type Connection: Clone + Send + Sync;
 
+    /// What it knows about one request: the engine's context, and whatever it needs itself.
+    type Visit: From<Context> + Borrow<Context> + Clone + Send + Sync;
+
     fn engine(&self) -> &Engine;
 
     /// The backend of the route that [`Self::admit`] picked.
-    fn backend(&self, context: &Context) -> &Backend;
+    fn backend(&self, visit: &Self::Visit) -> &Backend;
 
     /// Does what can be done without waiting: cleans the head, and fills in the context.
-    fn admit(&self, head: &mut Parts, context: &mut Context, connection: &Self::Connection) -> Admission;
+    fn admit(&self, head: &mut Parts, visit: &mut Self::Visit, connection: &Self::Connection) -> Admission;
 
     /// Answers an admitted request that was not a memory hit.
     fn forward(
         &self,
         request: axum::extract::Request,
-        context: &mut Context,
+        visit: &mut Self::Visit,
         connection: &Self::Connection,
     ) -> impl Future<Output = Answer> + Send;
+
+    /// Writes a request's line in the access log, if there is one.
+    fn log(&self, _: &Self::Visit, _: &Answer, _took: Duration, _: &Span) {}
 }
 
 pub(crate) enum Admission {
@@ -59,16 +66,12 @@ pub(crate) enum Admission {
 struct Admitted<G: Gateway> {
     gateway: Arc<G>,
     connection: G::Connection,
-    context: Context,
+    visit: G::Visit,
 }
 
 impl<G: Gateway> Clone for Admitted<G> {
     fn clone(&self) -> Self {
-        Self {
-            gateway: self.gateway.clone(),
-            connection: self.connection.clone(),
-            context: self.context.clone(),
-        }
+        Self { gateway: self.gateway.clone(), connection: self.connection.clone(), visit: self.visit.clone() }
     }
 }
 
@@ -117,14 +120,15 @@ where
         let (mut context, gateway) = (Context::new(), self.gateway.load());
         let (mut head, body) = request.into_parts();
         context.cors = CorsRequest::of(&head);
-        let admission = gateway.admit(&mut head, &mut context, &self.connection);
-        let span = Span::of_request(&head, || &gateway.backend(&context).route.name, context.client);
-        let backend = gateway.backend(&context);
+        let mut visit = G::Visit::from(context);
+        let admission = gateway.admit(&mut head, &mut visit, &self.connection);
+        let (backend, context): (_, &Context) = (gateway.backend(&visit), visit.borrow());
+        let span = Span::of_request(&head, || &backend.route.name, context.client);
         if let Some(recorder) = &backend.recorder {
             recorder.requested(&backend.route, &head, &context.key.headers, context.began);
         }
         let answer = match admission {
-            Admission::Cleared if body.is_end_stream() => gateway.engine().hit(backend, &mut head, &context),
+            Admission::Cleared if body.is_end_stream() => gateway.engine().hit(backend, &mut head, context),
             Admission::Cleared | Admission::Pending => None,
             Admission::Refused(answer) => Some(*answer),
         };
@@ -134,12 +138,12 @@ where
                 &head.method,
                 &head.uri,
                 &**gateway,
-                &context,
+                &visit,
                 &span,
             ))));
         }
         let (gateway, connection) = (Arc::clone(&gateway), self.connection.clone());
-        head.extensions.insert(Admitted { gateway, connection, context });
+        head.extensions.insert(Admitted { gateway, connection, visit });
         let routed = span.scope(self.router.call(Request::from_parts(head, body)));
         Either::Right(Box::pin(
             routed.map_ok(|response| response.map(|body| Body::with_idle_timeout(body, Duration::MAX))),
@@ -155,8 +159,8 @@ async fn forward<G: Gateway>(mut request: axum::extract::Request) -> axum::respo
     };
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let mut forwarded = Forwarded { admitted, method, uri, span: Span::current(), is_finished: false };
-    let Admitted { gateway, connection, context } = &mut forwarded.admitted;
-    let answer = gateway.forward(request, context, connection).await;
+    let Admitted { gateway, connection, visit } = &mut forwarded.admitted;
+    let answer = gateway.forward(request, visit, connection).await;
     forwarded.finish(answer).map(axum::body::Body::new)
 }
 
@@ -172,8 +176,8 @@ struct Forwarded<G: Gateway> {
 impl<G: Gateway> Forwarded<G> {
     fn finish(&mut self, answer: Answer) -> Response<Body> {
         self.is_finished = true;
-        let Admitted { gateway, context, .. } = &self.admitted;
-        finish(answer, &self.method, &self.uri, &**gateway, context, &self.span)
+        let Admitted { gateway, visit, .. } = &self.admitted;
+        finish(answer, &self.method, &self.uri, &**gateway, visit, &self.span)
     }
 }
 
@@ -187,15 +191,16 @@ impl<G: Gateway> Drop for Forwarded<G> {
 
 /// The last step for every request: an error gets its CORS headers, the response gets its route's
 /// `response_headers`, and the request is counted, logged and traced.
-fn finish(
+fn finish<G: Gateway>(
     mut answer: Answer,
     method: &Method,
     uri: &Uri,
-    gateway: &impl Gateway,
-    context: &Context,
+    gateway: &G,
+    visit: &G::Visit,
     span: &Span,
 ) -> Response<Body> {
-    let (backend, took) = (gateway.backend(context), context.began.elapsed());
+    let context: &Context = visit.borrow();
+    let (backend, took) = (gateway.backend(visit), context.began.elapsed());
     if let Some(request) = &context.cors {
         let (cors, headers) = (&gateway.engine().cors, answer.response.headers_mut());
         if answer.is_own_error {
@@ -219,9 +224,7 @@ fn finish(
             outcome: answer.outcome,
         });
     }
-    if let Some(line) = &context.log_line {
-        line.write(&backend.route.name, answer.response.status(), answer.outcome, took, span);
-    }
+    gateway.log(visit, &answer, took, span);
     if span.is_on() {
         let (outcome, reason) = answer.outcome.labels();
         span.end_request(answer.response.status(), outcome, reason);

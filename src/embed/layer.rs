@@ -145,6 +145,7 @@ struct LayerGateway {
 
 impl Gateway for LayerGateway {
     type Connection = ();
+    type Visit = Context;
 
     fn engine(&self) -> &Engine {
         self.layer.cache.engine()
@@ -163,17 +164,20 @@ impl Gateway for LayerGateway {
             head.headers.insert(header::HOST, host);
         }
         context.key.headers = KeyedHeaders::of(head, &self.backend.route.rules, |_, _| false);
-        context.is_upgrade = head.headers.contains_key(header::UPGRADE) && head.method.is_safe();
-        if context.is_upgrade { Admission::Pending } else { Admission::Cleared }
+        if is_upgrade(&head.method, &head.headers) { Admission::Pending } else { Admission::Cleared }
     }
 
     async fn forward(&self, request: axum::extract::Request, context: &mut Context, (): &()) -> Answer {
         let request = request.map(adopt);
-        if context.is_upgrade {
+        if is_upgrade(request.method(), request.headers()) {
             return self.backend.pass(request, context, Reason::Upgrade).await;
         }
         self.layer.cache.engine().answer(&self.backend, &self.layer.routes, request, context).await
     }
+}
+
+fn is_upgrade(method: &http::Method, request: &http::HeaderMap) -> bool {
+    request.contains_key(header::UPGRADE) && method.is_safe()
 }
 
 /// Timeouts on the application's own bodies are the application's business.

@@ -12,6 +12,7 @@ mod site;
 mod steps;
 mod target;
 mod tunnel;
+mod visit;
 mod watch;
 
 pub(crate) use self::forwarding::Peer;

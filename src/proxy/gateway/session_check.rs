@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::request::Parts;
 
 use super::site::Site;
+use super::visit::Visit;
 use crate::cache::Context;
 use crate::http::fields::is_preflight;
 use crate::policy::key::claims::is_bound;
@@ -21,23 +22,23 @@ pub(super) enum Progress {
 }
 
 impl Site {
-    fn routes_of<'a>(&'a self, context: &'a Context) -> impl Iterator<Item = &'a Route> {
-        context.routes(&self.bound(context).backend.route)
+    fn routes_of<'a>(&'a self, visit: &'a Visit) -> impl Iterator<Item = &'a Route> {
+        visit.context.routes(&self.bound(visit).backend.route)
     }
 
     /// Checks the session if that takes no waiting, as for a JWT or a token that has been looked up.
-    pub(super) fn try_session(&self, head: &mut Parts, context: &mut Context) -> Result<Progress, Reason> {
+    pub(super) fn try_session(&self, head: &mut Parts, visit: &mut Visit) -> Result<Progress, Reason> {
         let Some(sessions) = self.sessions.as_deref().filter(|_| !is_preflight(head)) else {
             return Ok(Progress::Done);
         };
         let token = sessions.token(&head.headers);
-        if self.routes_of(context).any(Route::may_end_session) {
-            context.session_tag = token.and_then(|token| sessions.tag(token));
+        if self.routes_of(visit).any(Route::may_end_session) {
+            visit.context.session_tag = token.and_then(|token| sessions.tag(token));
         }
         let identity = match token {
             None => Err(NotLive::NoToken),
-            Some(token) if self.routes_of(context).any(|route| has_use_for(route, sessions)) => {
-                let Some(identity) = sessions.recognise(token, self.asker(head, context), context.began)
+            Some(token) if self.routes_of(visit).any(|route| has_use_for(route, sessions)) => {
+                let Some(identity) = sessions.recognise(token, self.asker(head, visit), visit.context.began)
                 else {
                     return Ok(Progress::MustWait);
                 };
@@ -45,28 +46,28 @@ impl Site {
             }
             Some(_) => {
                 // With `session = "off"` nothing vouches for the token, so it must not share by claims.
-                if self.bound(context).backend.route.caches_by_claims() {
-                    context.bypass.get_or_insert(Reason::Credentials);
+                if self.bound(visit).backend.route.caches_by_claims() {
+                    visit.context.bypass.get_or_insert(Reason::Credentials);
                 }
                 return Ok(Progress::Done);
             }
         };
-        let doubt = self.doubt(sessions, token, &identity);
-        self.apply(sessions, &identity, doubt, head, context).map(|()| Progress::Done)
+        let objection = self.objection(sessions, token, &identity);
+        self.apply(sessions, &identity, objection, head, visit).map(|()| Progress::Done)
     }
 
     /// Checks the session, and refuses the request if a route requires one that it lacks.
-    pub(super) async fn check_session(&self, head: &mut Parts, context: &mut Context) -> Result<(), Reason> {
-        let (Progress::MustWait, Some(sessions)) = (self.try_session(head, context)?, &self.sessions) else {
+    pub(super) async fn check_session(&self, head: &mut Parts, visit: &mut Visit) -> Result<(), Reason> {
+        let (Progress::MustWait, Some(sessions)) = (self.try_session(head, visit)?, &self.sessions) else {
             return Ok(());
         };
-        let identity = self.identify(sessions, head, context).await;
-        let doubt = self.doubt(sessions, sessions.token(&head.headers), &identity);
-        self.apply(sessions, &identity, doubt, head, context)
+        let identity = self.identify(sessions, head, visit).await;
+        let objection = self.objection(sessions, sessions.token(&head.headers), &identity);
+        self.apply(sessions, &identity, objection, head, visit)
     }
 
     /// Why the origin may not take the request for what its `identity` says, if there is a reason.
-    fn doubt(&self, sessions: &Sessions, token: Option<Token>, identity: &Identity) -> Option<Reason> {
+    fn objection(&self, sessions: &Sessions, token: Option<Token>, identity: &Identity) -> Option<Reason> {
         match (token?, identity) {
             (token, _) if token.is_ambiguous => Some(Reason::AmbiguousToken),
             (_, Ok(session)) if is_bound(&session.claims.values) => Some(Reason::BoundToken),
@@ -79,9 +80,9 @@ impl Site {
         }
     }
 
-    pub(super) async fn identify(&self, sessions: &Sessions, head: &Parts, context: &Context) -> Identity {
-        let wanted: Vec<_> = self.routes_of(context).flat_map(Route::claims).collect();
-        sessions.identify(self.asker(head, context), &wanted).await
+    pub(super) async fn identify(&self, sessions: &Sessions, head: &Parts, visit: &Visit) -> Identity {
+        let wanted: Vec<_> = self.routes_of(visit).flat_map(Route::claims).collect();
+        sessions.identify(self.asker(head, visit), &wanted).await
     }
 
     /// Tells the origin and the cache whose request this is.
@@ -89,29 +90,29 @@ impl Site {
         &self,
         sessions: &Sessions,
         identity: &Identity,
-        doubt: Option<Reason>,
+        objection: Option<Reason>,
         head: &mut Parts,
-        context: &mut Context,
+        visit: &mut Visit,
     ) -> Result<(), Reason> {
-        let is_ambiguous = doubt == Some(Reason::AmbiguousToken);
+        let is_ambiguous = objection == Some(Reason::AmbiguousToken);
         if let Ok(session) = identity {
             for (name, value) in &session.forwarded {
                 head.headers.insert(name, value.clone());
             }
-            context.key.claims = Some(session.claims.clone());
+            visit.context.key.claims = Some(session.claims.clone());
         } else if !head.method.is_safe() {
-            context.signed_claims = sessions.signed_claims(&head.headers).map(Arc::new);
+            visit.context.signed_claims = sessions.signed_claims(&head.headers).map(Arc::new);
         }
         if !matches!(identity, Err(NotLive::NoToken)) {
             let forward = sessions.settings.forward.iter().map(|(_, name)| name);
             let unknown = forward.filter(|&name| is_ambiguous || !head.headers.contains_key(name));
-            context.key.unknown_headers = unknown.cloned().collect();
+            visit.context.key.unknown_headers = unknown.cloned().collect();
         }
-        let bypass = bypass(&self.bound(context).backend.route, identity, doubt, context);
-        context.bypass = context.bypass.or(bypass);
-        context.has_ambiguous_token = is_ambiguous;
+        let bypass = bypass(&self.bound(visit).backend.route, identity, objection, &visit.context);
+        visit.context.bypass = visit.context.bypass.or(bypass);
+        visit.context.has_ambiguous_token = is_ambiguous;
         match identity {
-            Err(why) if self.routes_of(context).any(|route| route.session == SessionUse::Required) => {
+            Err(why) if self.routes_of(visit).any(|route| route.session == SessionUse::Required) => {
                 Err(if matches!(why, NotLive::Unknown(_)) {
                     Reason::SessionUnavailable
                 } else {
@@ -139,15 +140,22 @@ fn has_use_for(route: &Route, sessions: &Sessions) -> bool {
 
 /// Why the request must not be cached, if its session is the cause. Users who all lack a value that
 /// the key or a tag needs would otherwise share one entry, whatever their tenants.
-fn bypass(route: &Route, identity: &Identity, doubt: Option<Reason>, context: &Context) -> Option<Reason> {
+fn bypass(
+    route: &Route,
+    identity: &Identity,
+    objection: Option<Reason>,
+    context: &Context,
+) -> Option<Reason> {
     let key = &route.rules.key;
     let lacks_header = context.key.unknown_headers.iter().any(|name| key.headers.contains(name));
     let needs_claims = lacks_header || route.caches_by_claims();
     // A partition's key says whether its token is live, so that a logout hides the pages of before.
     let needs_verdict = needs_claims || is_partitioned(route);
     match identity {
-        _ if doubt == Some(Reason::AmbiguousToken) => doubt.filter(|_| needs_verdict),
-        _ if doubt.is_some() => doubt.filter(|_| needs_verdict || route.session == SessionUse::Required),
+        _ if objection == Some(Reason::AmbiguousToken) => objection.filter(|_| needs_verdict),
+        _ if objection.is_some() => {
+            objection.filter(|_| needs_verdict || route.session == SessionUse::Required)
+        }
         Ok(session) => {
             let has_all = key.claims.iter().all(|name| session.claims.get(name).is_some())
                 && route.tags.iter().all(|tag| tag.has_its_claims(Some(&session.claims)));

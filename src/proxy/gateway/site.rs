@@ -6,7 +6,8 @@ use http::request::Parts;
 use ipnet::IpNet;
 
 use super::confirmation::Confirmation;
-use crate::cache::{Backend, Context, Engine};
+use super::visit::Visit;
+use crate::cache::{Backend, Engine};
 use crate::clock::Moment;
 use crate::proxy::guard::{Bloom, RateLimiter};
 use crate::proxy::session::{Asker, Authority, PermissionCheck, SessionSettings, Sessions};
@@ -114,13 +115,13 @@ impl Site {
         })
     }
 
-    /// The route that the request with this context was given.
-    pub(super) fn bound(&self, context: &Context) -> &BoundRoute {
-        &self.bound_routes[context.route]
+    /// The route that the request was given.
+    pub(super) fn bound(&self, visit: &Visit) -> &BoundRoute {
+        &self.bound_routes[visit.route]
     }
 
-    pub(super) fn asker<'a>(&'a self, head: &'a Parts, context: &'a Context) -> Asker<'a> {
-        Asker { head, rules: &self.bound(context).backend.route.rules, context }
+    pub(super) fn asker<'a>(&'a self, head: &'a Parts, visit: &'a Visit) -> Asker<'a> {
+        Asker { head, rules: &self.bound(visit).backend.route.rules, context: &visit.context }
     }
 
     /// The name of each route that the metrics count under.

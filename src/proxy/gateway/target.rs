@@ -8,6 +8,7 @@ use http::{HeaderMap, Request, Version, header};
 
 use super::forwarding::{self, Peer};
 use super::site::Site;
+use super::visit::Visit;
 use crate::cache::{CacheRequest, Context, Intent};
 use crate::http::fields::{X_FORWARDED_PROTO, strip_hop_by_hop};
 use crate::policy::outcome::Reason;
@@ -25,6 +26,7 @@ pub(crate) struct Target {
     pub(crate) bypass: Option<Reason>,
     /// Why a guard other than the rate limit would refuse it. Operators are not held to that.
     pub(crate) refusal: Option<Reason>,
+    visit: Visit,
 }
 
 impl Site {
@@ -50,35 +52,43 @@ impl Site {
         if let Some(sessions) = &self.sessions {
             strip_hop_by_hop(&mut head.headers, |name| sessions.forwards(name));
         }
-        let mut context = Context::new();
-        self.find_route(&mut head, &mut context, if is_behind_balancer { self.secure } else { secure })
+        let mut visit = Visit::from(Context::new());
+        self.find_route(&mut head, &mut visit, if is_behind_balancer { self.secure } else { secure })
             .map_err(Reason::advice)?;
-        let bound = self.bound(&context);
+        let bound = self.bound(&visit);
         let preserve_host = bound.upstream.settings.preserve_host;
         if preserve_host && !head.headers.contains_key(header::HOST) {
             return Err("with preserve_host the host is part of the key, so give a whole URL".into());
         }
         head.version = Version::HTTP_11;
         forwarding::introduce(&mut head, &Peer::new(OUTSIDER.into(), secure), preserve_host);
-        let session = self.check_session(&mut head, &mut context).await;
-        let refusal =
-            self.check_method(&head, &context).and(session).and(self.check_id(&head, &context)).err();
-        self.check_permission(&head, &mut context).await;
-        let bypass = bound.backend.bypass(&mut head, &context, false);
-        let request = Arc::new(CacheRequest::new(bound.backend.clone(), intent, head, Bytes::new(), context));
-        Ok(Target { request, bypass, refusal })
+        let session = self.check_session(&mut head, &mut visit).await;
+        let refusal = self.check_method(&head, &visit).and(session).and(self.check_id(&head, &visit)).err();
+        self.check_permission(&head, &mut visit).await;
+        let bypass = bound.backend.bypass(&mut head, &visit.context, false);
+        let request = Arc::new(CacheRequest::new(
+            bound.backend.clone(),
+            intent,
+            head,
+            Bytes::new(),
+            visit.context.clone(),
+        ));
+        Ok(Target { request, bypass, refusal, visit })
     }
 
     /// What the source of sessions says of a request's token, whether or not its route would ask.
-    pub(crate) async fn report_session(&self, request: &CacheRequest) -> Option<SessionReport> {
+    pub(crate) async fn report_session(
+        &self,
+        Target { request, visit, .. }: &Target,
+    ) -> Option<SessionReport> {
         let sessions = self.sessions.as_deref()?;
-        let identity = self.identify(sessions, &request.head, &request.context).await;
+        let identity = self.identify(sessions, &request.head, visit).await;
         Some(sessions.report(&request.head.headers, &identity, self.engine.fleet.purges.mirror()))
     }
 
     /// What comes of the permission check of a request's route, if it has one.
-    pub(crate) async fn report_check(&self, request: &CacheRequest) -> Option<CheckReport> {
-        let check = self.bound(&request.context).check.as_ref()?;
-        Some(check.report(self.asker(&request.head, &request.context)).await)
+    pub(crate) async fn report_check(&self, Target { request, visit, .. }: &Target) -> Option<CheckReport> {
+        let check = self.bound(visit).check.as_ref()?;
+        Some(check.report(self.asker(&request.head, visit)).await)
     }
 }

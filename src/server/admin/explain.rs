@@ -60,9 +60,9 @@ pub(super) async fn explain(
     }
     let url = url.ok_or_else(|| Refusal::bad("say which URL, as in /explain?url=/shop/1"))?;
     let site = instance.site();
-    let Target { request, bypass, refusal } =
-        site.target(&url, headers, Intent::Read).await.map_err(Refusal::bad)?;
-    let entry = if bypass.is_some() { Inspection::missing() } else { site.engine.inspect(&request).await };
+    let target = site.target(&url, headers, Intent::Read).await.map_err(Refusal::bad)?;
+    let Target { ref request, bypass, refusal, .. } = target;
+    let entry = if bypass.is_some() { Inspection::missing() } else { site.engine.inspect(request).await };
     let (route, reason) = (&request.backend.route, refusal.or(bypass).or(entry.reason));
     Ok(Json(Explanation {
         url,
@@ -72,8 +72,8 @@ pub(super) async fn explain(
         key: bypass.is_none().then(|| entry.key.clone()),
         reason: reason.map(Reason::name),
         advice: reason.map(Reason::advice),
-        session: site.report_session(&request).await,
-        authorize: site.report_check(&request).await,
+        session: site.report_session(&target).await,
+        authorize: site.report_check(&target).await,
         settings: route.settings(),
         entry,
     }))
