@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, header};
+use http::{HeaderMap, StatusCode, header};
 
 use super::engine::Engine;
 use super::request::{CacheRequest, Intent, Variant};
@@ -99,7 +99,9 @@ impl CacheRequest {
     fn takes_warmed(&self, entry: &Entry, vary: &Vary) -> bool {
         let stored = entry.headers.get(&header::CONTENT_TYPE);
         let stored = stored.as_ref().map(|value| cut(value.as_bytes(), b';').0);
-        self.may_take_warmed(vary)
+        // An error or a redirect may be the origin's response to a request with no `Accept`.
+        entry.status == StatusCode::OK
+            && self.may_take_warmed(vary)
             && entry.metadata.purge_keys.hashes.contains(&warmed())
             && first_choice(&self.head.headers).zip(stored).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
     }

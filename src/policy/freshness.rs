@@ -82,7 +82,7 @@ fn by_origin(exchange: &Exchange, rules: &Rules) -> Result<Lifetimes, Reason> {
             exchange.status.as_u16(),
             200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501
         );
-    let for_proxies = accel_lifetime(exchange);
+    let for_proxies = accel_lifetime(exchange).filter(|lifetime| lifetime.is_zero() || !is_personal);
     let lifetime = match for_proxies.or_else(|| stated_lifetime(exchange, &directives)) {
         Some(Duration::ZERO) if for_proxies.is_some() => return Err(Reason::NoStore),
         None if !allows_heuristic => return Err(Reason::NoLifetime),

@@ -3,7 +3,7 @@
 pub(crate) mod claims;
 pub(crate) mod credential_names;
 pub(crate) mod credentials;
-mod harmless;
+pub(crate) mod harmless;
 pub(crate) mod headers;
 mod only_query;
 mod overrides;

@@ -15,7 +15,7 @@ use super::key::reuse::{depends_on_cors_origin, is_rewritten_redirect};
 use super::key::vary::Vary;
 use super::outcome::Reason;
 use super::record::entry::Entry;
-use super::rules::{Credentials, Rules, SetCookie};
+use super::rules::{Rules, SetCookie};
 use crate::clock::Moment;
 use crate::http::directives::Directives;
 use crate::http::fields::{is_event_stream, is_multipart};
@@ -55,9 +55,7 @@ impl Storable {
         if expires.is_some_and(|at| at <= exchange.arrival.wall) {
             return Err(Reason::TokenExpired);
         }
-        if rules.credentials == Some(Credentials::Partition)
-            && rules.unverified_claims(&request.headers).any(|claims| is_bound(&claims))
-        {
+        if rules.keyed_jwts(&request.headers).any(|claims| is_bound(&claims)) {
             return Err(Reason::BoundToken);
         }
         let mut vary = Vary::of(response, rules)?;

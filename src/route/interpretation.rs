@@ -81,11 +81,12 @@ impl Route {
     }
 
     /// Whether this route counts for a path that matches it only if case or a trailing slash is ignored,
-    /// and that matches `own` as it is. If `own` has a pattern, this one must have something to protect.
+    /// and that matches `own` as it is. If `own` has a pattern, this one must be more specific,
+    /// and have something to protect.
     fn overrules(&self, own: &Self) -> bool {
         let (Some(ours), Some(theirs)) = (&self.pattern, &own.pattern) else { return true };
         (self.has_guard() || !self.rules.cache || self.sharing != own.sharing)
-            && !ours.is_same_but_for_case(theirs)
+            && ours.is_more_specific_than(theirs)
     }
 }
 
@@ -133,10 +134,8 @@ impl Routes {
         if self.all().len() == 1 {
             return Vec::new();
         }
-        // A pattern without `{*rest}` says for itself whether the path ends in a slash.
         let other_ending = match path.strip_suffix('/') {
-            _ if own_route.pattern.as_ref().is_some_and(|pattern| !pattern.ends_in_rest()) => None,
-            Some(bare) => Some(Cow::from(bare)).filter(|bare| !bare.is_empty()),
+            Some(bare) => (self.has_bare_ending && !bare.is_empty()).then(|| Cow::from(bare)),
             None => self.has_trailing_slash.then(|| format!("{path}/").into()),
         };
         let spellings = self.case_may_matter(path).then_some(path).into_iter().chain(other_ending.as_deref());

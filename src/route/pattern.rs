@@ -80,12 +80,19 @@ impl Pattern {
         })
     }
 
-    pub(super) fn ends_in_rest(&self) -> bool {
-        matches!(self.0.last(), Some(Segment::Rest(_)))
-    }
-
-    pub(super) fn is_same_but_for_case(&self, other: &Self) -> bool {
-        self.0.iter().map(Segment::to_lowercase).eq(other.0.iter().map(Segment::to_lowercase))
+    /// Left to right, a literal beats a parameter, which beats `{*rest}`. A trailing slash does not count.
+    pub(super) fn is_more_specific_than(&self, other: &Self) -> bool {
+        let ranks = |pattern: &Self| -> Vec<_> {
+            let rank = |segment: &Segment| match segment {
+                Segment::Literal(text) if text.is_empty() => None,
+                Segment::Literal(_) => Some(usize::MAX),
+                Segment::Param { around, .. } => Some(2 + around.prefix.len() + around.suffix.len()),
+                Segment::Rest(_) => Some(0),
+            };
+            // To end here beats `{*rest}` too.
+            pattern.0.iter().filter_map(rank).chain([1]).collect()
+        };
+        ranks(self) > ranks(other)
     }
 
     /// A path that matches if case is ignored, with the pattern's own text in the pattern's case.

@@ -26,6 +26,8 @@ pub(crate) struct Routes {
     has_capitals: bool,
     /// Some pattern other than `/` ends in a slash.
     pub(super) has_trailing_slash: bool,
+    /// Some pattern ends in neither a slash nor `{*rest}`.
+    pub(super) has_bare_ending: bool,
     /// The text before the first parameter of each `authorize.path`.
     check_starts: BTreeSet<String>,
 }
@@ -73,6 +75,7 @@ impl Routes {
             caseless,
             has_capitals: false,
             has_trailing_slash: false,
+            has_bare_ending: false,
         }
     }
 
@@ -92,8 +95,11 @@ impl Routes {
             *slot = Some(index);
         }
         self.has_capitals |= lowered != segments;
-        self.has_trailing_slash |= matches!(segments, [_, .., Segment::Literal(last)] if last.is_empty());
-        self.check_starts.extend(route.authorize.iter().map(|check| check.fixed_start()));
+        match segments {
+            [_, .., Segment::Literal(last)] if last.is_empty() => self.has_trailing_slash = true,
+            [.., Segment::Rest(_)] => {}
+            _ => self.has_bare_ending = true,
+        }
         self.all.push(Arc::new(route));
         Ok(())
     }

@@ -1,21 +1,18 @@
-//! When the credentials that an entry is partitioned by stop being valid.
+//! When the credentials that an entry is keyed on stop being valid.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http::HeaderMap;
 use serde_json::Value;
 
-use crate::policy::rules::{Credentials, Rules};
+use crate::policy::rules::Rules;
 
-/// The earliest `exp` among the JWTs that a request's key is partitioned by.
+/// The earliest `exp` among the JWTs in a request's key.
 ///
 /// Signatures are not checked. The token is part of the key, so a false `exp` can only shorten the
 /// life of its sender's own entries.
 pub(crate) fn of_credentials(rules: &Rules, request: &HeaderMap) -> Option<SystemTime> {
-    if rules.credentials != Some(Credentials::Partition) {
-        return None;
-    }
-    rules.unverified_claims(request).filter_map(|claims| expiry(&claims)).min()
+    rules.keyed_jwts(request).filter_map(|claims| expiry(&claims)).min()
 }
 
 fn expiry(claims: &Value) -> Option<SystemTime> {
@@ -29,6 +26,7 @@ mod tests {
 
     use super::*;
     use crate::policy::headers;
+    use crate::policy::rules::Credentials;
 
     fn token(claims: &str) -> String {
         format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims))
@@ -49,11 +47,11 @@ mod tests {
 
     #[test]
     fn a_jwt_in_a_keyed_cookie_or_header_counts_too() {
-        let mut rules = Rules { credentials: Some(Credentials::Partition), ..Rules::default() };
+        let mut rules = Rules::default();
         rules.key.cookies.push("jwt".into());
         rules.key.headers.push("x-jwt".parse().unwrap());
         let jwt = token(r#"{"exp":10}"#);
-        for line in [("cookie", &*format!("jwt={jwt}")), ("x-jwt", &jwt)] {
+        for line in [("cookie", &*format!("jwt={jwt}")), ("x-jwt", &jwt), ("x-auth-token", &jwt)] {
             assert_eq!(of_credentials(&rules, &headers(&[line])), Some(UNIX_EPOCH + Duration::from_secs(10)));
         }
     }

@@ -3,12 +3,17 @@
 //! Responses cannot show this. Every valid API key may get the same one, and users whose requests are
 //! far apart look like one resource that changes.
 
-const PARTS: [&str; 28] = [
+const PARTS: [&str; 34] = [
     "account",
     "admin",
     "assertion",
     "auth",
+    "bearer",
+    "behalf",
     "cert",
+    "client-id",
+    "company",
+    "consumer",
     "credential",
     "customer",
     "email",
@@ -19,6 +24,7 @@ const PARTS: [&str; 28] = [
     "jwt",
     "key",
     "login",
+    "member",
     "oidc",
     "passw",
     "principal",
@@ -39,7 +45,8 @@ const WORDS: [&str; 7] = ["org", "organization", "organisation", "team", "uid", 
 /// It errs towards yes, which only makes the cache share less.
 pub(crate) fn suggests_credential(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let is_from_browser = name == "user-agent" || name.starts_with("sec-");
+    let is_from_browser =
+        ["user-agent", "sec-fetch-", "sec-ch-", "sec-websocket-"].iter().any(|own| name.starts_with(own));
     !is_from_browser
         && (PARTS.iter().any(|part| name.contains(part))
             || name.split(['-', '_']).any(|word| WORDS.contains(&word)))

@@ -4,6 +4,7 @@ use http::{HeaderMap, HeaderValue, header};
 use serde_json::Value;
 
 use super::claims::jwt_parts;
+use super::headers::implicit_lines;
 use crate::http::fields::cut;
 use crate::policy::rules::{Credentials, Rules};
 
@@ -28,6 +29,13 @@ pub(crate) fn retain_cookies(headers: &mut HeaderMap, keeps: impl Fn(&[u8]) -> b
         Ok(line) if !line.is_empty() => headers.insert(header::COOKIE, line),
         _ => headers.remove(header::COOKIE),
     };
+}
+
+/// The payload of each JWT in `values`.
+fn payloads<'a>(values: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item = Value> {
+    // A token may follow a scheme or a cookie's name, or stand in quotes.
+    let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'_' | b'.');
+    values.flat_map(move |value| value.split(is_separator)).filter_map(|word| Some(jwt_parts(word)?.1))
 }
 
 impl Rules {
@@ -62,16 +70,24 @@ impl Rules {
         lines.chain(cookies.map(|pair| (&b"cookie"[..], pair)))
     }
 
-    /// The payload of each JWT among the request's credentials and its keyed headers and cookies.
+    /// The payload of each JWT among the request's credentials, and then of each other one in its key.
     /// Signatures are not checked.
     pub(crate) fn unverified_claims<'a>(&'a self, headers: &'a HeaderMap) -> impl Iterator<Item = Value> {
-        // A token may follow a scheme or a cookie's name, or stand in quotes.
-        let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'_' | b'.');
-        let keyed_lines = self.key.headers.iter().flat_map(|name| headers.get_all(name));
-        (self.credentials_in(headers).chain(self.keyed_cookies(headers)).map(|(_, value)| value))
-            .chain(keyed_lines.map(HeaderValue::as_bytes))
-            .flat_map(move |value| value.split(is_separator))
-            .filter_map(|word| jwt_parts(word).map(|(_, payload)| payload))
+        payloads(self.credentials_in(headers).map(|(_, value)| value).chain(self.keyed_values(headers)))
+    }
+
+    /// The payload of each JWT that is part of the request's key. Signatures are not checked.
+    pub(crate) fn keyed_jwts<'a>(&'a self, headers: &'a HeaderMap) -> impl Iterator<Item = Value> {
+        let partitions = self.credentials == Some(Credentials::Partition);
+        let credentials = self.credentials_in(headers).filter(move |_| partitions);
+        payloads(credentials.map(|(_, value)| value).chain(self.keyed_values(headers)))
+    }
+
+    /// The values of the cookies and headers in the request's key, other than its credentials.
+    fn keyed_values<'a>(&'a self, headers: &'a HeaderMap) -> impl Iterator<Item = &'a [u8]> {
+        let listed = self.key.headers.iter().flat_map(|name| headers.get_all(name));
+        let lines = listed.chain(implicit_lines(headers, self)).map(HeaderValue::as_bytes);
+        self.keyed_cookies(headers).map(|(_, value)| value).chain(lines)
     }
 
     pub(crate) fn has_credentials(&self, headers: &HeaderMap) -> bool {

@@ -1,5 +1,6 @@
 //! The request headers that are left out of every key. The manual has the same list.
 
+use super::credential_names::suggests_credential;
 use crate::http::fields::is_request_id;
 
 /// Whether a request header says nothing about the resource or the user, or is one that the cache
@@ -13,11 +14,6 @@ pub(super) fn is_harmless(name: &str) -> bool {
         | "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "expect"
         // Browsers add these.
         | "user-agent" | "referer" | "dnt" | "priority" | "purpose" | "upgrade-insecure-requests"
-        // These have the client's address.
-        | "x-forwarded-for" | "x-forwarded-by" | "x-original-forwarded-for" | "x-real-ip" | "x-client-ip"
-        | "x-cluster-client-ip" | "true-client-ip" | "cf-connecting-ip" | "cf-connecting-ipv6"
-        | "fastly-client-ip" | "fly-client-ip" | "do-connecting-ip" | "cloudfront-viewer-address"
-        | "x-azure-clientip" | "x-azure-socketip" | "x-envoy-external-address"
         // Load balancers and CDNs add these.
         | "via" | "cdn-loop" | "cf-ray" | "x-amz-cf-id" | "x-azure-ref" | "x-arr-log-id" | "fly-request-id"
         | "x-vercel-id" | "x-varnish" | "x-timer" | "x-unique-id" | "x-request-start" | "x-queue-start"
@@ -25,12 +21,42 @@ pub(super) fn is_harmless(name: &str) -> bool {
         // Tracers add these.
         | "baggage" | "uber-trace-id" | "elastic-apm-traceparent" | "grpc-trace-bin" | "newrelic" | "sw8"
         | "request-context" | "x-dynatrace" => true,
-        _ => PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || is_request_id(name),
+        _ => {
+            PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+                || has_client_address(name)
+                || is_request_id(name)
+                // Browsers keep this prefix for themselves, but some gateways use it to name the user.
+                || (name.starts_with("sec-") && !suggests_credential(name))
+        }
     }
 }
 
+/// Whether a balancer or a CDN gives its client's address in this header.
+pub(crate) fn has_client_address(name: &str) -> bool {
+    matches!(
+        name,
+        "x-forwarded-for"
+            | "x-forwarded-by"
+            | "x-original-forwarded-for"
+            | "x-real-ip"
+            | "x-client-ip"
+            | "x-cluster-client-ip"
+            | "true-client-ip"
+            | "cf-connecting-ip"
+            | "cf-connecting-ipv6"
+            | "fastly-client-ip"
+            | "fly-client-ip"
+            | "do-connecting-ip"
+            | "cloudfront-viewer-address"
+            | "x-azure-clientip"
+            | "x-azure-socketip"
+            | "x-envoy-external-address"
+    )
+}
+
 /// Those of browsers, and then of tracers.
-const PREFIXES: [&str; 6] = ["sec-", "x-b3-", "x-datadog-", "x-instana-", "x-newrelic-", "ot-tracer-"];
+const PREFIXES: [&str; 7] =
+    ["sec-fetch-", "sec-ch-", "x-b3-", "x-datadog-", "x-instana-", "x-newrelic-", "ot-tracer-"];
 
 #[cfg(test)]
 mod tests {

@@ -98,6 +98,17 @@ impl KeyedHeaders {
     }
 }
 
+/// The lines of a request's headers that are in its implicit `Vary`.
+pub(super) fn implicit_lines<'a>(
+    request: &'a HeaderMap,
+    rules: &'a Rules,
+) -> impl Iterator<Item = &'a HeaderValue> {
+    let is_keyed = |(name, value): &(&HeaderName, &HeaderValue)| {
+        !is_harmless(name.as_str()) && is_implicit(name, value, &Method::GET, rules)
+    };
+    request.iter().filter(is_keyed).map(|(_, value)| value)
+}
+
 /// Whether a line of a header that is not harmless puts the header in the implicit `Vary`.
 fn is_implicit(name: &HeaderName, value: &HeaderValue, method: &Method, rules: &Rules) -> bool {
     let is_handled = match *name {

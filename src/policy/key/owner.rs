@@ -22,7 +22,8 @@ fn tag(secret: &[u8]) -> KeyHash {
 /// does not count, since a 401 to one visitor would then end the entries of all who send it.
 fn names_a_secret(name: &HeaderName) -> bool {
     let has_any = |parts: &[&str]| parts.iter().any(|part| name.as_str().contains(part));
-    has_any(&["auth", "token", "key", "jwt", "secret", "session"]) && !has_any(&["srf", "idempoten", "sec-"])
+    has_any(&["auth", "token", "key", "jwt", "secret", "session"])
+        && !has_any(&["srf", "idempoten", "sec-websocket-"])
 }
 
 impl Rules {

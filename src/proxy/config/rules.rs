@@ -6,6 +6,7 @@ use http::{HeaderName, Method, StatusCode, header};
 
 use super::setting::{Lifetime, Limit, Positive, Size, Word};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
+use crate::policy::key::credential_names::suggests_credential;
 use crate::policy::rules::{
     Credentials, ErrorIf, Freshness, Globs, GraphQlRules, Mode, NEGATIVE, NEVER, Rules, SetCookie,
     answers_one_request,
@@ -124,6 +125,11 @@ fn overlay(rules: &mut Rules, table: &Table) -> Result<(), ConfigError> {
             names.iter().all(is_name),
             r#"expected names such as "x-theme" or "x-app-*""#,
         )?;
+        key.warn_unless(
+            "ignore_headers",
+            !names.iter().any(|name| suggests_credential(name)),
+            "one of these may say who is asking; without it in the key, anyone gets the responses that it gets",
+        );
         rules.key.ignore_headers = Globs(names);
     }
     key.set("cookies", &mut rules.key.cookies)?;

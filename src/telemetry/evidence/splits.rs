@@ -1,10 +1,12 @@
-//! The request headers that split a route's entries. Each that has many values is logged, once.
+//! The request headers that split a route's entries. Each that has many values is logged once,
+//! unless it may be a credential, which must stay in the key even if every valid one gets the same response.
 
 use std::collections::{HashMap, HashSet};
 
 use http::{HeaderMap, HeaderName};
 
 use super::field::{Field, hash};
+use crate::policy::key::credential_names::suggests_credential;
 use crate::policy::key::headers::KeyedHeaders;
 
 /// A header is logged when it has had this many values.
@@ -44,7 +46,11 @@ impl Splits {
             return;
         }
         let values = self.0.entry(header).or_default();
-        if values.len() < MANY_VALUES && values.insert(*value) && values.len() == MANY_VALUES {
+        if values.len() < MANY_VALUES
+            && values.insert(*value)
+            && values.len() == MANY_VALUES
+            && !suggests_credential(name)
+        {
             tracing::info!(
                 route,
                 header = &**name,

@@ -13,6 +13,17 @@ fn overdue(directives: &str) -> Reply {
 }
 
 #[tokio::test]
+async fn x_accel_expires_does_not_share_a_page_that_was_made_for_a_cookie() {
+    let rig = Rig::with("defaults.freshness = 'origin'").await;
+    rig.origin
+        .on("/a", |seen| seen.version().header("cache-control", "no-cache").header("x-accel-expires", "60"));
+
+    rig.get("/a").header("cookie", "s=ann").await;
+
+    assert_eq!(rig.get("/a").await.text(), "v2");
+}
+
+#[tokio::test]
 async fn x_accel_expires_forbids_storing_or_gives_the_lifetime() {
     for (freshness, lifetime, second) in [
         ("route", "0", "no-store"),

@@ -5,12 +5,13 @@ use serde_json::json;
 
 use crate::harness::{Reply, Rig, Seen};
 
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 11] = [
     "accept",
     "accept-language",
     "api-key",
     "content-type",
     "remote-user",
+    "sec-username",
     "sudo",
     "x-hasura-admin-secret",
     "x-original-url",
@@ -109,6 +110,18 @@ async fn a_warmed_entry_serves_a_client_whose_first_choice_is_its_type() {
     }
     assert_eq!(get("/warmed", "application/json").header("sudo", "a").await.detail(), "origin");
     assert_eq!(get("/read", "application/json").await.detail(), "origin");
+}
+
+#[tokio::test]
+async fn an_error_that_was_fetched_with_no_accept_serves_nobody_who_sends_one() {
+    let rig = Rig::start().await;
+    rig.origin.on("/page", |seen| {
+        Reply::status(if seen.header("accept").is_some() { 200 } else { 404 })
+            .header("content-type", "text/html")
+    });
+    rig.admin_post("/warm", json!({ "urls": ["/page"] })).await;
+
+    assert_eq!(rig.get("/page").header("accept", "text/html").await.status, 200);
 }
 
 #[tokio::test]

@@ -37,7 +37,7 @@ async fn no_reading_of_a_path_that_an_origin_may_take_escapes_a_required_session
 async fn letter_case_and_a_trailing_slash_do_not_escape_a_required_session() {
     let guarded = "{ path = '/members', session = 'required' }, { path = '/myPages/v{id}.json/', session = 'required' },
         { path = '/users/me', session = 'required' }, { path = '/users/{name}' }, { path = '/MEMBERS' }";
-    for others in ["", ", { path = '/{*rest}' }"] {
+    for others in ["", ", { path = '/{*rest}' }", ", { path = '/{page}/' }"] {
         let rig = Rig::with(&format!("session.key = 'login:{{token}}'\nroute = [{guarded}{others}]")).await;
 
         for path in ["/Members", "/members/", "/%4Dembers/", "/Members;v=1", "/mypages/V1.JSON", "/users/ME"]

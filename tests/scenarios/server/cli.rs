@@ -206,6 +206,7 @@ async fn it_prints_its_version_and_shell_completions() {
 async fn check_warns_of_settings_that_do_nothing_or_share_more_than_they_seem_to() {
     for (setting, warning) in [
         ("credential_headers = ['x-token']", "share entries"),
+        ("key.ignore_headers = ['x-auth-token']", "who is asking"),
         ("ttl = '1m'\ncache = false", "cache = false"),
         ("invalidates.tags = ['a']\ncache = false\ncache_methods = ['POST']", "does not fire"),
         ("jitter = 0.1\nfreshness = 'origin'", "does nothing"),
