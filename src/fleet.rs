@@ -5,6 +5,7 @@
 
 mod clock;
 mod cursor;
+mod ids;
 mod limits;
 mod locks;
 mod log;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use self::clock::Clock;
 pub(crate) use self::cursor::{SharedCursor, Turn};
+pub(crate) use self::ids::{Checkpoint, LearnedIds};
 pub(crate) use self::limits::Limits;
 pub(crate) use self::locks::{LEASE, Lock, LockOutcome, LockRequest, Locks, Release};
 pub(crate) use self::log::Log;
@@ -39,8 +41,6 @@ use self::writes::WriteFeed;
 use crate::fleet::redis::{Connection, Link, Message, Purpose, RedisError, RedisSettings, Subscription};
 use crate::tasks::Tasks;
 
-/// How many learned ids the fleet remembers.
-const LEARNED_IDS: usize = 200_000;
 /// A lease lasts for `redis.timeout`, but no longer than this, so that a dead instance is soon forgotten.
 const LONGEST_LEASE: Duration = Duration::from_secs(1);
 
@@ -50,7 +50,7 @@ pub(crate) struct Fleet {
     pub(crate) locks: Locks,
     pub(crate) purges: Arc<Log>,
     /// The ids that Bloom filters have learned from writes. Only followed once a route has a filter.
-    pub(crate) ids: Arc<Log>,
+    pub(crate) ids: Arc<LearnedIds>,
     pub(crate) limits: Limits,
     pub(crate) sessions: SessionStore,
     pub(crate) queries: QueryStore,
@@ -72,7 +72,7 @@ impl Fleet {
         let store = Arc::new(Store::new(&link, &clock, &names, &purges));
         let fleet = Arc::new(Self {
             locks: Locks::new(&link, &names, &store, tasks),
-            ids: Arc::new(Log::new(&link, &clock, &names, "ids", LEARNED_IDS, lease)),
+            ids: Arc::new(LearnedIds { log: Log::new(&link, &clock, &names, "ids", ids::CAPACITY, lease) }),
             limits: Limits::new(&link, &names),
             sessions: SessionStore::sharing(&link),
             queries: QueryStore::new(&link, &names, tasks),
@@ -97,27 +97,31 @@ impl Fleet {
 
     /// Tells the other instances not to wait for this one. Call it only once nothing more will be served.
     pub(crate) async fn leave(&self) {
-        tokio::join!(self.purges.leave(), self.ids.leave(), self.roster.leave());
+        tokio::join!(self.purges.leave(), self.ids.log.leave(), self.roster.leave());
     }
 
     async fn run(self: Arc<Self>) {
         let supervisor = self.link.supervise(|connection| self.attend(connection));
-        tokio::join!(supervisor, self.purges.keep_lease(Some(Watch::default())), self.ids.keep_lease(None));
+        tokio::join!(
+            supervisor,
+            self.purges.keep_lease(Some(Watch::default())),
+            self.ids.log.keep_lease(None)
+        );
     }
 
     /// Does all the background work over one connection, until that is lost.
     async fn attend(&self, connection: Arc<Connection>) -> Result<Infallible, RedisError> {
-        let channels = [self.purges.channels(), self.ids.channels()];
+        let channels = [self.purges.channels(), self.ids.log.channels()];
         let locks = self.names.events();
         let all: Vec<_> = channels.iter().flatten().chain([&locks]).map(String::as_str).collect();
         let messages = connection.subscribe(&all).await?;
         self.purges.check_for_restart(&connection).await?;
-        tokio::try_join!(self.purges.on_connected(&connection), self.ids.on_connected(&connection))?;
+        tokio::try_join!(self.purges.on_connected(&connection), self.ids.log.on_connected(&connection))?;
         self.link.open(&connection);
         tokio::select! {
             biased;
             error = self.purges.attend(&connection) => error,
-            error = self.ids.attend(&connection) => error,
+            error = self.ids.log.attend(&connection) => error,
             error = self.sweep.run(&connection) => error,
             error = self.dispatch(messages, &channels) => error,
         }
@@ -134,13 +138,15 @@ impl Fleet {
                     channel if purges.iter().any(|own| own == channel) => {
                         self.purges.on_message(content.text());
                     }
-                    channel if ids.iter().any(|own| own == channel) => self.ids.on_message(content.text()),
+                    channel if ids.iter().any(|own| own == channel) => {
+                        self.ids.log.on_message(content.text());
+                    }
                     _ => self.locks.on_released(content.bytes()),
                 },
                 Message::Lost => {
                     self.locks.on_messages_lost();
                     self.purges.notify();
-                    self.ids.notify();
+                    self.ids.log.notify();
                 }
             }
         }

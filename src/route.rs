@@ -2,6 +2,7 @@
 
 mod authorize;
 #[cfg(feature = "proxy")]
+mod creation;
 mod describe;
 mod interpretation;
 mod pattern;
@@ -16,6 +17,7 @@ pub(crate) mod template;
 mod url;
 
 pub(crate) use self::authorize::Authorize;
+pub(crate) use self::creation::Creation;
 pub(crate) use self::interpretation::Interpretation;
 pub(crate) use self::pattern::Pattern;
 pub(crate) use self::request_values::RequestValues;

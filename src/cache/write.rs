@@ -23,7 +23,7 @@ use crate::policy::graphql::Operation;
 use crate::policy::outcome::{Failure, Outcome, Reason};
 use crate::policy::write::WriteOutcome;
 use crate::purge::marker::{Effect, KeyHash, Marker};
-use crate::route::{Interpretation, Routes};
+use crate::route::{Creation, Interpretation, Routes};
 
 /// A body that is no longer than this, and ends this soon, counts as having come with its head.
 const SHORT_BODY: usize = 256 << 10;
@@ -55,10 +55,7 @@ struct Target {
     uri: http::Uri,
     /// False if `invalidates.own_path` leaves the paths in the response to the route's tags.
     purges_locations: bool,
-    /// Whether the method can make a new resource, whose id a Bloom filter has to learn.
-    may_create: bool,
-    /// The ids in the write's own path, on routes that have a Bloom filter.
-    ids: Vec<KeyHash>,
+    method: Method,
 }
 
 impl Write {
@@ -81,7 +78,6 @@ impl Write {
                     target.purges_locations = true;
                     markers.extend(target.marker(&path));
                 }
-                target.ids.extend(route.bare_id_in(&path));
             }
         }
         let ends_session =
@@ -134,7 +130,11 @@ impl Write {
         // An application may end the session and then fail, as when its farewell page has an error.
         let is_refused = result.as_ref().is_ok_and(|response| response.status().is_client_error());
         self.certain.extend(self.logout.take().filter(|_| !is_refused));
-        let new_ids = result.as_ref().map(|response| self.on_head(response)).unwrap_or_default();
+        if let Ok(response) = &result {
+            self.on_head(response);
+        }
+        let target = self.target.as_ref().filter(|_| self.outcome != WriteOutcome::Unchanged);
+        let new_ids = target.map(|target| target.created_ids(result.as_ref().ok())).unwrap_or_default();
         let result = self.resolve_invalidation(result, &context).await;
         let result = match result {
             Ok(response) if self.outcome != WriteOutcome::Unchanged => Ok(read_short_body(response).await),
@@ -144,7 +144,7 @@ impl Write {
             self.outcome = self.outcome.cut_off();
         }
         let engine = self.engine.clone();
-        tokio::join!(self.purge(), engine.fleet.ids.append(&new_ids));
+        tokio::join!(self.purge(), engine.fleet.ids.learn(&new_ids));
         match result {
             Ok(mut response) if response.body().has_more() && self.outcome != WriteOutcome::Unchanged => {
                 // An origin that streams its response may commit at any time until the end of it.
@@ -178,19 +178,16 @@ impl Write {
         }
     }
 
-    /// Adds what the response's headers say to purge. Returns the ids that Bloom filters have yet to learn.
-    fn on_head(&mut self, response: &Response<Body>) -> Vec<Marker> {
+    /// Adds what the response's headers say to purge.
+    fn on_head(&mut self, response: &Response<Body>) {
         self.certain.extend(invalidated_groups(response.headers()));
-        let Some(target) = self.target.as_ref().filter(|_| response.status().as_u16() < 400) else {
-            return Vec::new();
-        };
-        let located = target.locations(response.headers());
-        if target.purges_locations {
+        if let Some(target) = &self.target
+            && target.purges_locations
+            && response.status().as_u16() < 400
+        {
+            let located = target.locations(response.headers());
             self.markers.extend(located.iter().filter_map(|location| target.marker(&location.path)));
         }
-        let mut new_ids = target.created_ids(response, &located);
-        new_ids.retain(|&id| !self.engine.fleet.ids.mirror().contains(id));
-        new_ids
     }
 
     /// The purge that the client waits for: before the head of its response, and again before a later end.
@@ -262,8 +259,7 @@ impl Target {
             hosts: [header::HOST, X_FORWARDED_HOST].into_iter().filter_map(field).collect(),
             uri: head.uri.clone(),
             purges_locations: false,
-            may_create: head.method != Method::DELETE,
-            ids: Vec::new(),
+            method: head.method.clone(),
         }
     }
 
@@ -286,11 +282,16 @@ impl Target {
         [header::LOCATION, header::CONTENT_LOCATION].into_iter().filter_map(located).flatten().collect()
     }
 
-    /// The ids that exist now that the write has been accepted, for the Bloom filters to learn.
-    fn created_ids(&self, response: &Response<Body>, located: &[Interpretation]) -> Vec<Marker> {
-        // A redirect may be to a login page, in which case nothing was made at the write's own path.
-        let own = self.ids.iter().copied().filter(|_| response.status().is_success());
-        let named = located.iter().filter_map(|location| location.route.bare_id_in(&location.path));
-        named.chain(own).filter(|_| self.may_create).map(Marker::from).collect()
+    /// The ids that the write may have made, for the Bloom filters to learn.
+    fn created_ids(&self, response: Option<&Response<Body>>) -> Vec<KeyHash> {
+        if self.routes.all().iter().all(|route| route.bloom.is_none()) {
+            return Vec::new();
+        }
+        self.routes.created_ids(Creation {
+            method: &self.method,
+            own: &self.routes.interpretations(&self.hosts, self.uri.path()).unwrap_or_default(),
+            status: response.map(Response::status),
+            located: &response.map(|response| self.locations(response.headers())).unwrap_or_default(),
+        })
     }
 }

@@ -12,8 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::cache::origin::Turn;
 use crate::cache::{Backend, Context};
-use crate::clock::Moment;
-use crate::fleet::Log;
+use crate::fleet::{Checkpoint, LearnedIds};
 use crate::http::body::Body;
 use crate::proxy::list;
 use crate::purge::marker::KeyHash;
@@ -25,9 +24,21 @@ const MARGIN: f64 = 0.8;
 
 pub(crate) struct Bloom {
     /// Empty until the first load.
-    filter: Arc<ArcSwapOption<BloomFilter>>,
-    learned: Arc<Log>,
+    list: Arc<ArcSwapOption<List>>,
+    learned: Arc<LearnedIds>,
+    unnamed_id: KeyHash,
     _loader: AbortOnDropHandle<()>,
+}
+
+/// A route's list of ids, as it was last read.
+struct List {
+    filter: BloomFilter,
+    digest: blake3::Hash,
+    /// From just before it was read.
+    read: Checkpoint,
+    /// From just before it was first read with this content. A file that has not changed has none of
+    /// the ids that were made since, however often it is read.
+    changed: Checkpoint,
 }
 
 impl Bloom {
@@ -35,40 +46,46 @@ impl Bloom {
     pub(crate) fn start(
         backend: Arc<Backend>,
         settings: BloomSettings,
-        learned: Arc<Log>,
+        learned: Arc<LearnedIds>,
         before: Option<&Self>,
     ) -> Self {
-        let filter = Arc::new(ArcSwapOption::new(before.and_then(|before| before.filter.load_full())));
-        let loader = tokio::spawn(keep_loaded(filter.clone(), backend, settings, learned.clone()));
-        Self { filter, learned, _loader: AbortOnDropHandle::new(loader) }
+        let list = Arc::new(ArcSwapOption::new(before.and_then(|before| before.list.load_full())));
+        let unnamed_id = backend.route.unnamed_id();
+        let loader = tokio::spawn(keep_loaded(list.clone(), backend, settings, learned.clone()));
+        Self { list, learned, unnamed_id, _loader: AbortOnDropHandle::new(loader) }
     }
 
     pub(crate) fn is_loaded(&self) -> bool {
-        self.filter.load().is_some()
+        self.list.load().is_some()
     }
 
-    /// Ids learned since the list was made are in the fleet's log, which no reload empties.
-    /// An instance that may be behind on that log, after a pause, refuses no id.
+    /// Every id may exist while one has been made that neither the list nor the learned ids can name.
     pub(crate) fn may_have(&self, id: KeyHash) -> bool {
-        self.filter.load().as_ref().is_none_or(|filter| filter.contains(&id))
-            || self.learned.mirror().contains(id.into())
-            || !self.learned.is_current(Moment::now())
+        self.list.load().as_ref().is_none_or(|list| {
+            list.filter.contains(&id)
+                || self.learned.may_have(id)
+                || self.learned.may_have_learned_since(list.read, self.unnamed_id)
+                || self.learned.has_overflowed_since(list.changed)
+        })
     }
 }
 
 async fn keep_loaded(
-    filter: Arc<ArcSwapOption<BloomFilter>>,
+    list: Arc<ArcSwapOption<List>>,
     backend: Arc<Backend>,
     settings: BloomSettings,
-    learned: Arc<Log>,
+    learned: Arc<LearnedIds>,
 ) {
     learned.follow().await;
     let mut retry = FIRST_RETRY;
     loop {
+        let read = learned.checkpoint();
         let pause = match load(&backend, &settings).await {
-            Ok((loaded, ids)) => {
-                let bytes = loaded.num_bits() / 8;
-                filter.store(Some(Arc::new(loaded)));
+            Ok(Built { filter, ids, digest }) => {
+                let bytes = filter.num_bits() / 8;
+                let unchanged = list.load_full().filter(|before| before.digest == digest);
+                let changed = unchanged.map_or(read, |before| before.changed);
+                list.store(Some(Arc::new(List { filter, digest, read, changed })));
                 tracing::info!(route = backend.route.name, ids, bytes, "bloom filter loaded");
                 retry = FIRST_RETRY;
                 settings.reload
@@ -84,7 +101,7 @@ async fn keep_loaded(
     }
 }
 
-async fn load(backend: &Backend, settings: &BloomSettings) -> Result<(BloomFilter, usize), String> {
+async fn load(backend: &Backend, settings: &BloomSettings) -> Result<Built, String> {
     let (route, share) = (backend.route.clone(), settings.false_positives * MARGIN);
     let read: Box<dyn FnOnce() -> Result<String, String> + Send> = match settings.source.clone() {
         IdSource::File(file) => Box::new(move || list::read(&file, list::LARGEST)),
@@ -121,13 +138,19 @@ async fn fetch(backend: &Backend, uri: http::Uri) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
+struct Built {
+    filter: BloomFilter,
+    ids: usize,
+    digest: blake3::Hash,
+}
+
 /// Reads the list twice, to count and to insert, so that its ids are never all held at once.
-fn build(text: &str, route: &Route, false_positives: f64) -> Result<(BloomFilter, usize), String> {
+fn build(text: &str, route: &Route, false_positives: f64) -> Result<Built, String> {
     let mut count = 0;
     list::ids(text, |_| count += 1)?;
     let mut filter = BloomFilter::with_false_pos(false_positives).expected_items(count.max(1024));
     list::ids(text, |id| {
         filter.insert(&route.id_hash(id));
     })?;
-    Ok((filter, count))
+    Ok(Built { filter, ids: count, digest: blake3::hash(text.as_bytes()) })
 }

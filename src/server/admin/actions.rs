@@ -18,7 +18,6 @@ use crate::http::fields::header_pair;
 use crate::proxy::list;
 use crate::proxy::purge_request::{MOST_TARGETS, PurgeRequest, Target, status_of};
 use crate::proxy::warm::{self, FillError, Report};
-use crate::purge::marker::Marker;
 
 const MOST_IDS: usize = 100_000;
 const MOST_URLS: usize = 100_000;
@@ -131,9 +130,9 @@ pub(super) async fn bloom(
         let names: Vec<_> = filtered().map(|route| &route.name).collect();
         Refusal::bad(format!("no route of that name has a bloom filter; those that do are {names:?}"))
     })?;
-    let markers = asked.ids.iter().map(|id| Ok(route.id_hash(&list::json_id(id)?).into()));
-    let markers: Vec<Marker> = markers.collect::<Result<_, String>>().map_err(Refusal::bad)?;
-    Ok((status_of(site.engine.fleet.ids.append(&markers).await), Json(json!({ "added": markers.len() }))))
+    let ids = asked.ids.iter().map(|id| list::json_id(id).map(|id| route.id_hash(&id)));
+    let ids: Vec<_> = ids.collect::<Result<_, _>>().map_err(Refusal::bad)?;
+    Ok((status_of(site.engine.fleet.ids.learn(&ids).await), Json(json!({ "added": ids.len() }))))
 }
 
 pub(super) async fn reload(State(instance): State<Arc<Instance>>) -> ActionResult {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Instance, Reply, Rig, until};
+use crate::harness::{Instance, Reply, Rig, Setup, until};
 
 /// So few false positives that no test meets one.
 fn filter(from: &str) -> String {
@@ -143,4 +143,70 @@ async fn a_cors_preflight_is_not_filtered_and_teaches_nothing() {
 
     assert_eq!(preflight.header("access-control-request-method", "PUT").await.status, 200);
     assert!(!admits(&rig, "/shop/3").await);
+}
+
+#[tokio::test]
+async fn a_creation_that_names_no_id_lets_every_id_through_until_the_list_is_read_again() {
+    let mut rig = Rig::fleet(0, "").await;
+    rig.origin.set("/ids", "1");
+    for _ in 0..2 {
+        join(&mut rig, "source = '/ids', reload = '200ms'").await;
+    }
+
+    for (path, reply, is_unnamed) in [
+        ("/shop", Reply::status(201).header("location", "/shop/3"), false),
+        ("/shop", Reply::status(422), false),
+        ("/shop/1/likes", Reply::status(200), false),
+        ("/orders", Reply::status(201).header("location", "/orders/1"), false),
+        ("/login", Reply::status(200), false),
+        ("/shop", Reply::json(r#"{"id": 2}"#), true),
+        ("/shops/", Reply::status(500), true),
+        ("/shop/new", Reply::status(303).header("location", "/thanks"), true),
+        ("/signup", Reply::status(201), true),
+    ] {
+        // Both instances are now reading a list that dates from before the write.
+        let mut held = rig.origin.hold("/ids");
+        let reads = [held.next().await, held.next().await];
+        rig.origin.set(path, reply);
+
+        rig.call("POST", path).await;
+
+        assert_eq!(
+            [admits(&rig[0], "/shop/2").await, admits(&rig[1], "/shop/2").await],
+            [is_unnamed; 2],
+            "{path}"
+        );
+        held.reply("1");
+        for read in reads {
+            read.reply("1");
+        }
+        for instance in &rig.instances {
+            until("the list has been read again", async || !admits(instance, "/shop/2").await).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_id_is_refused_because_too_many_were_learned_after_it() {
+    let rig = Rig::fleet(0, "").await;
+    rig.origin.set("/ids", "1");
+    let alone =
+        Setup::new(&rig.origin.url()).toml(&filter("source = '/ids', reload = '200ms'")).start().await;
+    alone.process.until_log("bloom filter loaded").await;
+    alone.call("PUT", "/shop/first").await;
+
+    for batch in 0..43 {
+        let ids: Vec<_> = (0..10_000).map(|id| batch * 10_000 + id + 10).collect();
+        assert_eq!(
+            alone.admin_post("/bloom", json!({ "route": "/shop/{id}", "ids": ids })).await.status,
+            200
+        );
+    }
+    let reads = rig.origin.calls("/ids");
+    until("the same list has been read again", async || rig.origin.calls("/ids") > reads + 1).await;
+    assert!(admits(&alone, "/shop/first").await);
+
+    rig.origin.set("/ids", "1\nfirst");
+    until("the new list is in force", async || !admits(&alone, "/shop/never").await).await;
+    assert!(admits(&alone, "/shop/first").await);
 }

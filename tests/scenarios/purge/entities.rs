@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::harness::{Call, Reply, Rig, Wire};
 
+/// With `settle`, a response that a purge has left unchanged would be fetched once more.
+const ENTITIES: &str = "route = [{ path = '/graphql', settle = 0, graphql = { entities = true } }]";
 const QUERIES: [&str; 4] = ["{ one }", "{ two }", "{ products }", "{ shops }"];
 
 fn entity(kind: &str, id: u8) -> Value {
@@ -38,7 +40,7 @@ async fn refetched(rig: &Rig) -> Vec<&'static str> {
 
 #[tokio::test]
 async fn a_mutation_purges_by_its_entities_or_else_the_route_whoever_sends_it() {
-    let rig = Rig::with("route = [{ path = '/graphql', graphql = { entities = true } }]").await;
+    let rig = Rig::with(ENTITIES).await;
     let edited = json!({ "data": { "edit": entity("Product", 1) } }).to_string();
     script(&rig, Reply::json(&edited));
     refetched(&rig).await;
@@ -84,7 +86,7 @@ async fn entries_from_before_entities_were_turned_on_are_not_served() {
 
 #[tokio::test]
 async fn an_id_counts_by_its_field_and_not_its_alias() {
-    let rig = Rig::with("route = [{ path = '/graphql', graphql = { entities = true } }]").await;
+    let rig = Rig::with(ENTITIES).await;
     script(&rig, Reply::status(500));
     refetched(&rig).await;
     let deep = format!("mutation {{ edit {}", "{ a ".repeat(200));
@@ -114,7 +116,8 @@ async fn an_id_counts_by_its_field_and_not_its_alias() {
 
 #[tokio::test]
 async fn without_entities_a_mutation_fires_invalidates_only_if_it_ran() {
-    let rig = Rig::with("defaults = { graphql = true, tags = 'all', invalidates.tags = 'all' }").await;
+    let rig =
+        Rig::with("defaults = { settle = 0, graphql = true, tags = 'all', invalidates.tags = 'all' }").await;
     script(&rig, Reply::status(500));
     refetched(&rig).await;
 
