@@ -35,6 +35,7 @@ from bench.scenarios import (
     record,
     replicas,
     soak,
+    standby,
     tokens,
     traces,
 )
@@ -66,6 +67,7 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "postgres": (f"From a commit to its purge on {database.INSTANCES} instances", database.delay),
     "postgres-wait": ("What waiting for its purges adds to a write", database.wait),
     "pgbench": ("What the triggers in PostgreSQL cost", database.cost),
+    "standby": ("Old content after a write, with reads from a lagging standby", standby.standby),
     "download": ("Memory during a 2 GiB download", footprint.download),
     "json-tags": (f"Taking the ids from a list of {growth.LIST_MIB} MiB", growth.json_tags),
     "growth": ("Time and memory at ten times the input", growth.growth),
