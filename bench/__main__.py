@@ -34,6 +34,7 @@ from bench.scenarios import (
     purge,
     record,
     replicas,
+    rules,
     soak,
     standby,
     tokens,
@@ -42,6 +43,7 @@ from bench.scenarios import (
 from bench.verify import InvalidRunError
 
 SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
+    "rules": (f"Purge rules from advice, {rules.RATE:,} requests/s", rules.rules),
     "changes": (f"Logged-in reads and writes, {changes.RATE:,} requests/s", changes.changes),
     "hit": ("Hit, 1 KiB", cost.hit),
     "hit-large": ("Hit, 64 KiB", cost.large_hit),
