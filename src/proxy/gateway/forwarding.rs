@@ -10,13 +10,14 @@ use crate::http::fields::{
     X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO, X_REQUEST_ID, extend_list, list, strip_hop_by_hop,
 };
 use crate::policy::key::credentials::retain_cookies;
+use crate::policy::key::harmless::has_client_address;
 
 const LONGEST_REQUEST_ID: usize = 128;
 
 /// The other end of a client's connection.
 #[derive(Clone)]
 pub(crate) struct Peer {
-    address: IpAddr,
+    pub(super) address: IpAddr,
     /// The address as `X-Forwarded-For` has it, formatted once for the whole connection.
     header: HeaderValue,
     /// The connection has TLS.
@@ -33,13 +34,13 @@ impl Peer {
 
 /// Gives a request the shape of HTTP/1.1, and removes the headers that its sender may not set: those
 /// of the connection, forwarding headers unless the peer is trusted, and any that `is_reserved`.
-/// Returns the client's address.
+/// Returns the client's address, if the peer is a trusted proxy and has named one.
 pub(super) fn sanitize(
     head: &mut Parts,
     peer: &Peer,
     trusted_proxies: &[IpNet],
     is_reserved: impl Fn(&str) -> bool,
-) -> IpAddr {
+) -> Option<IpAddr> {
     let trusts = |address: &IpAddr| trusted_proxies.iter().any(|network| network.contains(address));
     let is_trusted = trusts(&peer.address);
     // hyper has answered `Expect` itself.
@@ -55,12 +56,12 @@ pub(super) fn sanitize(
     if head.version == Version::HTTP_2 && head.headers.contains_key(header::COOKIE) {
         retain_cookies(&mut head.headers, |_| true);
     }
-    let mut client = peer.address;
+    let mut client = None;
     // `Forwarded` is not read, because most load balancers pass it on from clients unchecked.
     if is_trusted {
         let hops: Vec<_> = list(&head.headers, X_FORWARDED_FOR).collect();
         for hop in hops.into_iter().rev().map_while(address) {
-            client = hop;
+            client = Some(hop);
             if !trusts(&hop) {
                 break;
             }
@@ -69,10 +70,11 @@ pub(super) fn sanitize(
     client
 }
 
-/// Whether the peer says that it forwards the request for someone else, and is not trusted to say whom.
-pub(super) fn hides_client(headers: &HeaderMap, peer: &Peer, trusted_proxies: &[IpNet]) -> bool {
-    headers.keys().any(|name| is_forwarding(name.as_str()))
-        && !trusted_proxies.iter().any(|network| network.contains(&peer.address))
+/// Whether the request says that it has been forwarded for someone else.
+pub(super) fn is_forwarded(headers: &HeaderMap) -> bool {
+    headers
+        .keys()
+        .any(|name| name == header::VIA || is_forwarding(name.as_str()) || has_client_address(name.as_str()))
 }
 
 /// Whether the request has exactly one valid `Host` (RFC 9112 §3.2). With more, the proxy might route

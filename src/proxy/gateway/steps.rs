@@ -34,16 +34,16 @@ impl Gateway for Site {
         visit.is_upgrade = tunnel::is_asked_for(head);
         // Only the proxy may set the headers that carry a session's fields to the origin.
         let is_reserved = |name: &str| self.sessions.as_ref().is_some_and(|sessions| sessions.forwards(name));
-        // A balancer in `purge_from` would purge for anyone, unless it is trusted to name its client.
-        let is_purge_by_stranger =
-            self.takes_as_purge(head) && forwarding::hides_client(&head.headers, peer, &self.trusted_proxies);
-        visit.context.client = forwarding::sanitize(head, peer, &self.trusted_proxies, is_reserved);
+        let is_forwarded_purge = self.takes_as_purge(head) && forwarding::is_forwarded(&head.headers);
+        let named_client = forwarding::sanitize(head, peer, &self.trusted_proxies, is_reserved);
+        visit.context.client = named_client.unwrap_or(peer.address);
         if self.access_log {
             let id = forwarding::request_id(&mut head.headers).clone();
             visit.log_line = Some(Box::new(LogLine::new(id, visit.context.client, head)));
         }
         let routed = self.find_route(head, visit, peer.secure);
-        if is_purge_by_stranger {
+        // Otherwise a balancer that is in `purge_from` would purge for anyone.
+        if is_forwarded_purge && named_client.is_none() {
             return Admission::Refused(Box::new(self.refuse(Reason::PurgeForbidden, visit)));
         }
         // A purge is for the proxy, so the guards of the origin's route do not apply to it.

@@ -94,6 +94,7 @@ async fn only_a_listed_client_may_purge_and_only_a_trusted_proxy_may_say_who_tha
         (format!("{listed}\n{trusting}"), "10.0.0.1", 200),
         (format!("{ALLOWED}\n{trusting}"), "192.0.2.1", 403),
         (ALLOWED.to_owned(), "127.0.0.1", 403),
+        (format!("{ALLOWED}\n{trusting}"), "unknown", 403),
         ("server.purge_from = []".to_owned(), "127.0.0.1", 403),
     ] {
         let rig = site(&settings).await;
@@ -103,6 +104,15 @@ async fn only_a_listed_client_may_purge_and_only_a_trusted_proxy_may_say_who_tha
             "{settings}"
         );
         assert_eq!(fetched(&rig, "None").await.len(), usize::from(status == 200));
+    }
+}
+
+#[tokio::test]
+async fn any_sign_of_a_balancer_that_does_not_name_its_client_stops_a_purge() {
+    let rig = site(ALLOWED).await;
+
+    for name in ["via", "forwarded", "x-real-ip", "cf-connecting-ip"] {
+        assert_eq!(request(&rig, "PURGE /b", &[(name, "192.0.2.1")]).await.status, 403, "{name}");
     }
 }
 
