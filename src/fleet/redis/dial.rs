@@ -27,6 +27,9 @@ pub(super) struct Dialer {
     config: Mutex<Option<Config>>,
     /// A cluster's primaries as last seen. The hosts in the URL may be the ones that have died.
     primaries: Mutex<Vec<Server>>,
+    /// Held by an attempt that has reached Redis, while it opens its other clients. Other attempts
+    /// wait, since on a busy machine their TLS handshakes would keep any from finishing.
+    finishing: tokio::sync::Mutex<()>,
 }
 
 /// Expects every node of a cluster to have a certificate for this name.
@@ -41,11 +44,18 @@ impl HostMapping for SharedName {
 
 impl Dialer {
     pub(super) fn new(settings: RedisSettings, purpose: Purpose) -> Self {
-        Self { settings, purpose, config: Mutex::default(), primaries: Mutex::default() }
+        Self {
+            settings,
+            purpose,
+            config: Mutex::default(),
+            primaries: Mutex::default(),
+            finishing: tokio::sync::Mutex::default(),
+        }
     }
 
     pub(super) async fn dial(&self) -> Result<Connection, RedisError> {
         let timeout = self.settings.timeout;
+        drop(self.finishing.lock().await);
         let attempts = self.candidates()?.into_iter().zip(0..).map(|(config, rank)| {
             Box::pin(async move {
                 tokio::time::sleep(STAGGER * rank).await;
@@ -54,6 +64,7 @@ impl Dialer {
         });
         let control = select_ok(attempts).await?.0;
         *self.primaries.lock() = control.primaries().into_iter().take(REMEMBERED).collect();
+        let _finishing = self.finishing.lock().await;
         let connection = Connection::around(control, self.purpose, timeout).await?;
         refuse_lone_cluster_node(&connection).await?;
         Ok(connection)

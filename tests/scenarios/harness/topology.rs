@@ -160,10 +160,12 @@ impl Cluster {
 
     async fn form(access: Access, size: usize, more: &str) -> Self {
         let tls = if let Access::Open = access { "no" } else { "yes" };
+        // Only a cluster that is to fail over need be quick to take a slow node for dead.
+        let node_timeout = if size > 3 { 1500 } else { 15_000 };
         let buses: Vec<u16> = (0..size).map(|_| free_port()).collect();
         let mut primaries = join_all(buses.iter().map(async |bus| {
             let args = format!(
-                "--cluster-enabled yes --cluster-port {bus} --tls-cluster {tls} --cluster-node-timeout 1500 \
+                "--cluster-enabled yes --cluster-port {bus} --tls-cluster {tls} --cluster-node-timeout {node_timeout} \
                  --cluster-replica-validity-factor 0 --cluster-allow-replica-migration no {more}"
             );
             Node::start_with(&access, &args).await
