@@ -237,7 +237,9 @@ impl Shared {
             return reply;
         }
 
-        let reader = (path, seen.header("x-instance").unwrap().to_owned());
+        // A test's own probes are no part of the load.
+        let Some(instance) = seen.header("x-instance") else { return reply };
+        let reader = (path, instance.to_owned());
         let at_once = *self.table.lock().reading.entry(reader.clone()).and_modify(|n| *n += 1).or_insert(1);
         self.ledger.lock().fills += 1;
         if at_once > 1 {
