@@ -311,14 +311,15 @@ impl Log {
                 biased;
                 Some(()) = renewals.next() => {}
                 _ = due.tick() => {
-                    self.synchronizer.lease.on_renewal_due();
+                    let connection = self.link.connection();
+                    self.synchronizer.lease.on_renewal_due(Moment::now(), connection.is_ok());
                     if let Some(watch) = &mut watch {
                         if self.synchronizer.peers.take_lost() {
                             self.make_all_stale("an instance has gone without shutting down, and its last purges may be lost");
                         }
                         watch.update(&self.synchronizer, &self.link);
                     }
-                    renewals.extend(self.link.connection().map(|connection| self.renew(connection)));
+                    renewals.extend(connection.map(|connection| self.renew(connection)));
                 }
             }
         }

@@ -4,9 +4,10 @@
 //! silent instance's lease has run out by then: it dates from a read of the log that was sent
 //! before the write. With no lease, an instance reads the log again before it serves anything.
 
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI64, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,8 +22,8 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
 pub(super) const LONGEST_CATCH_UP: Duration = Duration::from_secs(5);
 /// How long Redis may be silent before an instance with no lease takes itself to be out of touch.
 const SILENCE_WITHOUT_LEASE: Duration = Duration::from_secs(1);
-/// The expiry of an instance that is out of touch with Redis. It serves what it has.
-const OUT_OF_TOUCH: i64 = i64::MAX - 1;
+/// The expiry of an instance that has yet to hear from Redis, or that needs no lease.
+const UNLIMITED: i64 = i64::MAX - 1;
 /// The expiry once nothing renews the lease any more. A library's cache can be used after its shutdown.
 const ENDED: i64 = i64::MAX;
 
@@ -30,6 +31,10 @@ pub(super) struct Lease {
     /// Zero for an instance that never waits to catch up.
     pub(super) duration: Duration,
     expiry: AtomicI64,
+    /// `expiry` comes from no read of the log. An instance that is out of touch with Redis serves what it has.
+    is_waived: AtomicBool,
+    /// From the first renewal that fell due after this process was last paused, to the latest.
+    awake: Mutex<Range<Moment>>,
     /// Held while `expiry` changes.
     changing: Mutex<()>,
     /// Renewals that have fallen due since Redis last answered.
@@ -45,7 +50,9 @@ impl Lease {
     pub(super) fn new(duration: Duration) -> Self {
         Self {
             duration,
-            expiry: OUT_OF_TOUCH.into(),
+            expiry: UNLIMITED.into(),
+            is_waived: true.into(),
+            awake: Mutex::default(),
             changing: Mutex::new(()),
             unanswered: 0.into(),
             unfinished: 0.into(),
@@ -79,11 +86,20 @@ impl Lease {
 
     /// Says that a renewal has fallen due. A lease's worth of them with no answer means that Redis is
     /// the silent one. They are counted and not timed, since time also passes while this process is paused.
-    pub(super) fn on_renewal_due(&self) {
+    ///
+    /// The lease is then waived, but only from one renewal to the next. Redis may answer during a pause,
+    /// so after one, an instance that has a connection waits for a reply as it did at first.
+    pub(super) fn on_renewal_due(&self, now: Moment, has_connection: bool) {
         self.unanswered.fetch_add(1, Relaxed);
         self.unfinished.fetch_add(1, Relaxed);
-        if self.is_out_of_touch() {
-            self.change(|_| OUT_OF_TOUCH);
+        let (mut awake, waiver) = (self.awake.lock(), self.duration.max(self.period() * 2));
+        *awake = (if now.since(awake.end) < waiver { awake.start } else { now })..now;
+        let has_waited = !has_connection || now.since(awake.start) >= self.duration;
+        if self.is_out_of_touch() && has_waited && !self.duration.is_zero() {
+            self.change(|_| {
+                self.is_waived.store(true, Relaxed);
+                (now + waiver).0
+            });
         }
     }
 
@@ -110,7 +126,9 @@ impl Lease {
         self.unfinished.store(0, Relaxed);
         if !self.duration.is_zero() {
             let renewed = (sent + self.duration).0;
-            self.change(|expiry| if expiry == OUT_OF_TOUCH { renewed } else { expiry.max(renewed) });
+            self.change(
+                |expiry| if self.is_waived.swap(false, Relaxed) { renewed } else { expiry.max(renewed) },
+            );
         }
     }
 
@@ -151,14 +169,18 @@ mod tests {
 
     #[test]
     fn a_pause_of_the_instance_is_not_taken_for_a_silence_of_redis() {
-        let (lease, much_later) = (Lease::new(DURATION), Moment(0) + DURATION * 100);
+        let lease = Lease::new(DURATION);
         lease.renew(Moment(0));
 
-        (0..4).for_each(|_| lease.on_renewal_due());
-        assert!(!lease.covers(much_later));
-
-        lease.on_renewal_due();
-        assert!(lease.covers(much_later));
+        // The second pause comes when the lease has been waived already.
+        for resumed in [100, 200].map(|leases| Moment(0) + DURATION * leases) {
+            assert!(!lease.covers(resumed));
+            for renewal in 0..=4 {
+                let now = resumed + lease.period() * renewal;
+                lease.on_renewal_due(now, true);
+                assert_eq!(lease.covers(now), renewal == 4);
+            }
+        }
     }
 
     #[test]
@@ -167,11 +189,11 @@ mod tests {
         lease.renew(heard);
 
         for _ in 0..100 {
-            lease.on_renewal_due();
+            lease.on_renewal_due(Moment(0), true);
             assert_eq!(lease.deaf_since(), None);
             lease.on_answer();
         }
-        lease.on_renewal_due();
+        lease.on_renewal_due(Moment(0), true);
         assert_eq!(lease.deaf_since(), Some(heard));
 
         lease.renew(heard + DURATION);

@@ -14,7 +14,7 @@ use crate::purge::mirror::Page;
 /// Markers in one call, either way: few enough not to hold Redis up.
 pub(super) const PAGE: usize = 1000;
 /// How long Redis lists an instance after its last exchange.
-const LISTED: Duration = Duration::from_millis(1500);
+pub(super) const LISTED: Duration = Duration::from_millis(1500);
 /// The log and its leases are two keys, which are on different nodes for a moment when their slot moves.
 const RESHARDING_RETRIES: u32 = 25;
 const RESHARDING_PAUSE: Duration = Duration::from_millis(10);

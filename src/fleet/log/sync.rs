@@ -178,6 +178,7 @@ impl Synchronizer {
     async fn repair(&self, connection: &Connection) -> Result<u64, RedisError> {
         let repairs_requested = self.repairs_requested.load(Relaxed);
         let in_common = self.remote.last_in_common(connection, &self.mirror.sample_markers()).await?;
+        self.lease.on_answer();
         let mut lost = self.mirror.markers_after(in_common);
         let mut rest = Page { end: in_common, ..Page::default() };
         loop {

@@ -1,5 +1,6 @@
 //! Tells the mirror when purges cannot be heard, and the link when that is because Redis has stalled.
 
+use super::remote::LISTED;
 use super::sync::Synchronizer;
 use crate::fleet::redis::Link;
 use crate::purge::mirror::{Deafness, Source};
@@ -15,10 +16,11 @@ impl Watch {
     /// Call this whenever a renewal of the lease falls due.
     pub(super) fn update(&mut self, Synchronizer { mirror, lease, peers, .. }: &Synchronizer, link: &Link) {
         // The peers come before Redis, so that there is no gap if an outage ends with one of them missing.
+        // One is missed only when Redis stops listing it, some time after it was last heard.
         let peer = self.peer.take();
         self.peer = peers
             .unheard_since()
-            .map(|since| peer.unwrap_or_else(|| mirror.hearing.lose(Source::Peer, since)));
+            .map(|since| peer.unwrap_or_else(|| mirror.hearing.lose(Source::Peer, since - LISTED)));
         match (lease.deaf_since(), &self.redis) {
             (Some(since), None) => {
                 self.redis = Some(mirror.hearing.lose(Source::Redis, since));
