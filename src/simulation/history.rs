@@ -30,8 +30,10 @@ pub(super) struct Read {
     pub(super) row: usize,
     pub(super) began: Time,
     pub(super) ended: Time,
-    /// `None` if the response was an error.
-    pub(super) version: Option<u64>,
+    /// How many changes of the row the response shows. `None` if it was an error.
+    pub(super) version: Option<usize>,
+    /// Its `Cache-Status` said so.
+    pub(super) is_stale: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,13 +41,22 @@ pub(super) struct Purge {
     pub(super) process: usize,
     /// The rows that it covers.
     pub(super) rows: Vec<usize>,
-    /// The row that was changed before it, and that row's new version.
-    pub(super) change: Option<(usize, u64)>,
+    /// `None` until the origin has had the write.
+    pub(super) change: Option<Change>,
     pub(super) began: Time,
     /// From here on, it holds on its own instance.
     pub(super) returned: Option<Time>,
     /// From here on, it holds on the others: when it returned, or if it was queued, a lease after Redis took it.
     pub(super) spread: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Change {
+    pub(super) row: usize,
+    /// From when the origin's responses show it.
+    pub(super) visible: Time,
+    /// The origin said in time that it had committed.
+    pub(super) is_confirmed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,4 +81,12 @@ pub(super) struct Start {
     pub(super) process: usize,
     pub(super) at: Time,
     pub(super) has_redis: bool,
+}
+
+impl History {
+    /// How many changes of a row the origin shows at this time.
+    pub(super) fn version(&self, row: usize, at: Time) -> usize {
+        let changes = self.purges.iter().filter_map(|purge| purge.change);
+        changes.filter(|change| change.row == row && change.visible <= at).count()
+    }
 }

@@ -1,6 +1,5 @@
 //! One process of the fleet: a real cache in front of the origin, and the clients that call it.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use axum::body::{Body, to_bytes};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{Method, Request};
+use http::Request;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
@@ -73,6 +72,7 @@ impl Instance {
             .purge_log(plan.purge_log.capacity())
             .purge_wait(plan.purge_wait);
         let policy = Policy::new(Duration::from_hours(1)).refresh(plan.refresh).mode(plan.mode);
+        let policy = policy.settle(plan.settle).timeout(plan.timeout());
         let (origin, recorder, rows) = (origin.clone(), recorder.clone(), plan.rows);
         tokio::spawn(process.run(async move {
             let cache = builder.connect().await.unwrap();
@@ -81,7 +81,7 @@ impl Instance {
             let behind = origin.clone();
             let service = cache.named_layer("rows", &policy).layer(service_fn(move |request| {
                 let origin = behind.clone();
-                async move { Ok::<_, Infallible>(origin.answer(id, request).await) }
+                async move { origin.answer(id, request).await }
             }));
             let clients = Clients { process: id, rows, cache, service, origin, recorder };
             clients.serve(inbox).await;
@@ -150,27 +150,24 @@ impl Clients {
         }
     }
 
-    /// The version in the response, unless that is an error.
-    async fn call(&self, method: Method, row: usize) -> Option<u64> {
-        let request = Request::builder().method(method).uri(origin::path(row)).body(Body::empty()).unwrap();
-        let Ok(response) = self.service.clone().oneshot(request).await;
-        let is_success = response.status().is_success();
-        let body = to_bytes(response.into_body(), usize::MAX).await.ok().filter(|_| is_success)?;
-        str::from_utf8(&body).ok()?.parse().ok()
-    }
-
     async fn read(&self, row: usize) {
         let began = self.recorder.now();
-        let version = self.call(Method::GET, row).await;
-        let read = Read { process: self.process, row, began, ended: self.recorder.now(), version };
+        let request = Request::get(origin::path(row)).body(Body::empty()).unwrap();
+        let Ok(response) = self.service.clone().oneshot(request).await;
+        let (head, body) = response.into_parts();
+        let body = to_bytes(body, usize::MAX).await.ok().filter(|_| head.status.is_success());
+        let version = body.map(|body| str::from_utf8(&body).unwrap().parse().unwrap());
+        let is_stale = head.headers["cache-status"].to_str().unwrap().contains("ttl=-");
+        let read = Read { process: self.process, row, began, ended: self.recorder.now(), version, is_stale };
         self.recorder.add(read, |history| &mut history.reads);
     }
 
     /// Returns the purge's index in the history if it may still be queued.
     async fn write(&self, row: usize) -> Option<usize> {
         let purge = self.begin_purge(vec![row]);
-        let version = self.call(Method::PUT, row).await.unwrap();
-        self.end_purge(purge, (row, version), self.cache.stats().queued_purges == 0)
+        let request = Request::put(origin::path(row)).header(origin::PURGE, purge).body(Body::empty());
+        let Ok(_) = self.service.clone().oneshot(request.unwrap()).await;
+        self.end_purge(purge, self.cache.stats().queued_purges == 0)
     }
 
     /// Returns the same as [`Self::write`].
@@ -180,8 +177,8 @@ impl Clients {
             By::Tag => origin::tag(*other) == origin::tag(row),
             By::Prefix => true,
         };
-        let version = self.origin.change(row);
         let purge = self.begin_purge((0..self.rows).filter(is_covered).collect());
+        self.origin.change(row, purge);
         let reach = within(patience, async {
             match by {
                 By::Url => self.cache.invalidate_url(&origin::path(row)).await.unwrap(),
@@ -189,7 +186,7 @@ impl Clients {
                 By::Prefix => self.cache.invalidate_prefix(origin::PREFIX).await.unwrap(),
             }
         });
-        self.end_purge(purge, (row, version), reach.await == Some(Reach::Fleet))
+        self.end_purge(purge, reach.await == Some(Reach::Fleet))
     }
 
     fn begin_purge(&self, rows: Vec<usize>) -> usize {
@@ -198,10 +195,10 @@ impl Clients {
         self.recorder.add(purge, |history| &mut history.purges)
     }
 
-    fn end_purge(&self, index: usize, change: (usize, u64), has_spread: bool) -> Option<usize> {
+    fn end_purge(&self, index: usize, has_spread: bool) -> Option<usize> {
         let (now, mut history) = (Some(self.recorder.now()), self.recorder.history());
         let purge = &mut history.purges[index];
-        (purge.change, purge.returned, purge.spread) = (Some(change), now, now.filter(|_| has_spread));
+        (purge.returned, purge.spread) = (now, now.filter(|_| has_spread));
         self.recorder.show(purge);
         (!has_spread).then_some(index)
     }

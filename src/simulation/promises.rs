@@ -1,10 +1,10 @@
-//! The manual's promises, as checks of a history. Each exception is one that docs/fleet.md states.
+//! The manual's promises, as checks of a history. Each exception is one that the manual states.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use super::faults::Kind;
-use super::history::{Fetch, History, Injected, Purge, Read, Time};
+use super::history::{Change, Fetch, History, Injected, Purge, Read, Time};
 use super::plan::{LEASE, Plan, PurgeLog};
 
 /// The step of the simulated clock.
@@ -17,11 +17,16 @@ const CALLS_TO_CATCH_UP: usize = 5;
 const RECONNECTION: Duration = Duration::from_millis(2500);
 /// How far an instance may be wrong about an entry's age.
 const CLOCK_ERROR: Duration = Duration::from_millis(60);
+/// How long an entry is fresh after a write whose outcome is unknown, and while purges cannot be heard.
+const FRESH_WHILE_UNKNOWN: Duration = Duration::from_secs(1);
+const FRESH_WHILE_UNHEARD: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Broken {
     #[error("a read after a purge got old content\n{0:?}\n{1:?}")]
     OldRead(Read, Purge),
+    #[error("old content was trusted for too long\n{0:?}\n{1:?}")]
+    WrongForLong(Read, Purge),
     #[error("a row was fetched again for no reason\n{0:?}\n{1:?}")]
     SecondFetch(Fetch, Fetch),
     #[error("a read failed although the origin works\n{0:?}")]
@@ -79,11 +84,23 @@ impl<'a> Judge<'a> {
 /// Once a purge has returned, no instance that can reach Redis serves the old content.
 impl Judge<'_> {
     fn read(&self, read: &Read) -> Option<Broken> {
-        let Some(served) = read.version else { return Some(Broken::FailedRead(read.clone())) };
-        let outdates =
-            |purge: &&Purge| purge.change.is_some_and(|(row, version)| row == read.row && version > served);
-        let purge = self.history.purges.iter().filter(outdates).find(|purge| self.binds(purge, read))?;
-        Some(Broken::OldRead(read.clone(), purge.clone()))
+        let Some(served) = read.version else {
+            // A paused instance takes its own delay for the origin's.
+            let may_time_out = read.ended.saturating_sub(read.began) >= self.plan.timeout()
+                || self.plan.latest_commit.is_some() && !self.plan.faults.is_empty();
+            return (!may_time_out).then(|| Broken::FailedRead(read.clone()));
+        };
+        self.history.purges.iter().find_map(|purge| {
+            let change = purge.change.filter(|change| change.row == read.row)?;
+            if served >= self.history.version(change.row, change.visible) {
+                None
+            } else if change.is_confirmed && self.plan.lag.is_zero() && self.binds(purge, read) {
+                Some(Broken::OldRead(read.clone(), purge.clone()))
+            } else {
+                self.is_wrong_for_long(read, purge, change)
+                    .then(|| Broken::WrongForLong(read.clone(), purge.clone()))
+            }
+        })
     }
 
     fn binds(&self, purge: &Purge, read: &Read) -> bool {
@@ -91,7 +108,7 @@ impl Judge<'_> {
             return purge.returned.is_some_and(|returned| returned < read.began);
         }
         let Some(spread) = purge.spread.filter(|spread| *spread < read.began) else { return false };
-        if self.was_out_of_touch(read.process, &(read.began..read.ended)) {
+        if self.was_out_of_touch(read.process, &(read.began..read.ended)) || self.was_unlisted(purge, read) {
             return false;
         }
         let losses = self.history.faults.iter().filter_map(lost_appends);
@@ -101,6 +118,23 @@ impl Judge<'_> {
             }
             _ => true,
         }
+    }
+
+    /// Whether Redis had lost the reader's lease, of which the writer had never heard, and the reader had yet to return.
+    fn was_unlisted(&self, purge: &Purge, read: &Read) -> bool {
+        let Some(first) = self.history.log_reads.iter().find(|call| call.process == read.process) else {
+            return false;
+        };
+        self.history.faults.iter().any(|injected| {
+            let lost = match injected.fault.kind {
+                Kind::RestartRedisEmpty | Kind::EvictLeases => injected.began,
+                Kind::Failover { lag, .. } => injected.began + lag,
+                _ => return false,
+            };
+            lost < read.began
+                && !self.read_the_log(purge.process, &(first.read..lost))
+                && !self.read_the_log(read.process, &(lost..read.began))
+        })
     }
 
     fn read_the_log(&self, process: usize, during: &Range<Time>) -> bool {
@@ -113,6 +147,56 @@ impl Judge<'_> {
         self.plan.purge_log == PurgeLog::Roomy
             && self.history.survivors.contains(&purge.process)
             && self.history.recovered.is_some_and(|recovered| recovered < read.began)
+    }
+}
+
+/// If a change may not be visible, or its purge is not heard, old content is fresh for only seconds.
+impl Judge<'_> {
+    fn is_wrong_for_long(&self, read: &Read, purge: &Purge, change: Change) -> bool {
+        let Some(returned) = purge.returned else { return false };
+        let end = match purge.spread.filter(|_| self.binds(purge, read)) {
+            // Each purge before the change shows starts `settle` anew.
+            Some(spread) if change.is_confirmed => spread.max(change.visible) + self.plan.settle,
+            Some(spread) => spread.max(change.visible) + FRESH_WHILE_UNKNOWN,
+            None => returned.max(change.visible) + FRESH_WHILE_UNHEARD,
+        };
+        // A stale entry is served while it is refreshed, which only a fault can hold up.
+        let is_refreshed = |fetch: &Fetch| {
+            fetch.row == read.row && fetch.began > end && fetch.began + fetch.takes + LEASE < read.began
+        };
+        let may_be_stale = !self.plan.faults.is_empty() || !self.history.fetches.iter().any(is_refreshed);
+        read.began > end + self.leeway() && !(read.is_stale && may_be_stale) && !self.seemed_settled(read)
+    }
+
+    /// The exception to `settle`: the content had changed since an earlier fetch, with one purge between the two.
+    fn seemed_settled(&self, read: &Read) -> bool {
+        let fetches = || self.history.fetches.iter().filter(|fetch| fetch.row == read.row);
+        let version = |fetch: &Fetch| Some(self.history.version(fetch.row, fetch.began));
+        let purges_between = |earlier: &Fetch, later: &Fetch| {
+            let covering = self.history.purges.iter().filter(|purge| purge.rows.contains(&read.row));
+            covering
+                .filter(|purge| {
+                    earlier.began < purge.began && purge.spread.is_some_and(|at| at < later.began)
+                })
+                .count()
+        };
+        !self.plan.lag.is_zero()
+            && fetches().filter(|later| version(later) == read.version).any(|later| {
+                fetches()
+                    .any(|earlier| version(earlier) < read.version && purges_between(earlier, later) <= 1)
+            })
+    }
+
+    /// A fetch that began before a change showed ends later. Pauses and slow sockets lengthen it,
+    /// and a jump of Redis's clock moves every limit.
+    fn leeway(&self) -> Duration {
+        let faults = self.history.faults.iter().map(|injected| match injected.fault.kind {
+            Kind::Pause | Kind::ClockBack | Kind::ClockForward => injected.fault.length,
+            Kind::Delay(delay) => delay * 2,
+            Kind::Failover { skew, .. } => skew,
+            _ => Duration::ZERO,
+        });
+        Duration::from_millis(self.plan.origin_time) + CLOCK_ERROR + faults.sum::<Duration>()
     }
 }
 
@@ -130,7 +214,21 @@ impl Judge<'_> {
             purge.rows.contains(&first.row)
                 && overlap(&(purge.began..purge.spread.unwrap_or(Time::MAX)), &between)
         });
+        let is_doubted = self.history.purges.iter().any(|purge| {
+            // A marker that has been trimmed counts as matching every entry.
+            let matches = purge.rows.contains(&first.row) || self.plan.purge_log != PurgeLog::Roomy;
+            let (settle, is_unknown) =
+                (self.plan.settle, purge.change.is_some_and(|change| !change.is_confirmed));
+            let has_settled = first.began < purge.spread.unwrap_or(Time::MAX).saturating_add(settle)
+                && second.began + CLOCK_ERROR >= purge.began + settle;
+            let has_aged = second.began + CLOCK_ERROR >= first.began + FRESH_WHILE_UNKNOWN;
+            matches && ((has_settled && !settle.is_zero()) || (is_unknown && has_aged))
+        });
         let is_disturbed = self.history.faults.iter().any(|Injected { fault, process, began }| {
+            // An instance that has gone missing makes the others turn every entry stale.
+            if fault.kind == Kind::Crash && *began + Duration::from_secs(5) < second.began {
+                return true;
+            }
             // Any instance may be the one that sweeps.
             let is_sweeper = self.plan.purge_log == PurgeLog::Tight;
             let is_involved = process
@@ -140,6 +238,7 @@ impl Judge<'_> {
                 && overlap(&(*began..*began + fault.length + RECONNECTION), &between)
         });
         is_purged
+            || is_doubted
             || is_disturbed
             || second.began + CLOCK_ERROR >= first.began + self.plan.refresh
             || self.plan.purge_log == PurgeLog::Tiny

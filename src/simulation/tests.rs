@@ -2,7 +2,9 @@
 
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
+use super::faults::{Extent, Fault, Kind};
 use super::plan::Plan;
 use super::promises::{Broken, check};
 use super::world::run;
@@ -59,6 +61,26 @@ fn old_reads_are_found_if_purges_wait_for_nobody() {
         check(&plan, &run(&plan, false).0).is_err_and(|broken| matches!(*broken, Broken::OldRead(..)))
     };
     assert!((0..20).any(has_old_read));
+}
+
+#[test]
+fn an_instance_that_is_paused_while_out_of_touch_catches_up_before_it_serves() {
+    let ms = Duration::from_millis;
+    let fault = |kind, length| Fault { kind, instance: 0, length: ms(length) };
+    let faults = vec![(ms(200), fault(Kind::Stall(Extent::All), 400)), (ms(550), fault(Kind::Pause, 600))];
+    let mut checked = 0;
+    for plan in (0..30).map(Plan::of).filter(|plan| plan.aftermath.is_zero()) {
+        let history = run(&Plan { faults: faults.clone(), length: ms(1200), writes: 25, ..plan }, false).0;
+        for read in history.reads.iter().filter(|read| read.process == 0 && read.began >= ms(1150)) {
+            let earlier =
+                history.purges.iter().filter(|purge| purge.spread.is_some_and(|at| at < read.began));
+            for change in earlier.filter_map(|purge| purge.change).filter(|change| change.row == read.row) {
+                assert!(read.version >= Some(history.version(read.row, change.visible)), "{read:?}");
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked > 100);
 }
 
 #[test]

@@ -27,6 +27,8 @@ const MEMORY: u64 = 256 << 10;
 const LOG: &str = "herdless:purges";
 /// How long the fleet has, after its last fault, to reconnect and to answer a read of each row.
 const RECOVERY: Duration = Duration::from_secs(30);
+/// How long an instance may take to notice that Redis has fallen silent.
+const NOTICING: Duration = Duration::from_millis(1800);
 
 /// Returns the history, and the commands that led to what Redis holds at the end.
 pub(super) fn run(plan: &Plan, is_verbose: bool) -> (History, Vec<Executed>) {
@@ -80,8 +82,12 @@ impl<'a> World<'a> {
     async fn play(&self) {
         self.fleet.replace((0..self.plan.instances).map(|_| self.start_instance()).collect());
         let faults = join_all(self.plan.faults.iter().map(|&(start, fault)| self.inject(start, fault)));
-        let traffic = async { tokio::join!(self.send_requests(), self.send_other_purges()) };
-        let _ = tokio::join!(faults, timeout(self.plan.length, traffic));
+        let traffic = async {
+            let busy = async { tokio::join!(self.send_requests(), self.send_other_purges()) };
+            let _ = timeout(self.plan.length, busy).await;
+            self.keep_reading().await;
+        };
+        tokio::join!(faults, traffic);
         let _ = timeout(RECOVERY, self.recover()).await;
     }
 
@@ -97,7 +103,11 @@ impl<'a> World<'a> {
     async fn recover(&self) {
         join_all(self.order_all(Action::AwaitRecovery)).await;
         if !self.plan.faults.is_empty() {
-            sleep(LEASE).await;
+            let is_silent = |fault: &Fault| {
+                matches!(fault.kind, Kind::BlackHole(_) | Kind::Failover { resets: false, .. })
+            };
+            sleep(if self.plan.faults.iter().any(|(_, fault)| is_silent(fault)) { NOTICING } else { LEASE })
+                .await;
             join_all(self.order_all(Action::AwaitRecovery)).await;
         }
         let recovered = self.recorder.now();
@@ -136,7 +146,8 @@ impl World<'_> {
         let patience = (rng.u8(..12) == 0).then(|| milliseconds(rng, 0..=20));
         if rng.u8(..100) < self.plan.writes {
             let by = pick(rng, &[(2, By::Url), (2, By::Tag), (1, By::Prefix)]);
-            let action = pick(rng, &[(1, Action::Write(row)), (2, Action::Purge(row, by))]);
+            let through_cache = if self.plan.latest_commit.is_some() { 8 } else { 1 };
+            let action = pick(rng, &[(through_cache, Action::Write(row)), (2, Action::Purge(row, by))]);
             return Some((row, instance.order(action, patience)));
         }
         if rng.u8(..8) == 0 {
@@ -145,6 +156,17 @@ impl World<'_> {
             drop(instance.order(Action::Read(row), patience));
         }
         None
+    }
+
+    async fn keep_reading(&self) {
+        const ROUNDS: u32 = 12;
+        for _ in (0..ROUNDS).filter(|_| !self.plan.aftermath.is_zero()) {
+            sleep(self.plan.aftermath / ROUNDS).await;
+            let index = self.rng.borrow_mut().usize(..self.plan.instances);
+            for row in 0..self.plan.rows {
+                drop(self.fleet.borrow()[index].order(Action::Read(row), None));
+            }
+        }
     }
 
     /// Fills a small log, so that it is trimmed.
