@@ -139,7 +139,9 @@ impl Inquirer {
         // The origin has seen the token's scheme and accepted it, so that need not keep entries apart.
         let parsed = Claims { values: serde_json::from_slice(claims).ok()?, scheme: Box::default() };
         let digest = self.projection.is_complete(&parsed).then(|| KeyParts::after(claims).digest());
-        Some(Session::new(parsed, &self.forward).with_digest(digest))
+        let mut forward = self.forward.clone();
+        forward.retain(|(name, _)| !parsed.get(name).is_some_and(projection::is_hashed));
+        Some(Session::new(parsed, &forward).with_digest(digest))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Takes from the response to a lookup or a permission check only the claims that are in use.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::http::json::{Json, Step};
 use crate::policy::key::claims::{ClaimName, Claims};
@@ -8,6 +8,19 @@ use crate::policy::key::claims::{ClaimName, Claims};
 /// In shadow mode, this many other fields are kept too, if they are this short, for `advise` to choose from.
 const MOST_SAMPLED: usize = 32;
 const LONGEST_SAMPLED: usize = 256;
+/// Each waiting request holds its claims, and a tree can weigh a hundred times its text. So a heavier
+/// claim becomes an object with just this field, which a key can use but a tag or a header cannot.
+const HEAVIEST: usize = 128 << 10;
+const HASHED: &str = "hash of a large claim";
+
+pub(super) fn is_hashed(claim: &Value) -> bool {
+    claim.get(HASHED).is_some()
+}
+
+fn tree_or_hash(claim: Json) -> Value {
+    let tree = (claim.tree_weight() <= HEAVIEST).then(|| claim.to_tree()).flatten();
+    tree.unwrap_or_else(|| json!({ HASHED: blake3::hash(claim.as_bytes()).to_string() }))
+}
 
 pub(in crate::proxy::session) struct Projection {
     /// None of them is inside another.
@@ -40,7 +53,7 @@ impl Projection {
         let mut claims = Map::new();
         let Ok(json) = Json::parse(body) else { return claims.into() };
         for name in &self.names {
-            if let Some(value) = json.pointer(name.steps()).and_then(Json::to_tree) {
+            if let Some(value) = json.pointer(name.steps()).map(tree_or_hash) {
                 insert(&mut claims, name.steps(), value);
             }
         }
@@ -70,8 +83,6 @@ fn insert(fields: &mut Map<String, Value>, steps: &[String], value: Value) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -150,6 +150,31 @@ async fn only_the_claims_in_use_are_kept() {
 }
 
 #[tokio::test]
+async fn a_large_claim_in_use_is_keyed_by_its_hash_and_is_neither_forwarded_nor_made_a_tag() {
+    let settings = "
+        session = { lookup.path = '/me', forward.groups = 'x-groups' }
+        defaults.key.claims = ['groups']
+        route = [{ path = '/tagged', tags = ['group:{claims.groups}'] }]";
+    let rig = Rig::with(settings).await;
+    rig.origin.on("/me", |seen| {
+        let group = match seen.header("authorization") {
+            Some("ann" | "bob") => 1,
+            Some("cat") => 2,
+            _ => return Reply::status(401),
+        };
+        Reply::json(&json!({ "groups": vec![group; 5000] }).to_string())
+    });
+
+    for (token, version) in [("ann", "v1"), ("bob", "v1"), ("cat", "v2")] {
+        assert_eq!(rig.get_as(token, "/rows").await.text(), version);
+    }
+
+    assert!(rig.stat("/memory/bytes").await < 16_000);
+    assert_eq!(rig.origin.last("/rows").header("x-groups"), None);
+    assert_eq!(rig.get_as("ann", "/tagged").await.detail(), "missing-claim");
+}
+
+#[tokio::test]
 async fn with_no_memory_tier_redis_remembers_for_refresh_and_grace() {
     for rig in rigs("refresh = '200ms', grace = '1h'", "memory.size = 0").await {
         rig.origin.set("/me", Reply::status(503));
