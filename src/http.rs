@@ -6,4 +6,5 @@ pub(crate) mod directives;
 pub(crate) mod fields;
 pub(crate) mod json;
 pub(crate) mod lookahead;
+pub(crate) mod number;
 pub(crate) mod path;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{Method, Request, header};
+use http::{Method, Request};
 
 use super::context::Context;
 use super::respond::Answer;
@@ -97,9 +97,7 @@ impl Backend {
         if context.bypass.is_some() {
             return context.bypass;
         }
-        // For the many requests with no cookie or credential, one look at each name saves several lookups.
-        if !head.headers.keys().any(|name| name == header::COOKIE || rules.credential_headers.contains(name))
-        {
+        if !rules.may_have_credentials(&head.headers) {
             return None;
         }
         rules.drop_ignored_cookies(&mut head.headers);

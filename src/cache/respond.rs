@@ -12,6 +12,7 @@ use crate::clock::{Moment, seconds_rounded_up};
 use crate::http::body::Body;
 use crate::http::coding::Coding;
 use crate::http::fields::{X_CACHE_TTL, expose_to_scripts};
+use crate::http::number::header_value;
 use crate::policy::conditional::{Portion, portion};
 use crate::policy::freshness::doubt::Limit;
 use crate::policy::outcome::{Failure, Outcome, Reason, Ttl};
@@ -97,7 +98,7 @@ impl Answer {
                 without_content(StatusCode::RANGE_NOT_SATISFIABLE, &mut headers)
             }
         };
-        headers.append(header::AGE, entry.age(now).as_secs().into());
+        headers.append(header::AGE, header_value(entry.age(now).as_secs()));
         headers.append(X_CACHE_TTL, outcome.ttl(entry.time_left(rules, now)).header());
         let cache_status = match (outcome, entry.present_limit(rules, purges)) {
             (_, Some(limit)) => status_with_ttl(outcome, limit.until, Some(limit), now),

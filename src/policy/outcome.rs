@@ -7,6 +7,7 @@ use http::{HeaderValue, StatusCode};
 
 use super::rules::NEVER;
 use crate::clock::seconds_rounded_up;
+use crate::http::number::header_value;
 use crate::purge::tags::TooManyTags;
 
 macro_rules! status {
@@ -135,7 +136,7 @@ impl Ttl {
             Self::None => const { HeaderValue::from_static("None") },
             Self::Void => const { HeaderValue::from_static("Void") },
             Self::Never => const { HeaderValue::from_static("-1") },
-            Self::Left(left) => seconds_rounded_up(left).max(1).into(),
+            Self::Left(left) => header_value(seconds_rounded_up(left).max(1)),
         }
     }
 }

@@ -90,6 +90,17 @@ impl Rules {
         self.keyed_cookies(headers).map(|(_, value)| value).chain(lines)
     }
 
+    /// Whether the request has a cookie or one of `credential_headers`. Every hit asks, and most have
+    /// neither, so a name is compared only if one of those is as long.
+    #[inline]
+    pub(crate) fn may_have_credentials(&self, headers: &HeaderMap) -> bool {
+        let bit = |name: &str| 1_u64 << (name.len() % 64);
+        let lengths =
+            self.credential_headers.iter().fold(bit("cookie"), |lengths, name| lengths | bit(name.as_str()));
+        let is_listed = |name| name == header::COOKIE || self.credential_headers.contains(name);
+        headers.keys().any(|name| lengths & bit(name.as_str()) != 0 && is_listed(name))
+    }
+
     pub(crate) fn has_credentials(&self, headers: &HeaderMap) -> bool {
         self.credentials_in(headers).next().is_some()
     }

@@ -1,19 +1,34 @@
 //! The request headers that are left out of every key. The manual has the same list.
 
+use http::{HeaderName, header};
+
 use super::credential_names::suggests_credential;
 use crate::http::fields::is_request_id;
 
 /// Whether a request header says nothing about the resource or the user, or is one that the cache
 /// deals with by other means. The origin's `Vary` and `key.headers` can still key it.
-pub(super) fn is_harmless(name: &str) -> bool {
+#[inline]
+pub(super) fn is_harmless(name: &HeaderName) -> bool {
+    // Every hit asks this of each header, so what a browser sends is decided before the list is read.
+    match *name {
+        header::HOST | header::USER_AGENT | header::ACCEPT_ENCODING => true,
+        header::ACCEPT | header::ACCEPT_LANGUAGE => false,
+        _ => {
+            let name = name.as_str();
+            name.starts_with("sec-fetch-") || name.starts_with("sec-ch-") || is_listed(name)
+        }
+    }
+}
+
+fn is_listed(name: &str) -> bool {
     match name {
         // The cache handles these itself.
-        "host" | "cookie" | "origin" | "accept-encoding" | "cache-control" | "pragma" | "content-length"
+        "cookie" | "origin" | "cache-control" | "pragma" | "content-length"
         | "if-match" | "if-none-match" | "if-modified-since" | "if-unmodified-since" | "if-range"
         // These belong to one connection.
         | "connection" | "keep-alive" | "proxy-connection" | "te" | "transfer-encoding" | "expect"
         // Browsers add these.
-        | "user-agent" | "referer" | "dnt" | "priority" | "purpose" | "upgrade-insecure-requests"
+        | "referer" | "dnt" | "priority" | "purpose" | "upgrade-insecure-requests"
         // Load balancers and CDNs add these.
         | "via" | "cdn-loop" | "cf-ray" | "x-amz-cf-id" | "x-azure-ref" | "x-arr-log-id" | "fly-request-id"
         | "x-vercel-id" | "x-varnish" | "x-timer" | "x-unique-id" | "x-request-start" | "x-queue-start"
@@ -54,9 +69,8 @@ pub(crate) fn has_client_address(name: &str) -> bool {
     )
 }
 
-/// Those of browsers, and then of tracers.
-const PREFIXES: [&str; 7] =
-    ["sec-fetch-", "sec-ch-", "x-b3-", "x-datadog-", "x-instana-", "x-newrelic-", "ot-tracer-"];
+/// Those of tracers.
+const PREFIXES: [&str; 5] = ["x-b3-", "x-datadog-", "x-instana-", "x-newrelic-", "ot-tracer-"];
 
 #[cfg(test)]
 mod tests {
@@ -69,7 +83,7 @@ mod tests {
         let names: Vec<_> = table.split('`').skip(1).step_by(2).map(str::to_lowercase).collect();
         assert!(names.len() > 70);
         for name in names {
-            assert!(is_harmless(&name), "{name}");
+            assert!(is_harmless(&name.parse().unwrap()), "{name}");
         }
     }
 }

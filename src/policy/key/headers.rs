@@ -15,7 +15,7 @@ use super::parts::KeyParts;
 use super::vary::Vary;
 use crate::policy::rules::{Credentials, Rules};
 
-/// Those of one request. Both lists are sorted by name.
+/// Those of one request. Both lists are sorted.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct KeyedHeaders {
     /// Each line of a header that can override the URL, host or method. These go in the key before any `Vary`.
@@ -33,7 +33,7 @@ impl KeyedHeaders {
     ) -> Self {
         let mut keyed = Self::default();
         for (name, value) in &request.headers {
-            if is_harmless(name.as_str()) || rules.key.headers.contains(name) || is_masked(name, value) {
+            if is_harmless(name) || rules.key.headers.contains(name) || is_masked(name, value) {
                 continue;
             }
             if overrides::is_override(name) {
@@ -49,7 +49,10 @@ impl KeyedHeaders {
             }
         }
         keyed.overrides.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
-        keyed.implicit.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
+        // By length first, which is quicker.
+        keyed
+            .implicit
+            .sort_unstable_by(|a, b| (a.as_str().len(), a.as_str()).cmp(&(b.as_str().len(), b.as_str())));
         keyed
     }
 
@@ -85,8 +88,8 @@ impl KeyedHeaders {
     /// Narrows `key` to the request's variant. `vary` is the origin's, and has narrowed it already.
     pub(crate) fn select(&self, key: &mut KeyParts, vary: &[HeaderName], request: &HeaderMap) {
         for name in self.beyond(vary) {
-            // No header has this name, so what follows cannot be taken for a part of `vary`.
-            key.push(":");
+            // No part of `vary` starts with an empty list, so what follows cannot be taken for one.
+            key.end_list();
             key.push(name);
             key.push_field(request, name);
         }
@@ -104,12 +107,13 @@ pub(super) fn implicit_lines<'a>(
     rules: &'a Rules,
 ) -> impl Iterator<Item = &'a HeaderValue> {
     let is_keyed = |(name, value): &(&HeaderName, &HeaderValue)| {
-        !is_harmless(name.as_str()) && is_implicit(name, value, &Method::GET, rules)
+        !is_harmless(name) && is_implicit(name, value, &Method::GET, rules)
     };
     request.iter().filter(is_keyed).map(|(_, value)| value)
 }
 
 /// Whether a line of a header that is not harmless puts the header in the implicit `Vary`.
+#[inline]
 fn is_implicit(name: &HeaderName, value: &HeaderValue, method: &Method, rules: &Rules) -> bool {
     let is_handled = match *name {
         header::ACCEPT => value == "*/*",

@@ -3,21 +3,27 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
-use smallvec::SmallVec;
 
 /// A key's parts, each after its length. The memory tier is keyed by these bytes, and Redis by their hash.
 pub(crate) type Key = Arc<[u8]>;
 
-/// A key while it is put together: on the stack, so that a hit allocates nothing.
+/// Enough for a usual URL and a browser's `Accept`, so that a hit's key is allocated once.
+const USUAL_LENGTH: usize = 384;
+
+/// A key while it is put together.
 #[derive(Clone, Default)]
-pub(crate) struct KeyParts(SmallVec<[u8; 384]>);
+pub(crate) struct KeyParts(Vec<u8>);
 
 impl KeyParts {
     /// Continues from a finished key.
+    #[inline]
     pub(crate) fn after(key: &[u8]) -> Self {
-        Self(SmallVec::from_slice(key))
+        let mut bytes = Vec::with_capacity(key.len() + USUAL_LENGTH);
+        bytes.extend_from_slice(key);
+        Self(bytes)
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, part: impl AsRef<[u8]>) {
         let part = part.as_ref();
         // The length is a varint, and is stored plus one so that a zero byte can end a list.

@@ -99,6 +99,7 @@ pub(super) fn names_one_host(head: &Parts) -> bool {
     }
 }
 
+#[inline]
 fn is_forwarding(name: &str) -> bool {
     let after_x = name.strip_prefix('x').filter(|rest| rest.starts_with(['-', '_'])).map(|rest| &rest[1..]);
     name == "forwarded"

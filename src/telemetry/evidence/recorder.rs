@@ -106,7 +106,8 @@ impl Recorder {
         began: Moment,
         weight: u32,
     ) {
-        let headers = header_fields(keyed, &[], &head.headers);
+        // Headers cost more to record than all the rest, and the first requests of each second show enough of them.
+        let headers = if weight == 1 { header_fields(keyed, &[], &head.headers) } else { Box::default() };
         for header in &headers {
             self.splits.lock().count(&route.name, header);
         }

@@ -25,11 +25,13 @@ pub(crate) fn header_fields(keyed: &KeyedHeaders, vary: &[HeaderName], request: 
     let mut headers = overrides.chain(keyed.beyond(vary).map(|name| (name, lines_of(name))));
     let field = |(name, value): (&HeaderName, u64)| {
         // A `*` would be a pattern in `key.ignore_headers`.
-        let name =
-            Some(name.as_str()).filter(|name| name.len() <= LONGEST_NAME && !name.contains(['*', '$']));
+        let name = Some(name.as_str()).filter(|name| {
+            name.len() <= LONGEST_NAME && !name.bytes().any(|byte| matches!(byte, b'*' | b'$'))
+        });
         Field { name: name.unwrap_or_default().into(), value }
     };
-    let mut fields: Vec<_> = headers.by_ref().take(MOST_NAMED).map(field).collect();
+    let mut fields = Vec::with_capacity(keyed.names().count().min(MOST_NAMED));
+    fields.extend(headers.by_ref().take(MOST_NAMED).map(field));
     let rest = headers.map(|(_, value)| value).reduce(|before, value| hash((before, value)));
     fields.extend(rest.map(|value| Field { name: Box::default(), value }));
     fields.into()
