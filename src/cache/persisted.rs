@@ -12,13 +12,14 @@ use http::{HeaderValue, StatusCode, header};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
+use super::budget::{KEPT_FOR_FILLS, SMALL};
 use super::hold_back::BodyLimits;
 use super::respond::Answer;
 use crate::clock::Moment;
 use crate::fleet::Fleet;
 use crate::policy::graphql::has_data;
 use crate::policy::graphql::persisted::{PersistedRequest, QueryHash};
-use crate::policy::outcome::{Outcome, Reason};
+use crate::policy::outcome::Reason;
 use crate::tasks::Workers;
 
 const MOST_BYTES: u64 = 16 << 20;
@@ -76,9 +77,13 @@ impl PersistedQueries {
         if let Some(url) = persisted.url_with_text(&head.uri) {
             head.extensions.insert(url);
         }
-        if let Some(completed) = persisted.body_with_texts() {
+        // A few hashes can stand for a large body, so that counts as the client's upload.
+        let share = limits.budget.for_uploads_of(limits.client);
+        let has_room =
+            |body: &Vec<u8>| body.len() <= SMALL || share.try_reserve(body.len(), KEPT_FOR_FILLS).is_some();
+        if let Some(completed) = persisted.body_with_texts().filter(has_room) {
             head.headers.insert(header::CONTENT_LENGTH, completed.len().into());
-            body = completed.into();
+            body = share.track(completed.into());
         }
         let answer = next(head, body).await;
         offered.retain(|(hash, _)| self.needs_sharing(hash));
@@ -113,15 +118,14 @@ impl PersistedQueries {
     }
 }
 
-/// Whether the origin has run the request. Many servers refuse one with a 200, so the body has to be read,
-/// unless it has been stored and so has no errors. A stream is taken to be a result.
+/// Whether the origin has run the request. Many servers refuse one with a 200, so the body has to be read.
+/// One that cannot be, such as a stream, shows nothing.
 async fn acceptance(answer: Answer, limits: &BodyLimits<'_>) -> (bool, Answer) {
-    let is_success = answer.response.status().is_success();
-    if !is_success || !matches!(answer.outcome, Outcome::Uncached(_)) {
-        return (is_success, answer);
+    if !answer.response.status().is_success() {
+        return (false, answer);
     }
     match limits.read_json(answer.response, |json| json.is_some_and(has_data)).await {
-        (is_result, Ok(response)) => (is_result.unwrap_or(true), Answer { response, ..answer }),
+        (is_result, Ok(response)) => (is_result.unwrap_or(false), Answer { response, ..answer }),
         (_, Err(failure)) => (false, Answer::failed(&failure)),
     }
 }

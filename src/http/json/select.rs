@@ -9,9 +9,13 @@ use super::path::{Filter, JsonPath, Selector};
 use super::value::{Json, Step};
 use super::walk::{Event, Walk};
 
-/// A filter needs a tree that was refused, or that would be nested too deep.
+/// Filters and indexes from the end read a value again at each level that they test. This is how many
+/// times over each path may read the document, which stops deep nesting from multiplying the time.
+const MOST_REREADINGS: usize = 32;
+
+/// A filter needs a tree that was refused or would be nested too deep, or a path is past its rereadings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("there is no room for the tree that a JSONPath's filter needs")]
+#[error("a JSONPath needs too much memory or time for this document")]
 pub(crate) struct NoRoom;
 
 /// Is asked, before a tree is built, whether trees may weigh so many bytes at once.
@@ -38,7 +42,8 @@ impl<'a> Selection<'a> {
                 selection.found.push((path, BTreeSet::new()));
             }
         }
-        selection.scan(most, &mut Trees { root: json, root_tree: None, charge })?;
+        let bytes_left = MOST_REREADINGS * selection.found.len() * json.as_bytes().len();
+        selection.scan(most, &mut Trees { root: json, root_tree: None, charge, bytes_left })?;
         Ok(selection)
     }
 
@@ -81,7 +86,9 @@ impl<'a> Selection<'a> {
             };
             let counts = selectors()
                 .any(|selector| matches!(selector, Selector::Slice(slice) if slice.needs_length()));
-            let length = counts.then(|| walk.container()).flatten().map(|json| json.members().count());
+            let counted =
+                counts.then(|| walk.container()).flatten().map(|json| trees.reread(json)).transpose()?;
+            let length = counted.map(|json| json.members().count());
             if selectors().next().is_none() {
                 walk.skip_members();
             }
@@ -165,13 +172,21 @@ struct Trees<'a, 'c> {
     /// The document's own tree and its weight, once a filter with a `$` has needed it.
     root_tree: Option<(Value, usize)>,
     charge: Charge<'c>,
+    /// How much may still be read again.
+    bytes_left: usize,
 }
 
 impl Trees<'_, '_> {
+    fn reread<'j>(&mut self, json: Json<'j>) -> Result<Json<'j>, NoRoom> {
+        self.bytes_left = self.bytes_left.checked_sub(json.as_bytes().len()).ok_or(NoRoom)?;
+        Ok(json)
+    }
+
     fn passes(&mut self, filter: &Filter, member: Json) -> Result<bool, NoRoom> {
         if filter.reads_root && self.root_tree.is_none() {
             self.root_tree = Some(self.build(self.root)?);
         }
+        let member = self.reread(member)?;
         let (member, _) = self.build(member)?;
         let root = self.root_tree.as_mut().map(|(root, _)| root.take()).unwrap_or_default();
         let mut both = Value::Array(vec![root, Value::Array(vec![member])]);

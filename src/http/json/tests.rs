@@ -90,6 +90,17 @@ fn only_a_filter_builds_a_tree_and_only_of_what_it_tests() {
 }
 
 #[test]
+fn deep_nesting_does_not_multiply_the_reading() {
+    let fits = |depth, path| {
+        let body = format!("{}{}1{}", "[".repeat(depth), "1,".repeat(1000), "]".repeat(depth));
+        Selection::new(json(&body), [&JsonPath::parse(path).unwrap()], 9, &mut |_| true).is_ok()
+    };
+    let paths = ["$..[0]", "$..[-1]", "$..[?@.id]"];
+    assert_eq!(paths.map(|path| fits(20, path)), [true; 3]);
+    assert_eq!(paths.map(|path| fits(100, path)), [true, false, false]);
+}
+
+#[test]
 fn a_selection_stops_one_past_its_limit_for_each_path() {
     let paths = ["$.a[*]", "$.b"].map(|path| JsonPath::parse(path).unwrap());
     let selection = Selection::new(json(r#"{"a":[1,1,2,3,4,5],"b":6}"#), &paths, 2, &mut |_| false).unwrap();

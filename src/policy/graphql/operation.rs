@@ -181,9 +181,10 @@ pub(crate) fn was_executed(answer: Json) -> bool {
     each_in_batch(answer).any(|response| response.get("data").is_some())
 }
 
-/// Whether a response has a result, if only a partial one.
+/// Whether a response has a result, if only a partial one. In a batch, each must have one.
 pub(crate) fn has_data(answer: Json) -> bool {
-    each_in_batch(answer).filter_map(|response| response.get("data")).any(|data| data.kind() != Kind::Null)
+    let has_result = |response: Json| response.get("data").is_some_and(|data| data.kind() != Kind::Null);
+    each_in_batch(answer).map(has_result).min().unwrap_or(false)
 }
 
 #[cfg(test)]

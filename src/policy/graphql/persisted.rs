@@ -6,8 +6,6 @@ use std::sync::Arc;
 
 use http::{Method, Uri};
 use ring::digest::{SHA256, digest};
-use serde::Deserialize;
-use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::batch::each_in_batch;
@@ -53,7 +51,7 @@ struct PersistedOperation {
     fields: Fields,
 }
 
-type Fields = BTreeMap<String, Box<RawValue>>;
+type Fields = BTreeMap<String, Vec<u8>>;
 
 impl QueryHash {
     pub(crate) fn of(text: &str) -> Self {
@@ -69,7 +67,7 @@ impl QueryHash {
     }
 
     /// The hash in the JSON of a request's `extensions`.
-    fn in_extensions(json: &str) -> Option<Self> {
+    fn in_extensions(json: &[u8]) -> Option<Self> {
         let hex = sha256_field(json)?;
         // It becomes part of a key in Redis. Anything else is some other scheme's id, for the origin to read.
         let is_sha256 = hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -134,16 +132,12 @@ impl PersistedRequest {
         }
         for operation in &mut self.operations {
             if let Some(text) = &operation.text {
-                operation.fields.insert("query".into(), to_raw_value(text).ok()?);
+                operation.fields.insert("query".into(), serde_json::to_vec(text).ok()?);
             }
         }
-        let objects: Vec<_> = self.operations.iter().map(|operation| &operation.fields).collect();
-        let body = if self.shape == Shape::Batch {
-            serde_json::to_vec(&objects)
-        } else {
-            serde_json::to_vec(objects[0])
-        };
-        body.ok()
+        let objects = self.operations.iter().map(|operation| object_of(&operation.fields));
+        let objects = objects.collect::<Vec<_>>().join(&b',');
+        Some(if self.shape == Shape::Batch { [b"[", &objects[..], b"]"].concat() } else { objects })
     }
 
     /// The response that makes a client send its texts. None of a batch has run, so each member gets it.
@@ -157,41 +151,39 @@ impl PersistedRequest {
 impl PersistedOperation {
     fn in_url(uri: &Uri) -> Self {
         Self {
-            hash: parameter(uri, "extensions").and_then(|json| QueryHash::in_extensions(&json)),
+            hash: parameter(uri, "extensions").and_then(|json| QueryHash::in_extensions(json.as_bytes())),
             text: parameter(uri, "query").map(Arc::from),
             fields: Fields::new(),
         }
     }
 
     fn in_body(object: Json) -> Option<Self> {
-        if object.members().nth(MOST_FIELDS).is_some() {
+        if object.kind() != Kind::Object || object.members().nth(MOST_FIELDS).is_some() {
             return None;
         }
-        let fields: Fields = serde_json::from_slice(object.as_bytes()).ok()?;
+        let fields: Fields =
+            object.members().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect();
+        // The text is written out again, so one that is not valid Unicode is refused and not repaired.
         let text: Option<Arc<str>> =
-            serde_json::from_str(fields.get("query").map_or("null", |json| json.get())).ok()?;
-        let hash = fields.get("extensions").and_then(|json| QueryHash::in_extensions(json.get()));
+            fields.get("query").map_or(Ok(None), |json| serde_json::from_slice(json)).ok()?;
+        let hash = fields.get("extensions").and_then(|json| QueryHash::in_extensions(json));
         Some(Self { hash, text: text.filter(|text| !text.is_empty()), fields })
     }
 }
 
 /// Whether a URL names a persisted query. Any `sha256Hash` counts, since some clients put an id of their own there.
 pub(super) fn has_hash_in_url(uri: &Uri) -> bool {
-    parameter(uri, "extensions").and_then(|json| sha256_field(&json)).is_some()
+    parameter(uri, "extensions").and_then(|json| sha256_field(json.as_bytes())).is_some()
 }
 
-fn sha256_field(extensions: &str) -> Option<String> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Extensions {
-        persisted_query: PersistedQuery,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct PersistedQuery {
-        sha256_hash: String,
-    }
-    Some(serde_json::from_str::<Extensions>(extensions).ok()?.persisted_query.sha256_hash)
+fn sha256_field(extensions: &[u8]) -> Option<String> {
+    Some(Json::parse(extensions).ok()?.get("persistedQuery")?.get("sha256Hash")?.as_str()?.into())
+}
+
+fn object_of(fields: &Fields) -> Vec<u8> {
+    let field =
+        |(name, value): (&String, &Vec<u8>)| [json!(name).to_string().as_bytes(), b":", &value[..]].concat();
+    [b"{", &fields.iter().map(field).collect::<Vec<_>>().join(&b',')[..], b"}"].concat()
 }
 
 fn parameter(uri: &Uri, wanted: &str) -> Option<String> {
@@ -234,11 +226,11 @@ mod tests {
 
     #[test]
     fn a_hash_alone_becomes_the_same_request_as_the_hash_with_its_text() {
-        let rest = format!(r#""variables":{{"n":1.10e400}},"extensions":{}"#, extensions("{ a }"));
+        let rest = format!(r#""variables":{{"n":1.10e400,"m":NaN}},"extensions":{}"#, extensions("{ a }"));
         let bodies = [format!("{{{rest}}}"), format!(r#"{{ "query": "{{ \u0061 }}", {rest} }}"#)]
             .map(|body| completed(&body, "{ a }").unwrap());
         assert_eq!(bodies[0], bodies[1]);
-        assert!(bodies[0].contains(r#""query":"{ a }","variables":{"n":1.10e400}"#));
+        assert!(bodies[0].contains(r#""query":"{ a }","variables":{"n":1.10e400,"m":NaN}"#));
     }
 
     #[test]

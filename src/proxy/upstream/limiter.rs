@@ -42,7 +42,9 @@ impl Limiter {
     pub(super) fn new(settings: &UpstreamSettings, engine: &Engine) -> Self {
         let limits = engine.fleet.limits.clone();
         // The part that is left for others is small, since all may seem one client behind a load balancer.
-        let shared = |capacity: usize| Places::new(capacity, capacity / 16);
+        // Of four places or fewer, even one would be too large a part.
+        let shared =
+            |capacity: usize| Places::new(capacity, if capacity > 4 { (capacity / 16).max(1) } else { 0 });
         let name = format!("{} {}", settings.name, settings.urls[0]);
         Self {
             places: shared(settings.max_concurrency),

@@ -217,3 +217,22 @@ async fn a_text_is_kept_only_if_the_origin_ran_it() {
     }
     assert_eq!(rig.redis.keys("herdless:query:*").await.len(), 2);
 }
+
+#[tokio::test]
+async fn a_text_is_not_learned_unless_every_response_shows_a_result() {
+    let rig = fleet(1, "{ apq = true }").await;
+    let stream = Reply::ok("data: {\"errors\":[{}]}\n\n").header("content-type", "text/event-stream");
+
+    for (reply, request) in [
+        (Reply::json(r#"{"message":"log in"}"#), with_text("{ a }")),
+        (stream, with_text("{ b }")),
+        (Reply::json(r#"[{"data":{}},{"errors":[{}]}]"#), json!([with_text(QUERY), with_text("{ c }")])),
+    ] {
+        rig.origin.set("/graphql", reply);
+        post(&rig, &request).await;
+    }
+
+    for text in ["{ a }", "{ b }", "{ c }"] {
+        assert!(is_unknown(&rig, text).await, "{text}");
+    }
+}

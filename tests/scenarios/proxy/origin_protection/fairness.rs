@@ -15,9 +15,9 @@ fn get_as(rig: &Rig, client: &str, target: &str) -> Call {
 
 #[tokio::test]
 async fn one_client_cannot_take_every_place() {
-    let rig = rig_with("max_concurrency = 16").await;
+    let rig = rig_with("max_concurrency = 5").await;
     let _held = rig.origin.hold("/slow");
-    let _flood: Crowd = (0..20).map(|id| get_as(&rig, GREEDY, &format!("/slow?{id}"))).collect();
+    let _flood: Crowd = (0..9).map(|id| get_as(&rig, GREEDY, &format!("/slow?{id}"))).collect();
     rig.until_stat("/upstreams/0/queued", 5).await;
 
     assert_eq!(get_as(&rig, OTHER, "/menu").await.text(), "v1");
