@@ -82,6 +82,10 @@ BEGIN
   EXCEPTION WHEN raise_exception THEN
     problem := SQLERRM;
   END;
+  IF problem IS NULL THEN
+    SELECT format('a subscription writes %s without firing them, so follow its publisher', srrelid::regclass) INTO problem
+      FROM pg_subscription_rel WHERE srrelid IN (SELECT @schema@.herdless_relatives(installed.listed)) LIMIT 1;
+  END IF;
   RETURN json_build_object('problem', problem, 'version', hashtextextended(concat(installed.xmin, problem,
     ARRAY(SELECT concat(id, ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = id AND tgfoid = installed.oid ORDER BY tgname))
           FROM @schema@.herdless_relatives(installed.listed) id ORDER BY id),

@@ -129,3 +129,23 @@ async fn a_publication_of_all_tables_does_not_include_the_outbox() {
     shop.database.run(&shop.script()).await;
     assert_eq!(shop.database.run(published).await, "product");
 }
+
+#[tokio::test]
+async fn a_subscriber_is_not_up_since_replication_fires_no_trigger() {
+    let mut publisher = Shop::without_triggers(PRODUCTS, "").await;
+    publisher.database.run("ALTER SYSTEM SET wal_level = logical; CHECKPOINT").await;
+    publisher.database.crash().await;
+    publisher.database.recover().await;
+    publisher.database.run("CREATE PUBLICATION everything FOR ALL TABLES").await;
+    let subscriber = Shop::open_with(1, &format!("{PRODUCTS}; DELETE FROM product"), "").await;
+    let url = publisher.database.url();
+    subscriber
+        .database
+        .run(&format!("CREATE SUBSCRIPTION copy CONNECTION '{url}' PUBLICATION everything"))
+        .await;
+
+    publisher.database.run(CHANGE).await;
+
+    subscriber.database.until("SELECT price FROM product WHERE id = 1", "1").await;
+    subscriber.rig.process.until_log("follow its publisher").await;
+}
