@@ -153,11 +153,7 @@ impl<'a> Outbox<'a> {
         let Schema { name: schema, tables, .. } = self.schema;
         let calls = tables.iter().map(|table| {
             let (trigger, name) = (Trigger::of(self.schema, table), literal(table.name.as_str()));
-            format!(
-                "{schema}.herdless_check('{}', {name}, {})",
-                trigger.function_name(),
-                trigger.arguments(&[])
-            )
+            format!("{schema}.herdless_check('{}', {name}, {})", trigger.function_name(), trigger.arguments())
         });
         let query = format!("SELECT to_json(ARRAY[{}]::json[])", calls.collect::<Vec<_>>().join(", "));
         let checks: Vec<Check> = json(&self.connection, &query).await?;

@@ -44,7 +44,7 @@ impl Schema {
 
     fn define(&self, table: &WatchedTable) -> String {
         let (schema, trigger, name) = (&self.name, Trigger::of(self, table), literal(&table.quoted()));
-        let source = format!("{schema}.herdless_source({name},\n  {})", trigger.arguments(&table.ignored));
+        let source = format!("{schema}.herdless_source({name}, current_user,\n  {})", trigger.arguments());
         format!("CALL {schema}.herdless_define('{}', {name}, {source});\n", trigger.function_name())
     }
 

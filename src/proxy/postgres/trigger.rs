@@ -11,6 +11,8 @@ use crate::route::template::{Piece, Template};
 
 /// Under a column's own collation, `DISTINCT` might take `A` and `a` for one tag.
 const AS_TEXT: &str = r#"::text COLLATE "C""#;
+/// There a lookup would take a predicate lock, and so could make the application's transactions fail.
+const IS_SERIALIZABLE: &str = "current_setting('transaction_isolation') = 'serializable'";
 
 pub(super) struct Trigger<'a> {
     schema: &'a Schema,
@@ -31,9 +33,9 @@ impl<'a> Trigger<'a> {
         format!("herdless_{}", &blake3::hash(table.as_bytes()).to_hex()[..16])
     }
 
-    /// The last arguments of `herdless_source` and `herdless_check`. The table must have `more_columns` too.
-    pub(super) fn arguments(&self, more_columns: &[Name]) -> String {
-        let columns = self.table.columns().map(|column| &column.name).chain(more_columns);
+    /// The last arguments of `herdless_source` and `herdless_check`.
+    pub(super) fn arguments(&self) -> String {
+        let columns = self.table.columns().map(|column| &column.name).chain(&self.table.ignored);
         format!(
             "{}, {}, {}, $source${}$source$",
             text_array(columns.map(Name::as_str)),
@@ -55,15 +57,17 @@ impl<'a> Trigger<'a> {
         )
     }
 
-    /// The old and the new rows, less those that cancel out once the ignored columns are blanked. Rows are
-    /// compared whole, so that a column which a later migration adds counts too.
+    /// The old and the new rows, less those that cancel out once they agree in the ignored columns. All get the
+    /// first row's values there, since a domain may refuse a null. Rows are compared whole, so that a column
+    /// which a later migration adds counts too.
     fn updated_rows(&self) -> String {
         if self.table.ignored.is_empty() {
             return "(TABLE old_rows UNION ALL TABLE new_rows)".into();
         }
-        let nulls = self.table.ignored.iter().map(|name| (name.as_str(), serde_json::Value::Null));
-        let nulls = literal(&nulls.collect::<serde_json::Value>().to_string());
-        let rest = format!("jsonb_populate_record(r.*, {nulls}){AS_TEXT} AS herdless_rest");
+        let ignored: Vec<_> = self.table.ignored.iter().map(|name| format!("o.{name}")).collect();
+        let first =
+            format!("SELECT to_jsonb(f.*) FROM (SELECT {} FROM old_rows o LIMIT 1) f", ignored.join(", "));
+        let rest = format!("jsonb_populate_record(r.*, ({first})){AS_TEXT} AS herdless_rest");
         format!(
             "(
         SELECT * FROM (SELECT *, sum(herdless_sign) OVER (PARTITION BY herdless_rest) AS herdless_balance FROM (
@@ -84,8 +88,10 @@ impl<'a> Trigger<'a> {
         for &link in &self.links {
             // `LIMIT` keeps this a lookup for each row, whatever the size of the statement that it was planned for.
             let ((key, target), number) = (link, self.number(link));
-            let lookup =
-                format!("SELECT true, p.{target}{AS_TEXT} FROM %{}$s r.{key} LIMIT 1", 2 * number - 1);
+            let lookup = format!(
+                "SELECT true, p.{target}{AS_TEXT} FROM %{}$s r.{key} AND NOT {IS_SERIALIZABLE} LIMIT 1",
+                2 * number - 1
+            );
             query.push(format!("LEFT JOIN LATERAL ({lookup}) link_{number} (is_found, value) ON true"));
         }
         query.join("\n        ")
@@ -103,14 +109,16 @@ impl<'a> Trigger<'a> {
 
     /// `chr(1)`, which widens the purge, if the key leads to no row, as when a delete cascades. That is needless
     /// if the table that it leads to purges the same tag, since that row's own delete or insert then does.
+    /// But the row may still be there if it was not looked for, or if row security hid it.
     fn unknown_tag(&self, tag: &Template<Column>, link: (&Name, &Name)) -> String {
         let (key, number) = (link.0, self.number(link));
+        let parent = format!("%{}$s::regclass", 2 * number);
         let has_tag = |table: &&WatchedTable| table.tags.iter().any(|theirs| is_same_tag(tag, key, theirs));
         let trigger = |table| Trigger::of(self.schema, table).function_name() + "_delete";
         format!(
-            "\n        CASE WHEN r.{key} IS NULL OR link_{number}.is_found THEN NULL WHEN NOT EXISTS (
-          SELECT FROM pg_trigger WHERE tgrelid = %{}$s::regclass AND tgname = ANY ({})) THEN chr(1) END",
-            2 * number,
+            "\n        CASE WHEN r.{key} IS NULL OR link_{number}.is_found THEN NULL
+          WHEN {IS_SERIALIZABLE} OR row_security_active({parent})
+          OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = {parent} AND tgname = ANY ({})) THEN chr(1) END",
             text_array(self.schema.tables.iter().filter(has_tag).map(trigger)),
         )
     }

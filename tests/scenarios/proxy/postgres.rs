@@ -118,7 +118,8 @@ async fn a_backlog_that_no_table_accounts_for_purges_everything_in_one_read() {
     }
 }
 
-const BLOG: &str = "CREATE TABLE post (id int PRIMARY KEY, slug text, author text, views int, extra json);
+const BLOG: &str = "CREATE DOMAIN counter AS int NOT NULL;
+    CREATE TABLE post (id int PRIMARY KEY, slug text, author text, views counter, extra json);
     CREATE TABLE comment (post_id int REFERENCES post ON DELETE CASCADE);
     INSERT INTO post VALUES (1, 'a', 'ann', 0, '{}'), (2, 'b', 'bob', 0, NULL)";
 
@@ -146,6 +147,44 @@ async fn a_foreign_key_to_a_row_that_has_gone_purges_the_family() {
 
     assert_eq!(shop.purged_by("INSERT INTO comment VALUES (1)", &tags).await, tags[..1]);
     assert_eq!(shop.purged_by("DELETE FROM post WHERE id = 1", &tags).await, tags[..2]);
+}
+
+#[tokio::test]
+async fn a_foreign_key_that_cannot_be_followed_safely_purges_the_family_or_is_reported() {
+    let tables = format!(
+        "CREATE ROLE own; GRANT CREATE ON DATABASE postgres TO own; GRANT CREATE ON SCHEMA public TO own;
+         SET ROLE own; {BLOG}; INSERT INTO comment VALUES (1)"
+    );
+    let settings = "postgres.tables = { comment = ['post:{post_id.slug}'], post = ['post:{slug}'] }";
+    let mut shop = Shop::without_triggers(&tables, settings).await;
+    shop.database.run(&format!("SET ROLE own; {}", shop.script())).await;
+    shop.add_instance().await;
+    let (tags, change) = (["post:a", "post:b"], "UPDATE comment SET post_id = post_id");
+    assert_eq!(shop.purged_by(change, &tags).await, tags[..1]);
+
+    let serializable = format!("BEGIN ISOLATION LEVEL SERIALIZABLE; {change}");
+    let locks =
+        "SELECT count(*) FROM pg_locks WHERE mode = 'SIReadLock' AND relation::regclass::text LIKE 'post%'";
+    assert_eq!(shop.database.run(&format!("{serializable}; {locks}")).await, "0");
+    assert_eq!(shop.purged_by(&format!("{serializable}; COMMIT"), &tags).await, tags);
+
+    shop.database.run("ALTER TABLE post ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY").await;
+    assert_eq!(shop.purged_by(change, &tags).await, tags);
+
+    shop.database.run("ALTER TABLE post OWNER TO app").await;
+    shop.rig.process.until_log("the role own needs SELECT on public.post").await;
+}
+
+#[tokio::test]
+async fn a_tag_does_not_depend_on_the_writers_settings() {
+    let tables = "CREATE TABLE slot (day date, at timestamptz, code bytea)";
+    let shop = Shop::open_with(1, tables, "postgres.tables.slot = ['{day}', '{at}', '{code}']").await;
+    let tags = ["2026-01-02", "2026-01-02 00:00:00+00", r"\x61"];
+
+    let change = "SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Tokyo'; SET bytea_output = escape;
+                  INSERT INTO slot VALUES ('2026-01-02', '2026-01-02 09:00', 'a')";
+
+    assert_eq!(shop.purged_by(change, &tags).await, tags);
 }
 
 #[tokio::test]

@@ -10,10 +10,10 @@ BEGIN
     WHERE pronamespace = home AND proname IN ('purge', 'purge_all') AND prosrc NOT LIKE '%.outbox (tags) VALUES%'
     AND pg_get_function_identity_arguments(oid) ~ '^$|^(VARIADIC )?([a-z_]+ )?text[[]]$';
   IF NOT FOUND THEN
-    SELECT oid::regclass INTO stranger FROM pg_class c WHERE relnamespace = home AND relname = 'outbox' AND NOT (
+    SELECT oid::regclass INTO stranger FROM pg_class c WHERE relnamespace = home AND relname IN ('outbox', 'herdless_history') AND NOT (
       EXISTS (SELECT FROM pg_proc WHERE pronamespace = home AND proname = 'purge_all')
-      AND ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY 1)
-        IN ('{id,tags,written}', '{tags,templates,written,xid}'));
+      AND relname::text || ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY 1)
+        IN ('{outbox,id,tags,written}', '{outbox,tags,templates,written,xid}', '{herdless_history,id,is_only_row,trimmed_up_to}'));
   END IF;
   IF stranger IS NOT NULL THEN
     RAISE 'herdless: % already exists, and herdless did not make it', stranger

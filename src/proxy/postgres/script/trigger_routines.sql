@@ -20,8 +20,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $body
   WHERE t.tgenabled IS DISTINCT FROM 'A'
 $body$;
 
--- The source of a table's trigger function: `template` with the foreign keys filled in. Raises if it could not work.
-CREATE OR REPLACE FUNCTION @schema@.herdless_source(listed regclass, columns text[], keys text[], targets text[], template text)
+-- The source of a table's trigger function: `template` with the foreign keys filled in. Raises if it could not work
+-- when run as `owner`.
+CREATE OR REPLACE FUNCTION @schema@.herdless_source(listed regclass, owner name, columns text[], keys text[], targets text[], template text)
 RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $body$
 DECLARE
   culprit text;
@@ -51,6 +52,10 @@ BEGIN
     IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = link.parent AND attname = targets[n]::name) THEN
       RAISE '% has no column %', link.parent, quote_ident(targets[n]);
     END IF;
+    IF NOT (has_column_privilege(owner, link.parent, link.attname, 'SELECT') AND has_column_privilege(owner, link.parent, targets[n], 'SELECT')
+      AND has_schema_privilege(owner, (SELECT relnamespace FROM pg_class WHERE oid = link.parent), 'USAGE')) THEN
+      RAISE 'the role % needs SELECT on %, and USAGE on its schema', quote_ident(owner), link.parent;
+    END IF;
     fillings := fillings || format('%s p WHERE p.%I OPERATOR(%s.%s)', link.parent, link.attname, link.oprnamespace, link.oprname)
       || quote_literal(link.parent);
   END LOOP;
@@ -59,21 +64,22 @@ END
 $body$;
 
 -- What is wrong with a table's triggers, if anything, and a version of the table. The version changes with whatever
--- may have changed rows without firing a trigger: other partitions, other columns, or triggers that were touched.
+-- may have changed rows without firing a trigger: other partitions, other columns, renamed values of an enum, or
+-- triggers that were touched.
 CREATE OR REPLACE FUNCTION @schema@.herdless_check(handler name, table_name name, columns text[], keys text[], targets text[], template text)
 RETURNS json LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $body$
 DECLARE
   installed record;
   problem text;
 BEGIN
-  SELECT p.oid, p.xmin, prosrc, c.oid AS listed INTO installed FROM pg_proc p
+  SELECT p.oid, p.xmin, prosrc, pg_get_userbyid(proowner) AS owner, c.oid AS listed INTO installed FROM pg_proc p
     JOIN pg_namespace home ON home.oid = pronamespace AND home.nspname = @schema_name@
     JOIN pg_description d ON d.objoid = p.oid AND d.classoid = 'pg_proc'::regclass
     JOIN pg_class c ON relname = table_name AND format('%s.%I', relnamespace::regnamespace, relname) = description
     WHERE proname = handler;
   IF NOT FOUND THEN RETURN json_build_object('problem', 'they are missing', 'version', 0); END IF;
   BEGIN
-    IF installed.prosrc <> @schema@.herdless_source(installed.listed, columns, keys, targets, template) THEN
+    IF installed.prosrc <> @schema@.herdless_source(installed.listed, installed.owner, columns, keys, targets, template) THEN
       problem := 'they were made for other settings or other foreign keys';
     ELSE
       SELECT format('they are %s on %s', CASE WHEN is_absent THEN 'missing' ELSE 'not always enabled' END, relative::regclass)
@@ -89,11 +95,14 @@ BEGIN
   RETURN json_build_object('problem', problem, 'version', hashtextextended(concat(installed.xmin, problem,
     ARRAY(SELECT concat(id, ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = id AND tgfoid = installed.oid ORDER BY tgname))
           FROM @schema@.herdless_relatives(installed.listed) id ORDER BY id),
-    ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = installed.listed AND attnum > 0 ORDER BY attnum)), 0));
+    ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = installed.listed AND attnum > 0 ORDER BY attnum),
+    ARRAY(SELECT e.xmin FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN pg_enum e ON enumtypid IN (t.oid, typelem, typbasetype)
+          WHERE attrelid = installed.listed ORDER BY e.oid)), 0));
 END
 $body$;
 
 -- Makes a table's trigger function, unless it is already as wanted. This locks no table.
+-- The text of a date, an interval, bytes or a float would otherwise depend on the settings of the writer's session.
 -- A session keeps the plan of its first statement. If that changed a million rows and `jit` were on, the plan would
 -- be compiled again for each later statement, however small.
 CREATE OR REPLACE PROCEDURE @schema@.herdless_define(handler name, listed regclass, source text)
@@ -104,7 +113,8 @@ DECLARE
 BEGIN
   IF source IS DISTINCT FROM (SELECT prosrc FROM pg_proc WHERE oid = to_regprocedure(signature)) THEN
     EXECUTE format('CREATE OR REPLACE FUNCTION %s RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-      SET search_path = pg_catalog, pg_temp SET jit = off AS %L', signature, source);
+      SET search_path = pg_catalog, pg_temp SET jit = off SET DateStyle = ISO SET TimeZone = ''UTC''
+      SET IntervalStyle = postgres SET bytea_output = hex SET extra_float_digits = 1 AS %L', signature, source);
     EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', signature);
   END IF;
   IF full_name IS DISTINCT FROM obj_description(to_regprocedure(signature), 'pg_proc') THEN

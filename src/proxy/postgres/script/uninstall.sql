@@ -12,7 +12,8 @@ BEGIN
   END IF;
   DROP FUNCTION @schema@.purge(text[]), @schema@.purge_all();
   FOR routine IN SELECT p.oid FROM pg_proc p JOIN pg_namespace home ON home.oid = pronamespace
-    WHERE nspname = @schema_name@ AND starts_with(proname, 'herdless_')
+    WHERE nspname = @schema_name@ AND proname ~
+      '^herdless_(history|read|trim|relatives|missing|source|check|define|handlers|keep_only|lock|reconcile)$'
   LOOP
     EXECUTE format('DROP ROUTINE %s', routine);
   END LOOP;

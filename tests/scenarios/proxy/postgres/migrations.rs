@@ -54,7 +54,8 @@ async fn trust_is_limited_until_the_state_is_up() {
 
 #[tokio::test]
 async fn a_change_that_fires_no_trigger_is_purged_even_if_no_instance_was_running() {
-    let tables = "CREATE TABLE product (id int, shelf text, price int) PARTITION BY RANGE (id);
+    let tables = "CREATE TYPE size AS ENUM ('small');
+                  CREATE TABLE product (id int, shelf text, price int, size size) PARTITION BY RANGE (id);
                   CREATE TABLE low PARTITION OF product DEFAULT";
     let mut shop = Shop::open_with(1, tables, "").await;
 
@@ -62,6 +63,7 @@ async fn a_change_that_fires_no_trigger_is_purged_even_if_no_instance_was_runnin
         format!("ALTER TABLE product DISABLE TRIGGER USER; {CHANGE}; {}", shop.script()),
         "ALTER TABLE product ADD colour text DEFAULT 'red'".into(),
         "ALTER TABLE product ALTER price TYPE int USING price * 100".into(),
+        "ALTER TYPE size RENAME VALUE 'small' TO 'tiny'".into(),
         "DROP TABLE low".into(),
         script(&shop.settings, &["--uninstall"]) + &shop.script(),
     ] {

@@ -54,7 +54,8 @@ async fn a_table_that_is_no_longer_listed_loses_its_triggers() {
 
 #[tokio::test]
 async fn uninstalling_leaves_the_database_as_it_was_whatever_was_installed() {
-    let shop = Shop::without_triggers(PRODUCTS, "").await;
+    let own = "CREATE FUNCTION herdless_my_join() RETURNS void LANGUAGE sql AS ''";
+    let shop = Shop::without_triggers(&format!("{PRODUCTS}; {own}"), "").await;
     let catalogs = ["pg_namespace", "pg_proc", "pg_trigger", "pg_class"];
     let counts = catalogs.map(|name| format!("SELECT count(*) FROM {name};")).concat();
     let before = shop.database.run(&counts).await;
@@ -79,6 +80,7 @@ async fn neither_script_touches_what_the_application_has_under_the_same_name() {
 
     for (own, still_works) in [
         ("CREATE TABLE outbox (id bigint, tags text[], written timestamptz)", "DROP TABLE outbox"),
+        ("CREATE TABLE herdless_history (id int)", "DROP TABLE herdless_history"),
         ("CREATE FUNCTION purge_all() RETURNS void LANGUAGE sql AS ''", "SELECT purge_all()"),
     ] {
         shop.database.run(own).await;
