@@ -26,4 +26,4 @@ pub(crate) use self::settings::{BloomSettings, IdSource, Invalidates, Rate, Rate
 pub(crate) use self::strip_prefix::StripPrefix;
 pub(crate) use self::table::Routes;
 pub(crate) use self::tag::{TagSources, TagTemplate};
-pub(crate) use self::url::{LONGEST_URL, parse_url, prefix_marker};
+pub(crate) use self::url::{LONGEST_URL, UrlError, parse_url, prefix_marker};

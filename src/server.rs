@@ -4,6 +4,7 @@ pub(crate) mod admin;
 pub(crate) mod advice;
 pub(crate) mod cli;
 pub(crate) mod demo;
+mod error;
 mod health_path;
 mod listener;
 #[cfg(feature = "opentelemetry")]
@@ -19,6 +20,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use self::admin::{Instance, Readiness, Reloaded};
+use self::error::ServerError;
 use self::health_path::HealthPath;
 pub(crate) use self::listener::{ConnectionSettings, Listener, bind, for_every_peer};
 use crate::clock::Moment;
@@ -61,10 +63,10 @@ struct Signals {
 
 impl Server {
     /// Returns once both listeners are open.
-    pub(crate) fn start(inputs: Inputs) -> Result<Self, String> {
+    pub(crate) fn start(inputs: Inputs) -> Result<Self, ServerError> {
         let config = inputs.load()?;
         let fixed = Fixed::of(&config);
-        let signals = Signals::watch().map_err(|error| format!("cannot watch for signals: {error}"))?;
+        let signals = Signals::watch().map_err(ServerError::Signals)?;
         // The limit on open files is often only 1024. If it cannot be raised, the proxy runs within it.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let socket = bind(fixed.listen, "--listen, or `listen` in [server]")?;
@@ -131,21 +133,20 @@ impl Server {
     }
 
     /// Returns the settings that have changed in the file but not here.
-    async fn reload(&mut self) -> Result<Vec<&'static str>, String> {
+    async fn reload(&mut self) -> Result<Vec<&'static str>, ServerError> {
         let result = self.swap().await;
         self.instance.reload_failed.store(result.is_err(), Ordering::Relaxed);
         match &result {
             Ok(kept) if kept.is_empty() => tracing::info!("reloaded"),
             Ok(kept) => tracing::warn!(restart_needed = kept.join(", "), "reloaded"),
-            Err(error) => tracing::error!(error, "reload failed, so nothing has changed"),
+            Err(error) => tracing::error!(error = error.to_string(), "reload failed, so nothing has changed"),
         }
         result
     }
 
-    async fn swap(&mut self) -> Result<Vec<&'static str>, String> {
+    async fn swap(&mut self) -> Result<Vec<&'static str>, ServerError> {
         let inputs = self.inputs.clone();
-        let config =
-            tokio::task::spawn_blocking(move || inputs.load()).await.map_err(|error| error.to_string())??;
+        let config = tokio::task::spawn_blocking(move || inputs.load()).await??;
         let restart_needed = self.fixed.differences(&Fixed::of(&config));
         let settings = config.server.clone();
         self.instance.proxy.reload(config)?;

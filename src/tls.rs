@@ -2,11 +2,12 @@
 
 mod verifier;
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
@@ -14,18 +15,33 @@ use rustls::{ClientConfig, ServerConfig};
 use self::verifier::Verifier;
 pub(crate) use self::verifier::{Certificates, Trust};
 
+/// Why a file of certificates or a key cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PemError {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    #[error("{} holds no PEM certificate", .0.display())]
+    NoCertificate(PathBuf),
+    #[error("cannot read certificates from {}: {}", .0.display(), .1)]
+    BadCertificate(PathBuf, pem::Error),
+    /// The parser's own message is left out, because it can quote the key.
+    #[error("{} holds no PEM private key, or one with a passphrase", .0.display())]
+    NoKey(PathBuf),
+    #[error("cannot use {} with {}: {cause}", key.display(), cert.display())]
+    Mismatch { key: PathBuf, cert: PathBuf, cause: rustls::Error },
+}
+
 /// A certificate chain and its private key, with which one side of a connection proves who it is.
 #[derive(Clone)]
 pub(crate) struct Identity(Arc<CertifiedKey>);
 
 impl Identity {
-    pub(crate) fn load(cert: &Path, key: &Path) -> Result<Self, String> {
+    pub(crate) fn load(cert: &Path, key: &Path) -> Result<Self, PemError> {
         let chain = certificates(cert)?;
-        // The parser's own message is left out, because it can quote the key.
-        let secret = PrivateKeyDer::from_pem_slice(&read_pem(key)?)
-            .map_err(|_| format!("{} holds no PEM private key, or one with a passphrase", key.display()))?;
+        let secret =
+            PrivateKeyDer::from_pem_slice(&read_pem(key)?).map_err(|_| PemError::NoKey(key.into()))?;
         let pair = CertifiedKey::from_der(chain.into(), secret, &provider())
-            .map_err(|error| format!("cannot use {} with {}: {error}", key.display(), cert.display()))?;
+            .map_err(|cause| PemError::Mismatch { key: key.into(), cert: cert.into(), cause })?;
         Ok(Self(Arc::new(pair)))
     }
 
@@ -80,17 +96,17 @@ pub(crate) fn server(identity: &Identity) -> Result<Arc<ServerConfig>, rustls::E
     Ok(Arc::new(config))
 }
 
-pub(crate) fn certificates(file: &Path) -> Result<Certificates, String> {
+pub(crate) fn certificates(file: &Path) -> Result<Certificates, PemError> {
     match CertificateDer::pem_slice_iter(&read_pem(file)?).collect::<Result<Certificates, _>>() {
-        Ok(found) if found.is_empty() => Err(format!("{} holds no PEM certificate", file.display())),
+        Ok(found) if found.is_empty() => Err(PemError::NoCertificate(file.into())),
         Ok(found) => Ok(found),
-        Err(error) => Err(format!("cannot read certificates from {}: {error}", file.display())),
+        Err(error) => Err(PemError::BadCertificate(file.into(), error)),
     }
 }
 
 /// Drops a byte-order mark, which would hide the first `BEGIN` line from the parser.
-fn read_pem(file: &Path) -> Result<Vec<u8>, String> {
-    let bytes = std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+fn read_pem(file: &Path) -> Result<Vec<u8>, PemError> {
+    let bytes = std::fs::read(file).map_err(|error| PemError::Unreadable(file.into(), error))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
 }
 

@@ -9,7 +9,7 @@ use super::stats::Stats;
 use crate::cache::Engine;
 use crate::cache::memory::Memory;
 use crate::fleet::Reach;
-use crate::fleet::redis::RedisSettings;
+use crate::fleet::redis::{RedisSettings, RedisUrl};
 use crate::policy::rules::{LONGEST, Rules};
 use crate::purge::marker::KeyHash;
 use crate::route::{Route, Routes, prefix_marker};
@@ -99,7 +99,7 @@ impl Cache {
     ///
     /// [`Error::Url`] if `url` is neither a path nor a whole `http` or `https` URL.
     pub async fn invalidate_url(&self, url: &str) -> Result<Reach, Error> {
-        Ok(self.engine().purge(&self.0.routes.url_markers(url).map_err(Error::Url)?).await)
+        Ok(self.engine().purge(&self.0.routes.url_markers(url).map_err(Error::url)?).await)
     }
 
     /// Removes the responses for every path that starts with `prefix`, on every instance and under every host.
@@ -108,7 +108,7 @@ impl Cache {
     ///
     /// [`Error::Url`] if `prefix` is not the start of a path.
     pub async fn invalidate_prefix(&self, prefix: &str) -> Result<Reach, Error> {
-        Ok(self.engine().purge(&[prefix_marker(prefix).map_err(Error::Url)?]).await)
+        Ok(self.engine().purge(&[prefix_marker(prefix).map_err(Error::url)?]).await)
     }
 
     /// This instance's figures, over all its values, layers and routes.
@@ -190,20 +190,21 @@ impl Builder {
     ///
     /// [`Error::Settings`] for a bad URL, prefix or certificate file. A Redis that does not answer is not an error.
     pub async fn connect(self) -> Result<Cache, Error> {
-        RedisSettings::check_prefix(&self.prefix).map_err(Error::Settings)?;
-        let url = self.redis.map(|url| url.trim().parse()).transpose().map_err(Error::Settings)?;
+        RedisSettings::check_prefix(&self.prefix).map_err(Error::settings)?;
+        let url =
+            self.redis.map(|url| url.trim().parse::<RedisUrl>()).transpose().map_err(Error::settings)?;
         let ca = self
             .ca
             .as_deref()
             .map(tls::certificates)
             .transpose()
-            .map_err(Error::Settings)?
+            .map_err(Error::settings)?
             .unwrap_or_default();
         let identity = self
             .identity
             .map(|(cert, key)| Identity::load(&cert, &key))
             .transpose()
-            .map_err(Error::Settings)?;
+            .map_err(Error::settings)?;
         let redis = url.map(|url| RedisSettings {
             url,
             prefix: self.prefix,

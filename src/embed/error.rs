@@ -37,6 +37,14 @@ pub enum Error {
 pub(super) struct Unreadable(pub(super) serde_json::Error);
 
 impl Error {
+    pub(super) fn settings(cause: impl std::error::Error) -> Self {
+        Self::Settings(cause.to_string())
+    }
+
+    pub(super) fn url(cause: impl std::error::Error) -> Self {
+        Self::Url(cause.to_string())
+    }
+
     pub(super) fn of(failure: Failure) -> Self {
         match (failure.reason, failure.cause) {
             (Reason::Backoff, _) => Self::Backoff,

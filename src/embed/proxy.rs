@@ -74,8 +74,8 @@ impl Proxy {
         let unused = Some((Ipv4Addr::LOCALHOST, 0).into());
         let config = Inputs { listen: unused, admin_listen: unused, is_mounted: true, ..inputs }
             .load()
-            .map_err(Error::Settings)?;
-        let running = Arc::new(RunningProxy::start(config).map_err(Error::Settings)?);
+            .map_err(Error::settings)?;
+        let running = Arc::new(RunningProxy::start(config).map_err(Error::settings)?);
         let site = running.site();
         let proxy = Self {
             frontend: running.frontend(),

@@ -207,15 +207,24 @@ pub(crate) fn extend_list(headers: &mut HeaderMap, name: HeaderName, member: Hea
     }
 }
 
-/// Parses a header that an operator typed. The error does not quote it, since it may be a credential.
-pub(crate) fn header_pair(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+/// What is wrong with a header that an operator typed. It is never quoted, since it may be a credential.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HeaderError {
+    #[error("write a header as `Name: value`")]
+    NoColon,
+    #[error("a header has a name with no spaces, and a value with no line breaks")]
+    BadCharacter,
+}
+
+/// Parses a header that an operator typed.
+pub(crate) fn header_pair(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), HeaderError> {
     let parsed = name.trim().parse().ok().zip(value.trim().parse().ok());
-    parsed.ok_or_else(|| "a header has a name with no spaces, and a value with no line breaks".into())
+    parsed.ok_or(HeaderError::BadCharacter)
 }
 
 /// Parses `Name: value`, as curl takes a header.
-pub(crate) fn header_line(line: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let (name, value) = line.split_once(':').ok_or("write a header as `Name: value`")?;
+pub(crate) fn header_line(line: &str) -> Result<(HeaderName, HeaderValue), HeaderError> {
+    let (name, value) = line.split_once(':').ok_or(HeaderError::NoColon)?;
     header_pair(name, value)
 }
 

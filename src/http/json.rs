@@ -21,7 +21,7 @@ mod tree;
 mod value;
 mod walk;
 
-pub(crate) use self::path::JsonPath;
+pub(crate) use self::path::{JsonPath, NotJsonPath};
 pub(crate) use self::pointer::{FieldPointer, pointer_steps};
 pub(crate) use self::select::{NoRoom, Selection};
 pub(crate) use self::syntax::NotJson;

@@ -30,7 +30,7 @@ use self::table::{ConfigError, File, Item, Keys, Table};
 use crate::cache::memory::Memory;
 use crate::fleet::redis::RedisSettings;
 use crate::proxy::gateway::SiteSettings;
-use crate::proxy::list;
+use crate::proxy::list::{self, ListError};
 use crate::proxy::postgres::PostgresSettings;
 use crate::proxy::warm::WarmSettings;
 use crate::telemetry::evidence::Recorder;
@@ -67,14 +67,22 @@ pub(crate) struct Config {
     pub(crate) warnings: Vec<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LoadError {
+    #[error(transparent)]
+    Unreadable(#[from] ListError),
+    /// It starts with `FILE:LINE` if one line is to blame. It never quotes the file, which may hold secrets.
+    #[error("{0}")]
+    Invalid(String),
+}
+
 impl Inputs {
-    /// The error starts with `FILE:LINE` if one line is to blame. It never quotes the file, which may hold secrets.
-    pub(crate) fn load(&self) -> Result<Config, String> {
+    pub(crate) fn load(&self) -> Result<Config, LoadError> {
         let text = match &self.file {
             Some(file) => list::read(file, LARGEST_FILE)?,
             None => self.text.clone(),
         };
-        self.parse(&text).map_err(|error| self.locate(error, &text))
+        self.parse(&text).map_err(|error| LoadError::Invalid(self.locate(error, &text)))
     }
 
     fn locate(&self, ConfigError { at, message }: ConfigError, text: &str) -> String {

@@ -16,5 +16,5 @@ mod visit;
 mod watch;
 
 pub(crate) use self::forwarding::Peer;
-pub(crate) use self::site::{Site, SiteSettings};
+pub(crate) use self::site::{Site, SiteError, SiteSettings};
 pub(crate) use self::target::Target;

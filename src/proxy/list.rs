@@ -1,6 +1,8 @@
 //! Lists of ids and URLs, read as people and programs save them.
 
 use std::borrow::Cow;
+use std::fmt::Display;
+use std::io;
 use std::path::Path;
 
 use serde_json::value::RawValue;
@@ -8,22 +10,57 @@ use serde_json::value::RawValue;
 /// The most that a list may weigh.
 pub(crate) const LARGEST: u32 = 256 << 20;
 
-/// UTF-8, or whatever a byte-order mark says.
-pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) if !text.contains('\0') => Ok(text),
-        _ => Err("it is not UTF-8 text; save it as UTF-8".into()),
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ListError {
+    /// A file, or other input with this name, could not be read as text.
+    #[error("cannot read {0}: {1}")]
+    Unreadable(String, Box<Self>),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is over {} MiB", .0 >> 20)]
+    TooLarge(usize),
+    #[error("it is not UTF-8 text; save it as UTF-8")]
+    NotText,
+    #[error("{name}:{line}: keep one URL a line, with comments on lines of their own")]
+    SeveralUrls { name: String, line: usize },
+    #[error("the list is empty; if there are no ids, say so with []")]
+    Empty,
+    #[error("expected one id a line or a JSON array, and found an object or a page")]
+    NotAList,
+    #[error("bad JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("expected one id a line, and found one line of several words; for such an id, use a JSON array")]
+    Sentence,
+    #[error("line {0} has several columns; keep one id a line, or use a JSON array")]
+    SeveralColumns(usize),
+    #[error("an id that is not a whole number must be a string")]
+    Fraction,
+    #[error("each id must be a string or a number")]
+    NotAnId,
+}
+
+impl ListError {
+    pub(crate) fn unreadable(name: impl Display, cause: impl Into<Self>) -> Self {
+        Self::Unreadable(name.to_string(), Box::new(cause.into()))
     }
 }
 
-pub(crate) fn read(file: &Path, largest: u32) -> Result<String, String> {
+/// UTF-8, or whatever a byte-order mark says.
+pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>, ListError> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text),
+        _ => Err(ListError::NotText),
+    }
+}
+
+pub(crate) fn read(file: &Path, largest: u32) -> Result<String, ListError> {
     let read = || {
-        if std::fs::metadata(file).map_err(|error| error.to_string())?.len() > largest.into() {
-            return Err(format!("it is over {} MiB", largest >> 20));
+        if std::fs::metadata(file)?.len() > largest.into() {
+            return Err(ListError::TooLarge(largest as usize));
         }
-        text(&std::fs::read(file).map_err(|error| error.to_string())?).map(Cow::into_owned)
+        text(&std::fs::read(file)?).map(Cow::into_owned)
     };
-    read().map_err(|error: String| format!("cannot read {}: {error}", file.display()))
+    read().map_err(|error| ListError::unreadable(file.display(), error))
 }
 
 /// Each line that says something, with its number, and without spaces or a spreadsheet's quotes.
@@ -45,15 +82,15 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 /// A file with one URL a line. Lines that start with `#` are comments.
-pub(crate) fn urls(file: &Path) -> Result<Vec<String>, String> {
+pub(crate) fn urls(file: &Path) -> Result<Vec<String>, ListError> {
     urls_in(&file.to_string_lossy(), &read(file, LARGEST)?)
 }
 
 /// Like [`urls`], for text that has been read. `name` is for errors.
-pub(crate) fn urls_in(name: &str, text: &str) -> Result<Vec<String>, String> {
+pub(crate) fn urls_in(name: &str, text: &str) -> Result<Vec<String>, ListError> {
     let url = |(number, url): (usize, &str)| {
         if url.contains('\t') || url.contains(" #") {
-            return Err(format!("{name}:{number}: keep one URL a line, with comments on lines of their own"));
+            return Err(ListError::SeveralUrls { name: name.into(), line: number });
         }
         Ok(url.into())
     };
@@ -61,26 +98,20 @@ pub(crate) fn urls_in(name: &str, text: &str) -> Result<Vec<String>, String> {
 }
 
 /// Calls `each` for every id: one a line, or a JSON array of strings and numbers.
-pub(crate) fn ids(text: &str, mut each: impl FnMut(&str)) -> Result<(), String> {
+pub(crate) fn ids(text: &str, mut each: impl FnMut(&str)) -> Result<(), ListError> {
     match text.trim_start().chars().next() {
-        None => Err("the list is empty; if there are no ids, say so with []".into()),
-        Some('{' | '<') => {
-            Err("expected one id a line or a JSON array, and found an object or a page".into())
-        }
+        None => Err(ListError::Empty),
+        Some('{' | '<') => Err(ListError::NotAList),
         Some('[') => {
-            let array: Vec<&RawValue> =
-                serde_json::from_str(text).map_err(|error| format!("bad JSON: {error}"))?;
+            let array: Vec<&RawValue> = serde_json::from_str(text)?;
             array.iter().try_for_each(|value| json_id(value).map(|id| each(&id)))
         }
-        Some(_) if lines(text).nth(1).is_none() && lines(text).any(|(_, line)| line.contains(' ')) => Err(
-            "expected one id a line, and found one line of several words; for such an id, use a JSON array"
-                .into(),
-        ),
+        Some(_) if lines(text).nth(1).is_none() && lines(text).any(|(_, line)| line.contains(' ')) => {
+            Err(ListError::Sentence)
+        }
         Some(_) => lines(text).try_for_each(|(number, id)| {
             if id.contains([',', ';', '\t']) || id.contains(" #") {
-                return Err(format!(
-                    "line {number} has several columns; keep one id a line, or use a JSON array"
-                ));
+                return Err(ListError::SeveralColumns(number));
             }
             each(id);
             Ok(())
@@ -89,16 +120,12 @@ pub(crate) fn ids(text: &str, mut each: impl FnMut(&str)) -> Result<(), String> 
 }
 
 /// A number is taken as it is written, however long.
-pub(crate) fn json_id(value: &RawValue) -> Result<Cow<'_, str>, String> {
+pub(crate) fn json_id(value: &RawValue) -> Result<Cow<'_, str>, ListError> {
     match value.get().as_bytes().first() {
-        Some(b'"') => serde_json::from_str::<String>(value.get())
-            .map(|id| id.trim().to_owned().into())
-            .map_err(|e| e.to_string()),
-        Some(b'-' | b'0'..=b'9') if value.get().contains(['.', 'e', 'E']) => {
-            Err("an id that is not a whole number must be a string".into())
-        }
+        Some(b'"') => Ok(serde_json::from_str::<String>(value.get())?.trim().to_owned().into()),
+        Some(b'-' | b'0'..=b'9') if value.get().contains(['.', 'e', 'E']) => Err(ListError::Fraction),
         Some(b'-' | b'0'..=b'9') => Ok(value.get().into()),
-        _ => Err("each id must be a string or a number".into()),
+        _ => Err(ListError::NotAnId),
     }
 }
 
@@ -106,7 +133,7 @@ pub(crate) fn json_id(value: &RawValue) -> Result<Cow<'_, str>, String> {
 mod tests {
     use super::*;
 
-    fn read_ids(bytes: &[u8]) -> Result<Vec<String>, String> {
+    fn read_ids(bytes: &[u8]) -> Result<Vec<String>, ListError> {
         let mut found = Vec::new();
         ids(&text(bytes)?, |id| found.push(id.to_owned()))?;
         Ok(found)

@@ -1,5 +1,6 @@
 //! Purges as people and programs ask for them, before they become markers in the purge log.
 
+mod error;
 mod pattern;
 mod request;
 mod target;

@@ -13,7 +13,7 @@ use crate::cache::Engine;
 use crate::cache::frontend::Frontend;
 use crate::fleet::redis::RedisSettings;
 use crate::proxy::config::{Config, fleet_hash};
-use crate::proxy::gateway::{Peer, Site};
+use crate::proxy::gateway::{Peer, Site, SiteError};
 use crate::proxy::postgres::{PostgresSettings, Relay};
 use crate::proxy::warm::{self, WarmSettings};
 
@@ -32,7 +32,7 @@ pub(crate) struct RunningProxy {
 }
 
 impl RunningProxy {
-    pub(crate) fn start(config: Config) -> Result<Self, String> {
+    pub(crate) fn start(config: Config) -> Result<Self, SiteError> {
         log_warnings(&config);
         let config_hash = Mutex::new(fleet_hash(&config.site, config.redis.as_ref()));
         let engine = Engine::start(config.memory, config.redis.clone());
@@ -50,7 +50,7 @@ impl RunningProxy {
     }
 
     /// Swaps in a new config's routes and upstreams. Entries and connections are kept.
-    pub(crate) fn reload(&self, config: Config) -> Result<(), String> {
+    pub(crate) fn reload(&self, config: Config) -> Result<(), SiteError> {
         log_warnings(&config);
         let (before, config_hash) = (self.site(), fleet_hash(&config.site, self.redis.as_ref()));
         self.site.store(Arc::new(Site::new(config.site, &before.engine, Some(&before))?));

@@ -18,6 +18,7 @@ use crate::cache::{Found, Intent, Resolution};
 use crate::clock::Moment;
 use crate::policy::outcome::{Failure, Outcome, Reason};
 use crate::proxy::gateway::{Site, Target};
+use crate::route::UrlError;
 
 /// How many URLs of one list are fetched at once.
 pub(crate) const CONCURRENCY: usize = 8;
@@ -58,7 +59,7 @@ impl std::fmt::Display for Report {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FillError {
     #[error("{0}")]
-    BadUrl(String),
+    BadUrl(UrlError),
     #[error("not cached: {}", .0.advice())]
     NotCached(Reason),
     #[error("{0}")]

@@ -75,7 +75,7 @@ mod tests {
 
     fn url(path: &str) -> Option<String> {
         let authorize = Authorize {
-            path: Template::parse("/repos/{repo}?as={repo}", |name| Ok(name.into())).unwrap(),
+            path: Template::parse("/repos/{repo}?as={repo}", str::parse::<String>).unwrap(),
             key: Vec::new(),
             tags: Vec::new(),
             refresh: Duration::ZERO,

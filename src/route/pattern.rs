@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::http::path::canonical;
-use crate::route::template::Template;
+use crate::route::template::{Template, TemplateError};
 
 /// Stands for a `%2F` that stays inside its path segment. Unicode reserves this character for such internal use.
 pub(super) const KEPT_SLASH: &str = "\u{ffff}";
@@ -45,20 +45,40 @@ impl Affixes {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PatternError {
+    #[error("a path starts with / and has no query and no . or .. segment")]
+    NotAPath,
+    #[error(transparent)]
+    Template(#[from] TemplateError),
+    #[error("{{*name}} takes all the rest of the path, so it must come last")]
+    RestNotLast,
+    #[error("`{{{0}}}` must be a whole segment")]
+    RestInSegment(String),
+    #[error("two parameters are named `{0}`")]
+    RepeatedName(String),
+    #[error("write `{{name}}` for one segment, or `{{*rest}}` for all the rest, not `{0}`")]
+    OtherSyntax(String),
+    #[error("a parameter has a name and no type or pattern, unlike `{{{0}}}`")]
+    TypedParameter(String),
+    #[error("`{0}` has more than one parameter in one segment")]
+    SeveralParameters(String),
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Pattern(pub(super) Vec<Segment>);
 
 impl Pattern {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, PatternError> {
         let path = canonical(text).filter(|_| !text.contains(['?', '#']));
-        let path = path.ok_or("a path starts with / and has no query and no . or .. segment")?;
+        let path = path.ok_or(PatternError::NotAPath)?;
         let pattern = Self(path[1..].split('/').map(segment).collect::<Result<_, _>>()?);
         if pattern.0.iter().rev().skip(1).any(|segment| matches!(segment, Segment::Rest(_))) {
-            return Err("{*name} takes all the rest of the path, so it must come last".into());
+            return Err(PatternError::RestNotLast);
         }
         let names: Vec<_> = pattern.names().collect();
         match names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
-            Some((_, name)) => Err(format!("two parameters are named `{name}`")),
+            Some((_, name)) => Err(PatternError::RepeatedName((*name).into())),
             None => Ok(pattern),
         }
     }
@@ -125,19 +145,15 @@ impl Pattern {
     }
 }
 
-fn segment(text: &str) -> Result<Segment, String> {
-    let template = Template::parse(text, |name| Ok(name.to_owned()))?;
+fn segment(text: &str) -> Result<Segment, PatternError> {
+    let template = Template::parse(text, str::parse::<String>)?;
     match template.holes().collect::<Vec<_>>()[..] {
         [] if text.starts_with([':', '<']) || text.contains('*') => {
-            Err(format!("write `{{name}}` for one segment, or `{{*rest}}` for all the rest, not `{text}`"))
+            Err(PatternError::OtherSyntax(text.into()))
         }
         [] => Ok(Segment::Literal(text.into())),
-        [name] if name.trim_start_matches('*').is_empty() => {
-            Err(format!("the braces in `{text}` do not each hold a name"))
-        }
-        [name] if name.contains(':') => {
-            Err(format!("a parameter has a name and no type or pattern, unlike `{{{name}}}`"))
-        }
+        [name] if name.trim_start_matches('*').is_empty() => Err(TemplateError::Braces(text.into()).into()),
+        [name] if name.contains(':') => Err(PatternError::TypedParameter(name.clone())),
         [name] => {
             let (prefix, suffix) = text.split_once(&format!("{{{name}}}")).unwrap_or_default();
             match name.strip_prefix('*') {
@@ -146,10 +162,10 @@ fn segment(text: &str) -> Result<Segment, String> {
                     around: Affixes { prefix: prefix.into(), suffix: suffix.into() },
                 }),
                 Some(name) if prefix.is_empty() && suffix.is_empty() => Ok(Segment::Rest(name.into())),
-                Some(_) => Err(format!("`{{{name}}}` must be a whole segment")),
+                Some(_) => Err(PatternError::RestInSegment(name.clone())),
             }
         }
-        _ => Err(format!("`{text}` has more than one parameter in one segment")),
+        _ => Err(PatternError::SeveralParameters(text.into())),
     }
 }
 
@@ -160,7 +176,7 @@ mod tests {
     #[test]
     fn parameters_fill_templates() {
         let pattern = Pattern::parse("/shop/v{id}.json/{*rest}").unwrap();
-        let template = Template::parse("{id}:{rest}", |name| Ok(name.to_owned())).unwrap();
+        let template = Template::parse("{id}:{rest}", str::parse::<String>).unwrap();
         let filled = |path| template.fill(|name| pattern.value(path, name));
         assert_eq!(["/shop/v7.json/a/b", "/shop/v7.json"].map(filled), ["7:a/b", "7:"]);
     }

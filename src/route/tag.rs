@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::pattern::Pattern;
 use super::request_values::RequestValues;
-use crate::http::json::{JsonPath, Selection};
+use crate::http::json::{JsonPath, NotJsonPath, Selection};
 use crate::policy::key::claims::{ClaimName, Claims};
 use crate::purge::family::Family;
 use crate::purge::marker::Marker;
 use crate::purge::tags::{MOST_TAGS, Tags, TooManyTags, tag_text};
-use crate::route::template::{Piece, Template};
+use crate::route::template::{Piece, Template, TemplateError};
 
 #[derive(Clone, Debug)]
 enum Hole {
@@ -27,6 +27,16 @@ enum Hole {
     Json(JsonPath),
     /// `{request.$.id}`: a JSONPath into the request's body, as it was written and as it was parsed.
     Request(String, JsonPath),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HoleError {
+    #[error(transparent)]
+    NotJsonPath(NotJsonPath),
+    #[error(
+        "the route's path has no parameter {{{0}}}; {{query.{0}}} is the query's, {{claims.{0}}} the session's, and {{$.{0}}} a field of the response"
+    )]
+    UnknownParameter(String),
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +58,7 @@ pub(crate) struct TagSources<'a> {
 }
 
 impl TagTemplate {
-    pub(crate) fn parse(text: &str, pattern: Option<&Pattern>) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str, pattern: Option<&Pattern>) -> Result<Self, TemplateError<HoleError>> {
         let hole = |name: &str| {
             let param = name.trim_start_matches('*');
             if pattern.is_some_and(|pattern| pattern.names().any(|known| known == param)) {
@@ -58,15 +68,12 @@ impl TagTemplate {
             } else if let Some(name) = name.strip_prefix("claims.").filter(|name| !name.is_empty()) {
                 Ok(Hole::Claim(ClaimName::new(name)))
             } else if let Some(path) = name.strip_prefix("request.") {
-                let parsed = JsonPath::parse(path).map_err(|error| error.to_string())?;
+                let parsed = JsonPath::parse(path).map_err(HoleError::NotJsonPath)?;
                 Ok(Hole::Request(path.into(), parsed))
             } else if name.starts_with('$') {
-                JsonPath::parse(name).map(Hole::Json).map_err(|error| error.to_string())
+                JsonPath::parse(name).map(Hole::Json).map_err(HoleError::NotJsonPath)
             } else {
-                let others = format!(
-                    "{{query.{param}}} is the query's, {{claims.{param}}} the session's, {{request.$.{param}}} a field of the request, and {{$.{param}}} a field of the response"
-                );
-                Err(format!("the route's path has no parameter {{{param}}}; {others}"))
+                Err(HoleError::UnknownParameter(param.into()))
             }
         };
         Template::parse(text, hole).map(Self)

@@ -1,6 +1,7 @@
 //! Text with `{holes}` in it, such as `product:{id}`. What a hole may name is up to the caller.
 
 use std::borrow::Cow;
+use std::convert::Infallible;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,16 +17,28 @@ pub(crate) struct Template<H> {
     pieces: Vec<Piece<H>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum TemplateError<E = Infallible> {
+    #[error("the braces in `{0}` do not each hold a name")]
+    Braces(String),
+    /// What stands between one pair of braces is wrong.
+    #[error("{0}")]
+    Hole(E),
+}
+
 impl<H> Template<H> {
     /// `hole` reads what stands between one pair of braces.
-    pub(crate) fn parse(text: &str, hole: impl Fn(&str) -> Result<H, String>) -> Result<Self, String> {
-        let unbalanced = || format!("the braces in `{text}` do not each hold a name");
+    pub(crate) fn parse<E>(
+        text: &str,
+        hole: impl Fn(&str) -> Result<H, E>,
+    ) -> Result<Self, TemplateError<E>> {
+        let unbalanced = || TemplateError::Braces(text.into());
         let (mut pieces, mut rest) = (Vec::new(), text);
         while let Some(open) = rest.find(['{', '}']) {
             let inside = rest[open..].strip_prefix('{').ok_or_else(unbalanced)?;
             let length = hole_length(inside).filter(|&length| length > 0).ok_or_else(unbalanced)?;
             pieces.extend((open > 0).then(|| Piece::Text(rest[..open].into())));
-            pieces.push(Piece::Hole(hole(&inside[..length])?));
+            pieces.push(Piece::Hole(hole(&inside[..length]).map_err(TemplateError::Hole)?));
             rest = &inside[length + 1..];
         }
         pieces.extend((!rest.is_empty()).then(|| Piece::Text(rest.into())));
@@ -102,7 +115,7 @@ impl<H> fmt::Display for Template<H> {
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> Result<Template<String>, String> {
+    fn parse(text: &str) -> Result<Template<String>, TemplateError> {
         Template::parse(text, |name| Ok(name.into()))
     }
 

@@ -18,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
+use tower::BoxError;
 use tracing_subscriber::EnvFilter;
 
 use self::args::{Args, Command, LogFormat};
@@ -36,7 +37,7 @@ pub fn run_command_line() -> ExitCode {
     let alone = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let runtime =
         if alone { Builder::new_current_thread() } else { Builder::new_multi_thread() }.enable_all().build();
-    let result = runtime.map_err(|error| format!("cannot start: {error}")).and_then(|runtime| {
+    let result = runtime.map_err(|error| format!("cannot start: {error}").into()).and_then(|runtime| {
         let result = runtime.block_on(run(command));
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
@@ -48,7 +49,8 @@ pub fn run_command_line() -> ExitCode {
     ExitCode::from(u8::from(result.is_err()))
 }
 
-async fn run(command: Command) -> Result<(), String> {
+/// A command only prints its error, so that may be of any type.
+async fn run(command: Command) -> Result<(), BoxError> {
     match command {
         Command::Serve { sources, upstream, log } => {
             start_logging(log.log_format);
@@ -100,15 +102,17 @@ async fn run(command: Command) -> Result<(), String> {
     }
 }
 
-async fn serve(inputs: Inputs) -> Result<(), String> {
+async fn serve(inputs: Inputs) -> Result<(), BoxError> {
     Server::start(inputs)?.run().await;
     Ok(())
 }
 
 /// Unlike `println!`, it does not panic when the reader is `head`.
-fn print(text: &str) -> Result<(), String> {
+fn print(text: &str) -> Result<(), BoxError> {
     match writeln!(std::io::stdout(), "{}", text.trim_end()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(format!("cannot write: {error}")),
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write: {error}").into())
+        }
         _ => Ok(()),
     }
 }

@@ -6,13 +6,14 @@ mod traffic;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use tokio::signal::unix::{SignalKind, signal};
+use tower::BoxError;
 
 use crate::proxy::config::Inputs;
 use crate::server::{ConnectionSettings, Listener, Server, bind, for_every_peer};
 
 const API_CONNECTIONS: usize = 4096;
 
-pub(crate) async fn run(mut inputs: Inputs, with_traffic: bool) -> Result<(), String> {
+pub(crate) async fn run(mut inputs: Inputs, with_traffic: bool) -> Result<(), BoxError> {
     let api = start_api((Ipv4Addr::LOCALHOST, 0).into())?;
     let is_shadow = inputs.shadow;
     if !is_shadow {
@@ -33,8 +34,8 @@ pub(crate) async fn run(mut inputs: Inputs, with_traffic: bool) -> Result<(), St
 }
 
 /// The slow API alone, for a proxy that runs elsewhere.
-pub(crate) async fn run_api(address: SocketAddr) -> Result<(), String> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(|error| error.to_string())?;
+pub(crate) async fn run_api(address: SocketAddr) -> Result<(), BoxError> {
+    let mut terminate = signal(SignalKind::terminate())?;
     let api = start_api(address)?;
     tracing::info!(api = %api.address, "listening");
     tokio::select! {
@@ -44,7 +45,7 @@ pub(crate) async fn run_api(address: SocketAddr) -> Result<(), String> {
     Ok(())
 }
 
-fn start_api(address: SocketAddr) -> Result<Listener, String> {
+fn start_api(address: SocketAddr) -> Result<Listener, BoxError> {
     Ok(Listener::start(
         bind(address, "--listen")?,
         for_every_peer(api::router()),

@@ -23,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::activity::{Activity, Order};
 use self::connection::HttpService;
 pub(crate) use self::connection::for_every_peer;
+use super::error::ServerError;
 use crate::proxy::config::ServerSettings;
 use crate::proxy::gateway::Peer;
 
@@ -59,7 +60,10 @@ impl Default for ConnectionSettings {
 }
 
 /// Opens a listening socket. If that fails, the error names `setting` as the way to move it.
-pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<(TcpListener, SocketAddr), String> {
+pub(crate) fn bind(
+    address: SocketAddr,
+    setting: &'static str,
+) -> Result<(TcpListener, SocketAddr), ServerError> {
     let open = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -70,9 +74,7 @@ pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<(TcpListener, S
         let bound = socket.local_addr()?;
         Ok((socket.listen(BACKLOG)?, bound))
     };
-    open().map_err(|error: io::Error| {
-        format!("cannot listen on {address}: {error}; choose another address with {setting}")
-    })
+    open().map_err(|cause: io::Error| ServerError::Listen { address, cause, setting })
 }
 
 impl Listener {

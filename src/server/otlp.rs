@@ -14,6 +14,7 @@ use opentelemetry::{Key, KeyValue};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::SdkTracerProvider;
+use tower::BoxError;
 
 use self::collector::Collector;
 use crate::proxy::upstream::{Connector, OriginUrl};
@@ -39,7 +40,7 @@ pub(crate) async fn with_traces<T>(work: impl Future<Output = T>) -> T {
     result
 }
 
-fn provider() -> Result<Option<SdkTracerProvider>, String> {
+fn provider() -> Result<Option<SdkTracerProvider>, BoxError> {
     let is = |name, value: &str| variable(name).is_some_and(|set| set.eq_ignore_ascii_case(value));
     let endpoint = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| {
         variable("OTEL_EXPORTER_OTLP_ENDPOINT")
@@ -62,8 +63,7 @@ fn provider() -> Result<Option<SdkTracerProvider>, String> {
         .with_http()
         .with_endpoint(endpoint)
         .with_http_client(Collector::new(connector, timeout))
-        .build()
-        .map_err(|error| error.to_string())?;
+        .build()?;
     tracing::info!(collector = shown, "sending traces");
     Ok(Some(SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build()))
 }
@@ -103,7 +103,7 @@ fn check_sampler() -> Result<(), &'static str> {
     }
 }
 
-fn tls() -> Result<ClientTls, String> {
+fn tls() -> Result<ClientTls, BoxError> {
     let file = |name| exporter_variable(name).map(PathBuf::from);
     let identity = match (file("CLIENT_CERTIFICATE"), file("CLIENT_KEY")) {
         (Some(cert), Some(key)) => Some(Identity::load(&cert, &key)?),

@@ -7,6 +7,20 @@ use percent_encoding::percent_decode_str;
 
 use crate::tls::ClientTls;
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RedisSettingsError {
+    #[error("expected a URL such as redis://127.0.0.1:6379: {0}")]
+    NotAUrl(String),
+    #[error(
+        "expected a URL such as redis://127.0.0.1:6379; rediss, redis-sentinel and redis-cluster work too"
+    )]
+    UnknownScheme,
+    #[error("a password goes as in redis://:PASSWORD@HOST, with any special characters percent-encoded")]
+    MisplacedPassword,
+    #[error("the prefix must not be empty or have any of {{ }} * ? [ ] \\")]
+    BadPrefix,
+}
+
 #[derive(Clone, PartialEq)]
 pub(crate) struct RedisSettings {
     pub(crate) url: RedisUrl,
@@ -35,9 +49,9 @@ impl RedisSettings {
     }
 
     /// Braces in a prefix would move its keys' hash tags, and the other characters are wildcards to `SCAN`.
-    pub(crate) fn check_prefix(prefix: &str) -> Result<(), String> {
+    pub(crate) fn check_prefix(prefix: &str) -> Result<(), RedisSettingsError> {
         if prefix.is_empty() || prefix.contains(['{', '}', '*', '?', '[', ']', '\\']) {
-            return Err("the prefix must not be empty or have any of { } * ? [ ] \\".into());
+            return Err(RedisSettingsError::BadPrefix);
         }
         Ok(())
     }
@@ -70,28 +84,24 @@ impl RedisUrl {
 }
 
 impl std::str::FromStr for RedisUrl {
-    type Err = String;
+    type Err = RedisSettingsError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let expected = "expected a URL such as redis://127.0.0.1:6379";
-        let url = url::Url::parse(text).map_err(|error| format!("{expected}: {error}"))?;
+    fn from_str(text: &str) -> Result<Self, RedisSettingsError> {
+        let url = url::Url::parse(text).map_err(|error| RedisSettingsError::NotAUrl(error.to_string()))?;
         let (family, layout) = url.scheme().split_once('-').unwrap_or((url.scheme(), ""));
         if !matches!((family, layout), ("redis" | "rediss", "" | "sentinel" | "cluster")) {
-            return Err(format!("{expected}; rediss, redis-sentinel and redis-cluster work too"));
+            return Err(RedisSettingsError::UnknownScheme);
         }
         let is_misplaced = (!url.username().is_empty() && url.password().is_none())
             || url.fragment().is_some()
             || url.query_pairs().any(|(name, _)| name == "password");
         if is_misplaced {
-            return Err(
-                "a password goes as in redis://:PASSWORD@HOST, with any special characters percent-encoded"
-                    .into(),
-            );
+            return Err(RedisSettingsError::MisplacedPassword);
         }
         // For `rediss`, fred would set up TLS its own way, which knows nothing of `ca`.
         let plain = url.as_str().replacen(family, "redis", 1);
         let mut config =
-            Config::from_url(&plain).map_err(|error| format!("{expected}: {}", error.details()))?;
+            Config::from_url(&plain).map_err(|error| RedisSettingsError::NotAUrl(error.details().into()))?;
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         config.username = Some(decoded(url.username())).filter(|name| !name.is_empty());
         config.password = url.password().map(decoded);

@@ -77,6 +77,5 @@ fn tag(item: Item) -> Result<Template<Column>, ConfigError> {
     if text.is_empty() || text.ends_with('*') || text.contains(char::is_control) {
         return Err(item.error(r#"expected a plain tag such as "product:{id}", with no *"#));
     }
-    Template::parse(&text, |hole| hole.parse::<Column>().map_err(|error| error.to_string()))
-        .map_err(|error| item.error(error))
+    Template::parse(&text, str::parse::<Column>).map_err(|error| item.error(error))
 }

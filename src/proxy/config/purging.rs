@@ -4,7 +4,7 @@ use http::Method;
 
 use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::http::path::canonical;
-use crate::route::template::Template;
+use crate::route::template::{Template, TemplateError};
 use crate::route::{Invalidates, Pattern, Routes, TagTemplate};
 
 pub(super) const INVALIDATES: Keys =
@@ -111,7 +111,7 @@ fn plain_text(item: Item) -> Result<String, ConfigError> {
     Ok(text)
 }
 
-fn prefix_template(text: &str) -> Result<Template<String>, String> {
+fn prefix_template(text: &str) -> Result<Template<String>, TemplateError> {
     Template::parse(text, |name| Ok(name.trim_start_matches('*').into()))
 }
 

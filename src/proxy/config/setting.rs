@@ -105,8 +105,8 @@ settings! {
     FieldPointer: |item| item.parsed(r#"a JSON pointer such as "/generated_at" or "/items/*/seen""#, Self::parse);
     Method: |item| item.parsed(r#"a method such as "GET""#, |text| text.to_ascii_uppercase().parse().ok().filter(|_| text != "*"));
     StatusCode: |item| item.parsed("a status such as 403", |text| text.parse().ok());
-    OriginUrl: |item| item.text()?.parse().map_err(|error: String| item.error(error));
-    RedisUrl: |item| item.text()?.parse().map_err(|error: String| item.error(error));
+    OriginUrl: |item| item.text()?.parse::<Self>().map_err(|error| item.error(error));
+    RedisUrl: |item| item.text()?.parse::<Self>().map_err(|error| item.error(error));
     PathBuf: |item| Ok(item.file.folder.join(item.text()?));
     Certificates: |item| tls::certificates(&PathBuf::read(item)?).map_err(|error| item.error(error));
     Globs: |item| {
@@ -165,9 +165,11 @@ fn rate(text: &str) -> Option<Rate> {
     Some(Rate { count: count.trim().parse().ok().filter(|&count| count > 0)?, period })
 }
 
-pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
+#[derive(Debug, thiserror::Error)]
+#[error(r#"expected an address and a port, such as "127.0.0.1:8080" or "0.0.0.0:8080", not {0:?}"#)]
+pub(crate) struct NotAnAddress(String);
+
+pub(crate) fn address(text: &str) -> Result<SocketAddr, NotAnAddress> {
     let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-    found.ok_or_else(|| {
-        format!(r#"expected an address and a port, such as "127.0.0.1:8080" or "0.0.0.0:8080", not {text:?}"#)
-    })
+    found.ok_or_else(|| NotAnAddress(text.into()))
 }

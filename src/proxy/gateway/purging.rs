@@ -25,7 +25,7 @@ impl Site {
         match carried_out.await {
             Ok((status, body)) => Answer::json(status, &body, Reason::Purge),
             Err(error) => {
-                let body = json!({ "error": error, "reason": Reason::BadPurge.name() });
+                let body = json!({ "error": error.to_string(), "reason": Reason::BadPurge.name() });
                 Answer::json(StatusCode::BAD_REQUEST, &body, Reason::BadPurge)
             }
         }

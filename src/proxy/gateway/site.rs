@@ -56,18 +56,28 @@ pub(super) struct BoundRoute {
     pub(super) check: Option<Arc<PermissionCheck>>,
 }
 
+/// Why settings that were read without fault cannot be put in force.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SiteError {
+    #[error("cannot set up TLS: {0}")]
+    Tls(rustls::Error),
+    #[error("{0}")]
+    Sessions(tower::BoxError),
+    #[error("a route has no upstream")]
+    NoUpstream,
+}
+
 impl Site {
     /// Whatever is unchanged since `before` is kept, with its connections, counts and queues.
     pub(crate) fn new(
         settings: SiteSettings,
         engine: &Arc<Engine>,
         before: Option<&Self>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, SiteError> {
         let upstream = |settings: UpstreamSettings| {
             let kept =
                 before.into_iter().flat_map(|site| &site.upstreams).find(|kept| kept.settings == settings);
-            let fresh =
-                || Upstream::new(settings, engine).map_err(|error| format!("cannot set up TLS: {error}"));
+            let fresh = || Upstream::new(settings, engine).map_err(SiteError::Tls);
             kept.cloned().map_or_else(|| fresh().map(Arc::new), Ok)
         };
         let upstreams: Vec<_> = settings.upstreams.into_iter().map(upstream).collect::<Result<_, _>>()?;
@@ -77,7 +87,7 @@ impl Site {
             .session
             .map(|session| Sessions::start(session, &settings.routes, &authorities, engine, old_sessions))
             .transpose()
-            .map_err(|error| error.to_string())?;
+            .map_err(|error| SiteError::Sessions(error.into()))?;
         let recorder = match before.map(|site| &site.recorder) {
             Some(kept) if kept.size == settings.record_size => kept.clone(),
             _ => start_recorder(settings.record_size, engine),
@@ -97,7 +107,7 @@ impl Site {
                 .iter()
                 .map(bind)
                 .collect::<Option<_>>()
-                .ok_or("a route has no upstream")?,
+                .ok_or(SiteError::NoUpstream)?,
             routes: Arc::new(settings.routes),
             rate_limiter: before.map_or_else(
                 || Arc::new(RateLimiter::new(engine.fleet.limits.clone())),

@@ -13,7 +13,7 @@ use crate::cache::{CacheRequest, Context, Intent};
 use crate::http::fields::{X_FORWARDED_PROTO, strip_hop_by_hop};
 use crate::policy::outcome::Reason;
 use crate::proxy::session::{CheckReport, SessionReport};
-use crate::route::parse_url;
+use crate::route::{UrlError, parse_url};
 
 /// The client address that the origin is given. An origin may show more to a local client, or to one
 /// with no address, and the answer is stored for everyone. RFC 5737 keeps this one from any real host.
@@ -36,7 +36,7 @@ impl Site {
         url: &str,
         headers: HeaderMap,
         intent: Intent,
-    ) -> Result<Target, String> {
+    ) -> Result<Target, UrlError> {
         let (mut head, ()) = Request::new(()).into_parts();
         // An operator may leave the host out, as HTTP/1.0 allows.
         (head.uri, head.headers, head.version) = (parse_url(url)?.0, headers, Version::HTTP_10);
@@ -54,11 +54,11 @@ impl Site {
         }
         let mut visit = Visit::from(Context::new());
         self.find_route(&mut head, &mut visit, if is_behind_balancer { self.secure } else { secure })
-            .map_err(Reason::advice)?;
+            .map_err(UrlError::Refused)?;
         let bound = self.bound(&visit);
         let preserve_host = bound.upstream.settings.preserve_host;
         if preserve_host && !head.headers.contains_key(header::HOST) {
-            return Err("with preserve_host the host is part of the key, so give a whole URL".into());
+            return Err(UrlError::NeedsHost);
         }
         head.version = Version::HTTP_11;
         forwarding::introduce(&mut head, &Peer::new(OUTSIDER.into(), secure), preserve_host);

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use fastbloom::BloomFilter;
-use http::{Request, header};
+use http::{HeaderValue, Request, header};
 use http_body_util::{BodyExt, Limited};
+use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
+use tower::BoxError;
 
 use crate::cache::origin::Turn;
 use crate::cache::{Backend, Context};
 use crate::fleet::{Checkpoint, LearnedIds};
 use crate::http::body::Body;
-use crate::proxy::list;
+use crate::policy::outcome::Failure;
+use crate::proxy::list::{self, ListError};
 use crate::purge::marker::KeyHash;
 use crate::route::{BloomSettings, IdSource, Route};
 
@@ -39,6 +42,20 @@ struct List {
     /// From just before it was first read with this content. A file that has not changed has none of
     /// the ids that were made since, however often it is read.
     changed: Checkpoint,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LoadError {
+    #[error("{0}")]
+    Call(Failure),
+    #[error("the source answered {0}")]
+    Status(http::StatusCode),
+    #[error("cannot read the source: {0}")]
+    Body(BoxError),
+    #[error(transparent)]
+    List(#[from] ListError),
+    #[error(transparent)]
+    Panic(#[from] JoinError),
 }
 
 impl Bloom {
@@ -101,9 +118,9 @@ async fn keep_loaded(
     }
 }
 
-async fn load(backend: &Backend, settings: &BloomSettings) -> Result<Built, String> {
+async fn load(backend: &Backend, settings: &BloomSettings) -> Result<Built, LoadError> {
     let (route, share) = (backend.route.clone(), settings.false_positives * MARGIN);
-    let read: Box<dyn FnOnce() -> Result<String, String> + Send> = match settings.source.clone() {
+    let read: Box<dyn FnOnce() -> Result<String, ListError> + Send> = match settings.source.clone() {
         IdSource::File(file) => Box::new(move || list::read(&file, list::LARGEST)),
         IdSource::Origin(uri) => {
             let bytes = fetch(backend, uri).await?;
@@ -117,22 +134,22 @@ async fn load(backend: &Backend, settings: &BloomSettings) -> Result<Built, Stri
         mimalloc::collect(true);
         built
     });
-    built.await.map_err(|error| error.to_string())?
+    Ok(built.await??)
 }
 
-async fn fetch(backend: &Backend, uri: http::Uri) -> Result<Vec<u8>, String> {
+async fn fetch(backend: &Backend, uri: http::Uri) -> Result<Vec<u8>, LoadError> {
     // The source is a path at the origin, so `strip_prefix` must leave it alone.
     let context = Context { origin_uri: Some(Box::new(uri.clone())), ..Context::new() };
-    let request = Request::get(uri).header(header::ACCEPT_ENCODING, "identity").body(Body::empty());
-    let request = request.map_err(|error| error.to_string())?;
-    let response =
-        backend.call(request, &context, Turn::Queue).await.map_err(|failure| failure.to_string())?.response;
+    let mut request = Request::new(Body::empty());
+    *request.uri_mut() = uri;
+    request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    let response = backend.call(request, &context, Turn::Queue).await.map_err(LoadError::Call)?.response;
     if response.status() != http::StatusCode::OK {
-        return Err(format!("the source answered {}", response.status()));
+        return Err(LoadError::Status(response.status()));
     }
     let (mut body, mut bytes) = (Limited::new(response.into_body(), list::LARGEST as usize), Vec::new());
     while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|error| format!("cannot read the source: {error}"))?;
+        let frame = frame.map_err(LoadError::Body)?;
         bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
     }
     Ok(bytes)
@@ -145,7 +162,7 @@ struct Built {
 }
 
 /// Reads the list twice, to count and to insert, so that its ids are never all held at once.
-fn build(text: &str, route: &Route, false_positives: f64) -> Result<Built, String> {
+fn build(text: &str, route: &Route, false_positives: f64) -> Result<Built, ListError> {
     let mut count = 0;
     list::ids(text, |_| count += 1)?;
     let mut filter = BloomFilter::with_false_pos(false_positives).expected_items(count.max(1024));

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use super::error::PurgeError;
 use super::target::Target;
 use crate::cache::Engine;
 use crate::fleet::Reach;
@@ -29,24 +30,26 @@ impl PurgeRequest {
         &self,
         engine: &Engine,
         routes: &Routes,
-    ) -> Result<(StatusCode, Value), String> {
+    ) -> Result<(StatusCode, Value), PurgeError> {
         let reach = engine.purge(&self.markers(routes)?).await;
         self.log();
         Ok((status_of(reach), json!({ "purged": if reach == Reach::Fleet { "fleet" } else { "queued" } })))
     }
 
     /// One bad target refuses them all, so that a caller never has to ask which were purged.
-    fn markers(&self, routes: &Routes) -> Result<Vec<Marker>, String> {
+    fn markers(&self, routes: &Routes) -> Result<Vec<Marker>, PurgeError> {
         let mut markers = Vec::new();
         for (target, soft) in self.targets() {
             let found = match target {
                 Target::Url(url) => routes.url_markers(url),
                 Target::Prefix(prefix) => prefix_marker(prefix).map(|marker| vec![marker]),
-                Target::Tag(tag) if tag.trim().is_empty() => Err("the tag is empty".into()),
+                Target::Tag(tag) if tag.trim().is_empty() => {
+                    return Err(PurgeError::EmptyTag(target.describe()));
+                }
                 Target::Tag(tag) => Ok(vec![KeyHash::tag(tag.trim().as_bytes()).into()]),
                 Target::All => Ok(vec![Marker::all()]),
             };
-            let found = found.map_err(|error| format!("{}: {error}", target.describe()))?;
+            let found = found.map_err(|cause| PurgeError::BadUrl { target: target.describe(), cause })?;
             markers.extend(found.into_iter().map(|marker| marker.soft(soft)));
         }
         Ok(markers)

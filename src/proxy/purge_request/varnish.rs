@@ -3,6 +3,7 @@
 use http::Method;
 use http::request::Parts;
 
+use super::error::PurgeError;
 use super::pattern::{self, PatternError};
 use super::request::PurgeRequest;
 use super::target::{MOST_TARGETS, Target};
@@ -21,7 +22,7 @@ pub(crate) fn is_purge(method: &Method) -> bool {
 }
 
 /// A `BAN` may narrow itself by host and content type too. Those are ignored, which purges more.
-pub(crate) fn read(request: &Parts) -> Result<PurgeRequest, String> {
+pub(crate) fn read(request: &Parts) -> Result<PurgeRequest, PurgeError> {
     let is_ban = request.method == "BAN";
     let mut purge = PurgeRequest::default();
     let mut names_tags = false;
@@ -44,15 +45,15 @@ pub(crate) fn read(request: &Parts) -> Result<PurgeRequest, String> {
         purge.soft.append(&mut purge.hard);
     }
     match purge.hard.len() + purge.soft.len() {
-        0 => Err("the header for tags names none".into()),
+        0 => Err(PurgeError::NoTags),
         1..=MOST_TARGETS => Ok(purge),
-        _ => Err(format!("name at most {MOST_TARGETS} tags or paths at a time")),
+        _ => Err(PurgeError::TooManyTargets),
     }
 }
 
 type Reader = fn(&str) -> Result<Vec<Target>, PatternError>;
 
-fn by_url(request: &Parts) -> Result<Vec<Target>, String> {
+fn by_url(request: &Parts) -> Result<Vec<Target>, PurgeError> {
     let url = request.uri.path_and_query().map_or("/", |url| url.as_str());
     match (request.method.as_str(), request.headers.get("x-url")) {
         ("PURGE", _) if has(request, "x-purge-method", "regex") => {
@@ -62,18 +63,16 @@ fn by_url(request: &Parts) -> Result<Vec<Target>, String> {
         ("BAN", Some(pattern)) => {
             field("x-url", pattern.as_bytes(), |pattern| pattern::paths(pattern, false))
         }
-        ("BAN", None) => Err("say what to ban, in a header such as X-Cache-Tags or X-Url".into()),
-        _ => Err("name the tags, in a header such as xkey-purge or X-Cache-Tags".into()),
+        ("BAN", None) => Err(PurgeError::NothingToBan),
+        _ => Err(PurgeError::NoTagHeader),
     }
 }
 
-fn field(name: &str, value: &[u8], read: Reader) -> Result<Vec<Target>, String> {
-    let value = str::from_utf8(value).map_err(|_| format!("{name} is not UTF-8"))?;
+fn field(name: &str, value: &[u8], read: Reader) -> Result<Vec<Target>, PurgeError> {
+    let value = str::from_utf8(value).map_err(|_| PurgeError::NotText(name.into()))?;
     read(value.trim()).map_err(|error| match error {
-        PatternError::NotLiteral => {
-            format!("{name} may hold only literal alternatives such as (a|b), or a prefix such as ^/shop/")
-        }
-        PatternError::TooLarge => format!("{name} has too many alternatives"),
+        PatternError::NotLiteral => PurgeError::NotLiteral(name.into()),
+        PatternError::TooLarge => PurgeError::TooManyAlternatives(name.into()),
     })
 }
 
@@ -101,7 +100,7 @@ mod tests {
 
     use super::*;
 
-    fn read(method: &str, url: &str, headers: &[(&str, &str)]) -> Result<PurgeRequest, String> {
+    fn read(method: &str, url: &str, headers: &[(&str, &str)]) -> Result<PurgeRequest, PurgeError> {
         let request = http::Request::builder().method(method).uri(url);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         super::read(&request.body(()).unwrap().into_parts().0)

@@ -173,20 +173,30 @@ impl OriginUrl {
     }
 }
 
-impl std::str::FromStr for OriginUrl {
-    type Err = String;
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum OriginUrlError {
+    #[error("expected a URL such as http://127.0.0.1:3000")]
+    NotAUrl,
+    #[error("a URL takes no user or password; set the upstream's `headers` instead")]
+    HasCredentials,
+    #[error("a URL takes no query or fragment; set the upstream's `query` instead")]
+    HasQuery,
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let expected = "expected a URL such as http://127.0.0.1:3000";
+impl std::str::FromStr for OriginUrl {
+    type Err = OriginUrlError;
+
+    fn from_str(text: &str) -> Result<Self, OriginUrlError> {
+        let expected = OriginUrlError::NotAUrl;
         let url = url::Url::parse(text)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or(expected)?;
         if !url.username().is_empty() || url.password().is_some() {
-            return Err("a URL takes no user or password; set the upstream's `headers` instead".into());
+            return Err(OriginUrlError::HasCredentials);
         }
         if url.query().is_some() || url.fragment().is_some() {
-            return Err("a URL takes no query or fragment; set the upstream's `query` instead".into());
+            return Err(OriginUrlError::HasQuery);
         }
         Ok(Self {
             secure: url.scheme() == "https",

@@ -12,7 +12,8 @@ use flate2::read::MultiGzDecoder;
 
 pub(crate) use self::access_log::AccessLog;
 pub(crate) use self::sitemap::Listing;
-use crate::proxy::list;
+use self::sitemap::SitemapError;
+use crate::proxy::list::{self, ListError};
 use crate::route::parse_url;
 
 /// The most that a sitemap may weigh once it is decompressed. The figure is the protocol's own.
@@ -26,8 +27,20 @@ pub(crate) enum Source {
     Log(AccessLog),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SourceError {
+    #[error(transparent)]
+    List(#[from] ListError),
+    #[error("{name}:{line}: {cause}")]
+    Sitemap { name: String, line: usize, cause: SitemapError },
+    #[error(
+        "{0} has no URLs; write one a line, or give a sitemap, or an access log in the common or combined format"
+    )]
+    NoUrls(String),
+}
+
 /// Reads a source of any kind. A log is read as a stream, so it may have any length.
-pub(crate) fn read(name: &str, input: impl Read) -> Result<Source, String> {
+pub(crate) fn read(name: &str, input: impl Read) -> Result<Source, SourceError> {
     let (sample, text) = decoded(input).and_then(|text| peek(text, SAMPLE)).map_err(unreadable(name))?;
     if access_log::is_log(&sample) {
         return AccessLog::read(BufReader::new(text)).map(Source::Log).map_err(unreadable(name));
@@ -37,25 +50,27 @@ pub(crate) fn read(name: &str, input: impl Read) -> Result<Source, String> {
 }
 
 /// Reads a sitemap, which the protocol allows to be a plain list too.
-pub(crate) fn read_sitemap(name: &str, input: impl Read) -> Result<Listing, String> {
+pub(crate) fn read_sitemap(name: &str, input: impl Read) -> Result<Listing, SourceError> {
     listing(name, decoded(input).map_err(unreadable(name))?, LARGEST_SITEMAP)
 }
 
-fn listing(name: &str, text: impl Read, largest: usize) -> Result<Listing, String> {
+fn listing(name: &str, text: impl Read, largest: usize) -> Result<Listing, SourceError> {
     let mut bytes = Vec::new();
     text.take(largest as u64 + 1).read_to_end(&mut bytes).map_err(unreadable(name))?;
     if bytes.len() > largest {
-        return Err(format!("cannot read {name}: it is over {} MiB", largest >> 20));
+        return Err(unreadable(name)(ListError::TooLarge(largest)));
     }
     let text = list::text(&bytes).map_err(unreadable(name))?;
     if is_xml(&bytes) {
-        return sitemap::parse(&text).map_err(|(line, error)| format!("{name}:{line}: {error}"));
+        return sitemap::parse(&text).map_err(|(line, cause)| SourceError::Sitemap {
+            name: name.into(),
+            line,
+            cause,
+        });
     }
     let urls = list::urls_in(name, &text)?;
     if urls.iter().all(|url| parse_url(url).is_err()) {
-        return Err(format!(
-            "{name} has no URLs; write one a line, or give a sitemap, or an access log in the common or combined format"
-        ));
+        return Err(SourceError::NoUrls(name.into()));
     }
     Ok(Listing { urls, sitemaps: Vec::new() })
 }
@@ -83,8 +98,8 @@ fn peek(mut input: impl Read, length: u64) -> io::Result<(Vec<u8>, impl Read)> {
     Ok((start.clone(), Cursor::new(start).chain(input)))
 }
 
-fn unreadable<E: std::fmt::Display>(name: &str) -> impl Fn(E) -> String {
-    move |error| format!("cannot read {name}: {error}")
+fn unreadable<E: Into<ListError>>(name: &str) -> impl Fn(E) -> SourceError {
+    move |error| ListError::unreadable(name, error).into()
 }
 
 #[cfg(test)]
@@ -99,7 +114,7 @@ mod tests {
         packed
     }
 
-    fn urls(input: impl Read) -> Result<Vec<String>, String> {
+    fn urls(input: impl Read) -> Result<Vec<String>, SourceError> {
         Ok(match read("it", input)? {
             Source::Listing(listing) => listing.urls,
             Source::Log(log) => log.most_requested(usize::MAX),
@@ -123,15 +138,18 @@ mod tests {
     #[test]
     fn a_file_that_is_cut_short_or_of_another_kind_is_refused() {
         let packed = gzip(SITEMAP.as_bytes());
-        assert!(urls(&packed[..packed.len() - 9]).unwrap_err().starts_with("cannot read it: "));
+        assert!(urls(&packed[..packed.len() - 9]).unwrap_err().to_string().starts_with("cannot read it: "));
         assert!(
-            urls(&br#"{"request": "GET /a", "status": 200}"#[..]).unwrap_err().contains("combined format")
+            urls(&br#"{"request": "GET /a", "status": 200}"#[..])
+                .unwrap_err()
+                .to_string()
+                .contains("combined format")
         );
     }
 
     #[test]
     fn an_endless_sitemap_is_refused_at_the_limit() {
         let endless = b"<urlset>".chain(io::repeat(b' '));
-        assert_eq!(urls(endless).unwrap_err(), "cannot read it: it is over 50 MiB");
+        assert_eq!(urls(endless).unwrap_err().to_string(), "cannot read it: it is over 50 MiB");
     }
 }

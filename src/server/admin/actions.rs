@@ -104,9 +104,7 @@ pub(super) async fn refresh(
             Json(json!({ "status": served.entry.status.as_u16() })),
         )),
         Err(FillError::BadUrl(error)) => Err(Refusal::bad(error)),
-        Err(error @ FillError::NotCached(_)) => {
-            Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()))
-        }
+        Err(error @ FillError::NotCached(_)) => Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, error)),
         Err(FillError::Failed(error)) => Err(Refusal::new(StatusCode::BAD_GATEWAY, error)),
     }
 }

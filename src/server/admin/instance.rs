@@ -10,9 +10,10 @@ use tokio::sync::{mpsc, oneshot};
 use crate::clock::Moment;
 use crate::proxy::gateway::Site;
 use crate::proxy::running::RunningProxy;
+use crate::server::error::ServerError;
 
 /// Where a reload's result goes: the settings that need a restart, or what is wrong with the file.
-pub(crate) type Reloaded = oneshot::Sender<Result<Vec<&'static str>, String>>;
+pub(crate) type Reloaded = oneshot::Sender<Result<Vec<&'static str>, ServerError>>;
 
 /// The states of an instance, in the order that it goes through them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,5 +1,7 @@
 //! How the API reads requests, and how it says no.
 
+use std::fmt::Display;
+
 use axum::Json;
 use axum::extract::FromRequest;
 use axum::extract::Request;
@@ -22,8 +24,8 @@ pub(super) struct Refusal {
 }
 
 impl Refusal {
-    pub(super) fn new(status: StatusCode, error: impl Into<String>) -> Self {
-        Self { status, error: error.into() }
+    pub(super) fn new(status: StatusCode, error: impl Display) -> Self {
+        Self { status, error: error.to_string() }
     }
 
     /// For work that did not get its turn on a worker thread.
@@ -31,7 +33,7 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "earlier admin calls are still running; try again")
     }
 
-    pub(super) fn bad(error: impl Into<String>) -> Self {
+    pub(super) fn bad(error: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, error)
     }
 }

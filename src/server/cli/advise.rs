@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args as Flags;
+use tower::BoxError;
 
 use super::client::Client;
 use super::text::{columns, row};
@@ -29,7 +30,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 pub(super) async fn advise(
     client: &Client,
     AdviseFlags { wrong, output }: AdviseFlags,
-) -> Result<String, String> {
+) -> Result<String, BoxError> {
     let advice: Advice = client.call(&format!("/advice?wrong={wrong}"), None).await?;
     if advice.routes.is_empty() {
         return Err(
@@ -69,11 +70,11 @@ pub(super) async fn advise(
     Ok(sections.join("\n"))
 }
 
-fn save(advice: &Advice, file: &Path) -> Result<String, String> {
+fn save(advice: &Advice, file: &Path) -> Result<String, BoxError> {
     // The file may be the config itself, named in the hope that the advice is added to it.
     let is_replaceable = |old: Vec<u8>| old.is_empty() || Advice::is_config_text(&old);
     if file.is_file() && !std::fs::read(file).is_ok_and(is_replaceable) {
-        return Err(format!("{} holds something other than advice; name a new file", file.display()));
+        return Err(format!("{} holds something other than advice; name a new file", file.display()).into());
     }
     std::fs::write(file, &advice.toml)
         .map_err(|error| format!("cannot write {}: {error}", file.display()))?;

@@ -1,11 +1,13 @@
 //! Commands and flags, with their help.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args as Flags, Parser, Subcommand, ValueEnum};
+use tower::BoxError;
 
 use super::advise::AdviseFlags;
 use super::client::Client;
@@ -235,7 +237,7 @@ pub(super) struct PurgeTargets {
 }
 
 impl Sources {
-    pub(super) fn inputs(self, upstream: Option<String>) -> Result<Inputs, String> {
+    pub(super) fn inputs(self, upstream: Option<String>) -> Result<Inputs, BoxError> {
         Ok(Inputs {
             file: self.config.filter(|file| !file.is_empty()).map(PathBuf::from),
             text: String::new(),
@@ -252,27 +254,27 @@ impl Sources {
 }
 
 /// A variable that is set to nothing counts as not set.
-fn parsed<T>(
+fn parsed<T, E: Error>(
     flag: &str,
     text: Option<String>,
-    parse: fn(&str) -> Result<T, String>,
-) -> Result<Option<T>, String> {
+    parse: fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, BoxError> {
     let text = text.filter(|text| !text.trim().is_empty());
-    text.map(|text| parse(text.trim()).map_err(|error| format!("{flag}: {error}"))).transpose()
+    text.map(|text| parse(text.trim()).map_err(|error| format!("{flag}: {error}").into())).transpose()
 }
 
 impl InstanceFlags {
-    pub(super) fn client(self) -> Result<Client, String> {
+    pub(super) fn client(self) -> Result<Client, BoxError> {
         let scheme = if self.admin.contains("://") { "" } else { "http://" };
         let url =
             format!("{scheme}{}", self.admin.trim()).parse().map_err(|error| format!("--admin: {error}"))?;
-        Client::new(url, self.token.as_deref().map(str::trim).filter(|token| !token.is_empty()))
+        Ok(Client::new(url, self.token.as_deref().map(str::trim).filter(|token| !token.is_empty()))?)
     }
 }
 
 impl Variant {
     /// As the API takes them, with a repeated header on one line.
-    pub(super) fn named(&self) -> Result<BTreeMap<String, String>, String> {
+    pub(super) fn named(&self) -> Result<BTreeMap<String, String>, BoxError> {
         let mut named = BTreeMap::<String, String>::new();
         for line in &self.headers {
             let (name, value) = header_line(line).map_err(|error| format!("-H: {error}"))?;

@@ -24,18 +24,37 @@ pub(super) struct Client {
     authorization: Option<HeaderValue>,
 }
 
+/// Each `String` but the last is the instance's URL.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ClientError {
+    #[error("cannot set up TLS: {0}")]
+    Tls(rustls::Error),
+    #[error("--token: a token is ASCII, on one line")]
+    BadToken,
+    #[error("no instance answers at {0}: {1}; name its admin listener with --admin URL")]
+    NoInstance(String, BoxError),
+    #[error("what answers at {0} is not the admin listener of a herdless; name that with --admin URL")]
+    WrongListener(String),
+    #[error("{0} refused the token; check --token or HERDLESS_ADMIN_TOKEN")]
+    WrongToken(String),
+    #[error("{0} wants its admin token; give it with --token or HERDLESS_ADMIN_TOKEN")]
+    NoToken(String),
+    /// The instance's own message.
+    #[error("{0}")]
+    Refused(String),
+}
+
 #[derive(Deserialize)]
 struct Refusal {
     error: String,
 }
 
 impl Client {
-    pub(super) fn new(url: OriginUrl, token: Option<&str>) -> Result<Self, String> {
+    pub(super) fn new(url: OriginUrl, token: Option<&str>) -> Result<Self, ClientError> {
         let authorization = token.map(|token| format!("Bearer {token}").parse()).transpose();
         Ok(Self {
-            connector: Connector::new(url, &ClientTls::default())
-                .map_err(|error| format!("cannot set up TLS: {error}"))?,
-            authorization: authorization.map_err(|_| "--token: a token is ASCII, on one line")?,
+            connector: Connector::new(url, &ClientTls::default()).map_err(ClientError::Tls)?,
+            authorization: authorization.map_err(|_| ClientError::BadToken)?,
         })
     }
 
@@ -44,7 +63,7 @@ impl Client {
         &self,
         target: &str,
         body: Option<serde_json::Value>,
-    ) -> Result<T, String> {
+    ) -> Result<T, ClientError> {
         self.read(self.open(target, body).await?).await
     }
 
@@ -53,38 +72,31 @@ impl Client {
         &self,
         target: &str,
         body: Option<serde_json::Value>,
-    ) -> Result<Incoming, String> {
-        let url = &self.connector.url;
+    ) -> Result<Incoming, ClientError> {
         let (head, body) = self.in_time(self.send(target, body)).await?.into_parts();
         match head.status {
-            _ if head.headers.contains_key(X_CACHE_TTL) => Err(self.wrong_listener()),
+            _ if head.headers.contains_key(X_CACHE_TTL) => Err(ClientError::WrongListener(self.url())),
             StatusCode::UNAUTHORIZED if self.authorization.is_some() => {
-                Err(format!("{url} refused the token; check --token or HERDLESS_ADMIN_TOKEN"))
+                Err(ClientError::WrongToken(self.url()))
             }
-            StatusCode::UNAUTHORIZED => {
-                Err(format!("{url} wants its admin token; give it with --token or HERDLESS_ADMIN_TOKEN"))
-            }
+            StatusCode::UNAUTHORIZED => Err(ClientError::NoToken(self.url())),
             status if status.is_success() => Ok(body),
-            _ => Err(self.read::<Refusal>(body).await?.error),
+            _ => Err(ClientError::Refused(self.read::<Refusal>(body).await?.error)),
         }
     }
 
-    async fn read<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, String> {
+    async fn read<T: DeserializeOwned>(&self, body: Incoming) -> Result<T, ClientError> {
         let whole = self.in_time(Limited::new(body, LARGEST_ANSWER).collect()).await?;
-        serde_json::from_slice(&whole.to_bytes()).map_err(|_| self.wrong_listener())
+        serde_json::from_slice(&whole.to_bytes()).map_err(|_| ClientError::WrongListener(self.url()))
     }
 
-    async fn in_time<T>(&self, step: impl Future<Output = Result<T, BoxError>>) -> Result<T, String> {
-        let url = &self.connector.url;
+    async fn in_time<T>(&self, step: impl Future<Output = Result<T, BoxError>>) -> Result<T, ClientError> {
         let result = tokio::time::timeout(TIMEOUT, step).await.unwrap_or_else(|late| Err(late.into()));
-        result.map_err(|error| {
-            format!("no instance answers at {url}: {error}; name its admin listener with --admin URL")
-        })
+        result.map_err(|error| ClientError::NoInstance(self.url(), error))
     }
 
-    fn wrong_listener(&self) -> String {
-        let url = &self.connector.url;
-        format!("what answers at {url} is not the admin listener of a herdless; name that with --admin URL")
+    fn url(&self) -> String {
+        self.connector.url.to_string()
     }
 
     async fn send(

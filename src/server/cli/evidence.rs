@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args as Flags;
 use http_body_util::BodyExt;
 use serde::Deserialize;
+use tower::BoxError;
 
 use super::client::Client;
 use super::text::{columns, printable, row};
@@ -36,7 +37,7 @@ fn status_start(text: &str) -> Result<String, &'static str> {
     is_status.then(|| digits.into()).ok_or("expected a status such as 404 or 5xx")
 }
 
-pub(super) async fn top(client: &Client, limit: usize) -> Result<String, String> {
+pub(super) async fn top(client: &Client, limit: usize) -> Result<String, BoxError> {
     let Top { seconds, urls, parameters, headers } =
         client.call(&format!("/top?limit={limit}"), None).await?;
     let mut rows = vec![row(["path", "requests", "origin calls", "origin time"])];
@@ -63,7 +64,7 @@ enum TailEvent {
 }
 
 /// Prints requests until the instance stops, or nobody reads them any more.
-pub(super) async fn tail(client: &Client, flags: TailFlags) -> Result<(), String> {
+pub(super) async fn tail(client: &Client, flags: TailFlags) -> Result<(), BoxError> {
     let TailFlags { route, prefix, outcome, status, slower } = flags;
     let slower_ms = slower.map(|least| (least.as_secs_f64() * 1e3).to_string());
     let outcome = outcome.map(|word| word.trim().to_lowercase());

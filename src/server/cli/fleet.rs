@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tower::BoxError;
+
 use super::client::Client;
 use super::text::{columns, printable};
 use crate::server::admin::{FleetReport, InstanceReport, Totals};
@@ -9,7 +11,7 @@ use crate::server::admin::{FleetReport, InstanceReport, Totals};
 const HEADING: [&str; 8] =
     ["NAME", "VERSION", "CONFIG", "UP", "REQUESTS", "HIT RATIO", "ORIGIN CALLS", "PURGES"];
 
-pub(super) async fn report(client: &Client) -> Result<String, String> {
+pub(super) async fn report(client: &Client) -> Result<String, BoxError> {
     let FleetReport { redis, configs_differ, totals, instances } = client.call("/fleet", None).await?;
     let mut rows = vec![HEADING.map(String::from).to_vec()];
     for InstanceReport { name, version, config, uptime_seconds, totals } in &instances {

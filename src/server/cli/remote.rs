@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::json;
+use tower::BoxError;
 
 use super::args::PurgeTargets;
 use super::client::Client;
@@ -73,7 +74,7 @@ struct Backoff {
     everyone: bool,
 }
 
-pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> Result<String, String> {
+pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> Result<String, BoxError> {
     let pairs = headers.iter().map(|line| ("header", line.as_str())).chain([("url", url)]);
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
     let Explanation { route, matched, key, advice, settings, entry, session, authorize } =
@@ -125,7 +126,7 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
     Ok(columns(&facts.chain([Vec::new()]).chain(settings).collect::<Vec<_>>()))
 }
 
-pub(super) async fn purge(client: &Client, targets: PurgeTargets, soft: bool) -> Result<String, String> {
+pub(super) async fn purge(client: &Client, targets: PurgeTargets, soft: bool) -> Result<String, BoxError> {
     #[derive(Deserialize)]
     struct Purged {
         purged: String,
@@ -149,7 +150,7 @@ pub(super) async fn purge(client: &Client, targets: PurgeTargets, soft: bool) ->
     })
 }
 
-pub(super) async fn reload(client: &Client) -> Result<String, String> {
+pub(super) async fn reload(client: &Client) -> Result<String, BoxError> {
     #[derive(Deserialize)]
     struct Reloaded {
         restart_needed: Vec<String>,
@@ -166,7 +167,7 @@ pub(super) async fn refresh(
     client: &Client,
     url: &str,
     headers: &BTreeMap<String, String>,
-) -> Result<String, String> {
+) -> Result<String, BoxError> {
     #[derive(Deserialize)]
     struct Refreshed {
         status: u16,

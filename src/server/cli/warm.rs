@@ -9,8 +9,9 @@ use std::path::Path;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
+use tower::BoxError;
 
-use super::client::Client;
+use super::client::{Client, ClientError};
 use crate::proxy::list;
 use crate::proxy::warm::source::{self, Listing, Source};
 use crate::proxy::warm::{CONCURRENCY, Failed, Report};
@@ -27,12 +28,14 @@ pub(super) struct Warmer {
 }
 
 impl Warmer {
-    pub(super) async fn run(&self, source: &Path, top: Option<NonZeroUsize>) -> Result<Report, String> {
+    pub(super) async fn run(&self, source: &Path, top: Option<NonZeroUsize>) -> Result<Report, BoxError> {
         let name = if source == Path::new("-") { "standard input".into() } else { source.to_string_lossy() };
         let listing = match (self.open(source, &name).await?, top) {
             (Source::Listing(listing), None) => listing,
             (Source::Listing(_), Some(_)) => {
-                return Err(format!("--top ranks the requests of an access log, and {name} is not one"));
+                return Err(
+                    format!("--top ranks the requests of an access log, and {name} is not one").into()
+                );
             }
             (Source::Log(log), _) => {
                 if log.skipped_lines > 0 {
@@ -40,25 +43,25 @@ impl Warmer {
                 }
                 let urls = log.most_requested(top.map_or(usize::MAX, NonZeroUsize::get));
                 if urls.is_empty() {
-                    return Err(format!("{name} has no successful GET"));
+                    return Err(format!("{name} has no successful GET").into());
                 }
                 Listing { urls, sitemaps: Vec::new() }
             }
         };
         let (urls, failed) = self.follow_sitemaps(listing).await?;
         if urls.is_empty() && failed.is_empty() {
-            return Err(format!("{name} leads to no URLs"));
+            return Err(format!("{name} leads to no URLs").into());
         }
         self.warm(&urls, Report { failed, ..Report::default() }).await
     }
 
     /// Reads standard input, a file, or else a path at the origin.
-    async fn open(&self, source: &Path, name: &str) -> Result<Source, String> {
+    async fn open(&self, source: &Path, name: &str) -> Result<Source, BoxError> {
         if source == Path::new("-") {
-            return source::read(name, io::stdin());
+            return Ok(source::read(name, io::stdin())?);
         }
         match File::open(source) {
-            Ok(file) => source::read(name, file),
+            Ok(file) => Ok(source::read(name, file)?),
             Err(error) if error.kind() == io::ErrorKind::NotFound && parse_url(name).is_ok() => {
                 let listing = self.fetch_sitemap(name).await.map_err(|error| {
                     format!(
@@ -67,16 +70,16 @@ impl Warmer {
                 })?;
                 Ok(Source::Listing(listing))
             }
-            Err(error) => Err(format!("cannot read {name}: {error}")),
+            Err(error) => Err(format!("cannot read {name}: {error}").into()),
         }
     }
 
-    async fn fetch_sitemap(&self, url: &str) -> Result<Listing, String> {
+    async fn fetch_sitemap(&self, url: &str) -> Result<Listing, ClientError> {
         self.client.call("/sitemap", Some(json!({ "url": url, "headers": self.headers }))).await
     }
 
     /// The URLs of a listing and of every sitemap below it, and the sitemaps that could not be read.
-    async fn follow_sitemaps(&self, mut listing: Listing) -> Result<(Vec<String>, Vec<Failed>), String> {
+    async fn follow_sitemaps(&self, mut listing: Listing) -> Result<(Vec<String>, Vec<Failed>), BoxError> {
         let (mut urls, mut failed, mut weight, mut depth) = (Vec::new(), Vec::new(), 0, 0);
         let (mut queue, mut seen) = (VecDeque::new(), HashSet::new());
         loop {
@@ -94,7 +97,7 @@ impl Warmer {
             let fetched = if depth > DEEPEST {
                 Err(format!("it lies behind over {DEEPEST} indexes"))
             } else {
-                self.fetch_sitemap(&url).await
+                self.fetch_sitemap(&url).await.map_err(|error| error.to_string())
             };
             match fetched {
                 Ok(next) => listing = next,
@@ -104,15 +107,14 @@ impl Warmer {
     }
 
     /// A few URLs to a call, so that the bar moves. The instance fetches those of one call together.
-    async fn warm(&self, urls: &[String], so_far: Report) -> Result<Report, String> {
-        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")
-            .map_err(|error| error.to_string())?;
+    async fn warm(&self, urls: &[String], so_far: Report) -> Result<Report, BoxError> {
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")?;
         let bar = ProgressBar::new(urls.len() as u64).with_style(style);
         let calls = stream::iter(urls.chunks(CONCURRENCY / 2)).map(async |urls| {
             let body = json!({ "urls": urls, "headers": self.headers });
             let report: Report = self.client.call("/warm", Some(body)).await?;
             bar.inc(urls.len() as u64);
-            Ok::<_, String>(report)
+            Ok::<_, BoxError>(report)
         });
         let total = calls.buffer_unordered(2).try_fold(so_far, async |mut total, report| {
             total.warmed += report.warmed;

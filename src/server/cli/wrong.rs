@@ -1,5 +1,7 @@
 //! `herdless wrong`: the latest hits that differed from the origin's response, and the writes that may be why.
 
+use tower::BoxError;
+
 use super::client::Client;
 use super::text::printable;
 use crate::route::Route;
@@ -9,7 +11,7 @@ use crate::telemetry::evidence::{Difference, Suspect, WrongHits};
 const WRITES_SHOWN: usize = 3;
 const FIELDS_SHOWN: usize = 6;
 
-pub(super) async fn wrong(client: &Client) -> Result<String, String> {
+pub(super) async fn wrong(client: &Client) -> Result<String, BoxError> {
     let WrongHits { differences } = client.call("/wrong", None).await?;
     if differences.is_empty() {
         return Ok("No wrong hit has been found. Hits are checked only on routes with `verify`, such as verify = 0.01.".into());

@@ -23,9 +23,9 @@ const USERS: [(&str, &str); 5] =
     [("ann", "east"), ("bob", "east"), ("cy", "east"), ("di", "west"), ("ed", "west")];
 
 /// They run until the process ends.
-pub(super) fn start(proxy: SocketAddr) -> Result<(), String> {
+pub(super) fn start(proxy: SocketAddr) -> Result<(), BoxError> {
     let connector = Connector::new(format!("http://{proxy}").parse()?, &ClientTls::default());
-    let connector = Arc::new(connector.map_err(|error| error.to_string())?);
+    let connector = Arc::new(connector?);
     for _ in 0..CLIENTS {
         let connector = connector.clone();
         tokio::spawn(async move {

@@ -15,8 +15,23 @@ pub(crate) struct Listing {
     pub(crate) sitemaps: Vec<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SitemapError {
+    #[error("this is no sitemap, which starts with <urlset> or <sitemapindex>")]
+    NoSitemap,
+    #[error("the sitemap ends before its closing tag")]
+    CutShort,
+    #[error("unknown entity; write & as &amp;")]
+    UnknownEntity,
+    #[error("a <loc> holds a URL, and no tags")]
+    TagInLocation,
+    /// The parser's message, made safe to print.
+    #[error("{0}")]
+    Xml(String),
+}
+
 /// Returns what the document names, or the number of the line that is wrong and why.
-pub(super) fn parse(xml: &str) -> Result<Listing, (usize, String)> {
+pub(super) fn parse(xml: &str) -> Result<Listing, (usize, SitemapError)> {
     let mut reader = Reader::from_str(xml);
     read_document(&mut reader).map_err(|error| {
         let read = usize::try_from(reader.buffer_position()).unwrap_or(usize::MAX);
@@ -24,7 +39,7 @@ pub(super) fn parse(xml: &str) -> Result<Listing, (usize, String)> {
     })
 }
 
-fn read_document(reader: &mut Reader<&[u8]>) -> Result<Listing, String> {
+fn read_document(reader: &mut Reader<&[u8]>) -> Result<Listing, SitemapError> {
     let (mut listing, mut depth, mut is_index) = (Listing::default(), 0_usize, None);
     reader.config_mut().expand_empty_elements = true;
     // A sitemap that comes from a template often has the `&` of a query unescaped.
@@ -41,24 +56,21 @@ fn read_document(reader: &mut Reader<&[u8]>) -> Result<Listing, String> {
                     is_index = Some(match tag.local_name().as_ref() {
                         "urlset" => false,
                         "sitemapindex" => true,
-                        _ => return Err(NO_SITEMAP.into()),
+                        _ => return Err(SitemapError::NoSitemap),
                     });
                 }
                 depth += 1;
             }
             Event::End(_) => depth = depth.saturating_sub(1),
-            Event::Eof if depth > 0 => return Err(CUT_SHORT.into()),
-            Event::Eof => return is_index.map(|_| listing).ok_or(NO_SITEMAP.into()),
+            Event::Eof if depth > 0 => return Err(SitemapError::CutShort),
+            Event::Eof => return is_index.map(|_| listing).ok_or(SitemapError::NoSitemap),
             _ => {}
         }
     }
 }
 
-const NO_SITEMAP: &str = "this is no sitemap, which starts with <urlset> or <sitemapindex>";
-const CUT_SHORT: &str = "the sitemap ends before its closing tag";
-
 /// The text up to the end of a `<loc>`.
-fn read_location(reader: &mut Reader<&[u8]>) -> Result<String, String> {
+fn read_location(reader: &mut Reader<&[u8]>) -> Result<String, SitemapError> {
     let mut url = String::new();
     loop {
         match next(reader)? {
@@ -68,21 +80,23 @@ fn read_location(reader: &mut Reader<&[u8]>) -> Result<String, String> {
             Event::GeneralRef(name) if name.contains('=') => url.extend(["&", &name, ";"]),
             Event::GeneralRef(name) => {
                 let reference = format!("&{};", &*name);
-                url.push_str(&unescape(&reference).map_err(|_| "unknown entity; write & as &amp;")?);
+                url.push_str(&unescape(&reference).map_err(|_| SitemapError::UnknownEntity)?);
             }
-            Event::Start(_) => return Err("a <loc> holds a URL, and no tags".into()),
+            Event::Start(_) => return Err(SitemapError::TagInLocation),
             Event::End(_) => return Ok(url.trim().into()),
-            Event::Eof => return Err(CUT_SHORT.into()),
+            Event::Eof => return Err(SitemapError::CutShort),
             _ => {}
         }
     }
 }
 
-fn next<'a>(reader: &mut Reader<&'a [u8]>) -> Result<Event<'a>, String> {
+fn next<'a>(reader: &mut Reader<&'a [u8]>) -> Result<Event<'a>, SitemapError> {
     // The error may quote the document, which must not reach a terminal as control characters.
     reader.read_event().map_err(|error| {
         let cause = error.source().unwrap_or(&error).to_string();
-        cause.chars().take(200).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
+        SitemapError::Xml(
+            cause.chars().take(200).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect(),
+        )
     })
 }
 
@@ -128,7 +142,7 @@ mod tests {
             ("<!DOCTYPE u [<!ENTITY e 'x'>]><urlset><url><loc>&e;</loc></url></urlset>", 1, "unknown entity"),
         ] {
             let error = parse(xml).unwrap_err();
-            assert!(error.0 == line && error.1.contains(cause), "{xml}: {error:?}");
+            assert!(error.0 == line && error.1.to_string().contains(cause), "{xml}: {error:?}");
         }
     }
 }
