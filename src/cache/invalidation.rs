@@ -134,7 +134,7 @@ impl Invalidation {
         let is_only_graphql = self.routes.iter().all(|(route, _)| route.rules.takes_as_graphql(&self.method));
         let is_refused = status.is_client_error()
             || (status == StatusCode::OK && is_only_graphql && json.is_some_and(has_errors));
-        is_refused && !json.is_some_and(was_executed)
+        is_refused && !json.is_some_and(|json| was_executed(json) || entities::has_field_error(json))
     }
 }
 

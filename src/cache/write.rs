@@ -45,6 +45,8 @@ pub(super) struct Write {
     invalidation: Option<Invalidation>,
     /// `None` for a GraphQL mutation, whose URL says nothing about what it changes.
     target: Option<Target>,
+    /// What it is known so far that Bloom filters have to learn.
+    new_ids: Vec<KeyHash>,
 }
 
 /// The URL that a write is aimed at, for making sense of the `Location` in its response.
@@ -93,6 +95,7 @@ impl Write {
             logout,
             invalidation,
             target,
+            new_ids: if operation == Operation::Mutation { routes.unnamed_ids() } else { Vec::new() },
         }
     }
 
@@ -133,8 +136,11 @@ impl Write {
         if let Ok(response) = &result {
             self.on_head(response);
         }
-        let target = self.target.as_ref().filter(|_| self.outcome != WriteOutcome::Unchanged);
-        let new_ids = target.map(|target| target.created_ids(result.as_ref().ok())).unwrap_or_default();
+        if self.outcome == WriteOutcome::Unchanged {
+            self.new_ids.clear();
+        } else if let Some(target) = &self.target {
+            self.new_ids.extend(target.created_ids(result.as_ref().ok()));
+        }
         let result = self.resolve_invalidation(result, &context).await;
         let result = match result {
             Ok(response) if self.outcome != WriteOutcome::Unchanged => Ok(read_short_body(response).await),
@@ -144,7 +150,7 @@ impl Write {
             self.outcome = self.outcome.cut_off();
         }
         let engine = self.engine.clone();
-        tokio::join!(self.purge(), engine.fleet.ids.learn(&new_ids));
+        tokio::join!(self.purge(), engine.fleet.ids.learn(&self.new_ids));
         match result {
             Ok(mut response) if response.body().has_more() && self.outcome != WriteOutcome::Unchanged => {
                 // An origin that streams its response may commit at any time until the end of it.

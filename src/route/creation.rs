@@ -32,6 +32,11 @@ impl Routes {
         let unnamed = self.all().iter().filter(|route| route.may_have_unnamed_id(write));
         named.chain(unnamed.map(|route| route.unnamed_id())).collect()
     }
+
+    /// What the Bloom filters learn from a GraphQL mutation, which may make an id on any route.
+    pub(crate) fn unnamed_ids(&self) -> Vec<KeyHash> {
+        self.all().iter().filter(|route| route.bloom.is_some()).map(|route| route.unnamed_id()).collect()
+    }
 }
 
 impl Route {
@@ -52,7 +57,7 @@ impl Route {
 
 impl Pattern {
     /// Whether `path` looks like the place where new values of a parameter are made. For the `id` of
-    /// `/shop/{id}`, those are `/shop`, `/shops`, `/shop.json` and `/shop/new`, but not `/shop/7/likes`.
+    /// `/shop/{id}`, those are `/shop`, `/shops`, `/shop/new` and `/owners/3/shops`, but not `/shop/7/likes`.
     fn may_collect(&self, param: &str, path: &str) -> bool {
         let has_param = |segment: &Segment| Self(vec![segment.clone()]).names().any(|name| name == param);
         let mut parts = path.trim_end_matches('/').split('/').skip(1);
@@ -62,6 +67,9 @@ impl Pattern {
                 _ => true,
             })
         });
-        starts_alike && parts.count() <= 1
+        let collection = self.0.iter().take_while(|segment| !has_param(segment)).last();
+        let last_part = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        (starts_alike && parts.count() <= 1)
+            || matches!(collection, Some(Segment::Literal(name)) if last_part.starts_with(name.as_str()))
     }
 }

@@ -12,16 +12,17 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use super::batch::each_in_batch;
 use super::names::FieldNames;
 use super::objects::{Findings, Node, fold, root_fields};
 use super::operation::has_errors;
-use crate::http::json::Json;
+use crate::http::json::{Json, Step};
 use crate::purge::marker::Marker;
 use crate::purge::tags::{Tags, TooManyTags};
 
 /// How the types of mutations' results are usually named. The `id` in one is that of some other object.
 const PAYLOAD_SUFFIXES: [&str; 6] = ["payload", "result", "response", "output", "success", "mutation"];
-const DELETING_VERBS: [&str; 3] = ["delete", "remove", "destroy"];
+const DELETING_VERBS: [&str; 6] = ["deleted", "delete", "removed", "remove", "destroyed", "destroy"];
 
 /// Adds the tags of a query's response. `json` is `None` for a note, which has no response.
 pub(crate) fn tag_query(
@@ -71,7 +72,7 @@ fn show<'a>(node: Node<'a>, mut shown: Shown<'a>, tags: &mut Tags) -> Result<Sho
         (None, _) => shown.is_opaque = true,
     }
     // This reaches through objects that are not entities, so the nodes of a Relay connection count as a list.
-    if node.is_listed {
+    if let Some(Step::Index(_)) = node.step {
         std::mem::take(&mut shown.unlisted).iter().try_for_each(|typename| tags.add(list_tag(typename)))?;
     }
     Ok(shown)
@@ -84,6 +85,12 @@ pub(crate) fn purged_by_mutation(route: &str, json: Option<Json>, names: Option<
     let Changes { tags, families } =
         changes.unwrap_or_else(|| Changes { tags: Tags::one(route_tag(route)), families: Tags::default() });
     tags.hashes().map(Marker::from).chain(families.family_markers()).collect()
+}
+
+/// Whether an error has a `path`, and so arose while a field ran, even if the response leaves `data` out.
+pub(crate) fn has_field_error(json: Json) -> bool {
+    let errors = each_in_batch(json).filter_map(|response| response.get("errors")).flat_map(Json::members);
+    errors.filter_map(|(_, error)| error.get("path")).any(|path| path.members().next().is_some())
 }
 
 struct Changes {
@@ -104,16 +111,17 @@ impl From<TooManyTags> for NotUnderstood {
 /// What a part of a mutation's response returns.
 #[derive(Default)]
 struct Returned {
-    /// An entity that can be what the mutation was about.
-    has_subject: bool,
-    /// A string or a number outside every entity, which may be the id of an object that is not returned.
-    has_loose_value: bool,
+    /// The [`folded`] types of its entities.
+    types: BTreeSet<String>,
+    /// Outside every entity, it has a sign of an object that is not returned: a string or a number, which
+    /// may be that object's id, or a field that deletes.
+    has_loose_end: bool,
 }
 
 impl Findings for Returned {
     fn merge(&mut self, other: Self) {
-        self.has_subject |= other.has_subject;
-        self.has_loose_value |= other.has_loose_value;
+        self.types.extend(other.types);
+        self.has_loose_end |= other.has_loose_end;
     }
 }
 
@@ -121,18 +129,34 @@ impl Changes {
     fn of(route: &str, json: Json, names: &FieldNames) -> Result<Self, NotUnderstood> {
         let mut changes = Self { tags: Tags::one(opaque_tag(route)), families: Tags::default() };
         for (field, value) in root_fields(json, names) {
-            let field = folded(&field.ok_or(NotUnderstood)?);
-            let returned = fold(value, names, |node, inside| changes.add(&field, node, inside))?;
-            if !returned.has_subject || returned.has_loose_value {
+            let root = field.ok_or(NotUnderstood)?;
+            let returned = fold(value, names, |node, inside| {
+                let step = node.step;
+                let mut returned = changes.add(step.is_none().then_some(root.as_str()), node, inside)?;
+                returned.has_loose_end |= match step {
+                    None => hides_deletion(&root, &returned.types),
+                    Some(Step::Name(key)) => {
+                        names.field(&key.decode()).is_none_or(|field| hides_deletion(field, &returned.types))
+                    }
+                    Some(Step::Index(_)) => false,
+                };
+                Ok::<_, NotUnderstood>(returned)
+            })?;
+            if returned.types.is_empty() || returned.has_loose_end {
                 return Err(NotUnderstood);
             }
         }
         Ok(changes)
     }
 
-    /// `field` is the [`folded`] name of the root field that `node` is in.
-    fn add(&mut self, field: &str, node: Node, mut returned: Returned) -> Result<Returned, NotUnderstood> {
-        returned.has_loose_value |= node.has_value;
+    /// `root` is the name of the root field, if `node` is the value of one.
+    fn add(
+        &mut self,
+        root: Option<&str>,
+        node: Node,
+        mut returned: Returned,
+    ) -> Result<Returned, NotUnderstood> {
+        returned.has_loose_end |= node.has_value;
         if node.is_list {
             return Ok(returned);
         }
@@ -140,14 +164,13 @@ impl Changes {
         // The mutation may have added the object to a list, removed it, or changed its place.
         self.tags.add(list_tag(&typename))?;
         let kind = folded(&typename);
-        // Graphene names the result of `deleteProduct` just `DeleteProduct`.
         let is_payload = PAYLOAD_SUFFIXES.iter().any(|suffix| kind.ends_with(suffix))
-            || (node.depth == 0 && kind.starts_with(field));
+            || root.is_some_and(|field| is_named_after(&kind, field));
         match node.id.filter(|_| !is_payload) {
             Some(id) => {
                 self.tags.add(format!("{typename}:{id}"))?;
-                returned.has_subject |= can_be_subject(field, &kind);
-                returned.has_loose_value = false;
+                returned.types.insert(kind);
+                returned.has_loose_end = false;
             }
             None => self.families.add(format!("{typename}:"))?,
         }
@@ -155,12 +178,21 @@ impl Changes {
     }
 }
 
-/// A deleted object is often not returned, but its parent is. So `deleteProduct` has to return a product.
-fn can_be_subject(field: &str, kind: &str) -> bool {
-    !DELETING_VERBS.iter().any(|verb| field.contains(verb))
-        || field.starts_with(kind)
-        || field.ends_with(kind)
-        || field.strip_suffix('s').is_some_and(|singular| singular.ends_with(kind))
+/// Whether a [`folded`] type is named after a mutation, as `ArchiveReview` and `ArchivedReview` are after `archiveReview`.
+fn is_named_after(kind: &str, field: &str) -> bool {
+    let first_word = field.split(|letter: char| !letter.is_ascii_lowercase()).next().unwrap_or_default();
+    let field = folded(field);
+    kind.starts_with(&field) || (kind.starts_with(first_word) && !field.contains(kind))
+}
+
+/// A deleted object is often not returned, but its parent is. So `deleteProduct` has to return a product,
+/// and a name that says more or less than that, such as `deleteReviewFromProduct`, is not understood.
+fn hides_deletion(field: &str, returned: &BTreeSet<String>) -> bool {
+    let field = folded(field);
+    DELETING_VERBS.iter().find(|verb| field.contains(*verb)).is_some_and(|verb| {
+        let noun = field.replacen(verb, "", 1);
+        !returned.contains(&noun) && !noun.strip_suffix('s').is_some_and(|noun| returned.contains(noun))
+    })
 }
 
 /// A name in one spelling, whether it was `deleteProduct`, `DeleteProduct` or `delete_product`.
@@ -272,6 +304,10 @@ mod tests {
             json!({ "data": { "cancel": { "__typename": "OrderPayload", "id": 1, "shop": shop } } }),
             json!({ "data": { "cancel_order": entity("CancelOrder", 1) } }),
             json!({ "data": { "deleteOrder": shop } }),
+            json!({ "data": { "archiveOrder": entity("ArchivedOrder", 1) } }),
+            json!({ "data": { "shopOrderDelete": shop } }),
+            json!({ "data": { "deleteOrderFromShop": shop } }),
+            json!({ "data": { "orders": { "__typename": "Actions", "delete": shop } } }),
             json!([edit, { "data": { "archive": true } }]),
             json!([]),
         ] {

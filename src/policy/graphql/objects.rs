@@ -13,10 +13,8 @@ const BOOKKEEPING: [&str; 3] = ["__typename", "clientMutationId", "cursor"];
 #[derive(Default)]
 pub(super) struct Node<'a> {
     pub(super) is_list: bool,
-    /// Whether it is a member of a list.
-    pub(super) is_listed: bool,
-    /// How many objects and lists it is inside, below its root field.
-    pub(super) depth: usize,
+    /// Its key or its index in its parent. `None` for the value of a root field.
+    pub(super) step: Option<Step<'a>>,
     pub(super) members: usize,
     pub(super) typename: Option<Cow<'a, str>>,
     pub(super) id: Option<Cow<'a, str>>,
@@ -63,8 +61,7 @@ pub(super) fn fold<'a, T: Findings, E>(
                 if let Some((parent, _)) = open.last_mut() {
                     parent.members += 1;
                 }
-                let is_listed = matches!(step, Some(Step::Index(_)));
-                open.push((Node { is_listed, depth: open.len(), ..Node::default() }, T::default()));
+                open.push((Node { step, ..Node::default() }, T::default()));
             }
             Event::Scalar(scalar) => {
                 if let Some((node, _)) = open.last_mut() {

@@ -163,6 +163,7 @@ async fn a_creation_that_names_no_id_lets_every_id_through_until_the_list_is_rea
         ("/shops/", Reply::status(500), true),
         ("/shop/new", Reply::status(303).header("location", "/thanks"), true),
         ("/signup", Reply::status(201), true),
+        ("/owners/3/shops", Reply::status(202), true),
     ] {
         // Both instances are now reading a list that dates from before the write.
         let mut held = rig.origin.hold("/ids");
@@ -209,4 +210,17 @@ async fn no_id_is_refused_because_too_many_were_learned_after_it() {
     rig.origin.set("/ids", "1\nfirst");
     until("the new list is in force", async || !admits(&alone, "/shop/never").await).await;
     assert!(admits(&alone, "/shop/first").await);
+}
+
+#[tokio::test]
+async fn a_graphql_mutation_may_have_made_any_id() {
+    let mut rig = Rig::fleet(0, "").await;
+    rig.origin.set("/ids", "1");
+    rig.add(&format!("defaults.graphql = true\n{}", filter("source = '/ids'"))).await;
+    rig.process.until_log("bloom filter loaded").await;
+
+    for (query, may_have_made_one) in [("{ shops }", false), ("mutation { open }", true)] {
+        rig.call("POST", "/graphql").json(&json!({ "query": query })).await;
+        assert_eq!(admits(&rig, "/shop/2").await, may_have_made_one);
+    }
 }

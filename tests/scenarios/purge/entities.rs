@@ -52,6 +52,22 @@ async fn a_mutation_purges_by_its_entities_or_else_the_route_whoever_sends_it() 
         (Reply::status(400).body(r#"{"errors": [{"message": "no such field"}]}"#), &[]),
         (Reply::json(r#"{"errors": [{"message": "no such field"}]}"#), &[]),
         (Reply::json("{}"), &QUERIES),
+        (Reply::json(r#"{"errors": [{"message": "half done", "path": ["edit"]}]}"#), &QUERIES),
+        (
+            Reply::json(r#"{"data": {"archiveProduct": {"__typename": "ArchivedProduct", "id": 2}}}"#),
+            &QUERIES,
+        ),
+        (Reply::json(r#"{"data": {"deleteProductFromShop": {"__typename": "Shop", "id": 1}}}"#), &QUERIES),
+        (
+            Reply::json(
+                r#"{"data": {"products": {"__typename": "Actions", "delete": {"__typename": "Shop", "id": 1}}}}"#,
+            ),
+            &QUERIES,
+        ),
+        (
+            Reply::json(r#"{"data": {"deleteProducts": [{"__typename": "Product", "id": 1}]}}"#),
+            &["{ one }", "{ products }"],
+        ),
         (Reply::status(401).body("log in first"), &[]),
         (Reply::status(403).body(r#"{"data": null, "errors": [{"message": "half done"}]}"#), &QUERIES),
     ] {
