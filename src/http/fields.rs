@@ -163,7 +163,8 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, unwanted: impl Fn(&str) 
             continue;
         }
         doomed.push(name.clone());
-        if name == header::CONNECTION {
+        // Browsers send just `keep-alive`, which needs no parsing.
+        if name == header::CONNECTION && value != "keep-alive" {
             let named = members(value.as_bytes()).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
             doomed.extend(named.filter_map(|token| HeaderName::from_bytes(token).ok()));
         } else if name == header::TRANSFER_ENCODING {
