@@ -1,8 +1,8 @@
 //! Routes: their settings, their patterns, and which one a path has.
 
 mod authorize;
-#[cfg(feature = "proxy")]
 mod creation;
+#[cfg(feature = "proxy")]
 mod describe;
 mod interpretation;
 mod pattern;

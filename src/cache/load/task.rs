@@ -156,6 +156,7 @@ impl<L: Loader> LoadTask<L> {
     async fn load_while_holding(&self, lock: Option<&Lock>) -> Result<Bytes, NoValue> {
         let Some(lock) = lock else { return self.loader.load().await };
         tokio::select! {
+            biased;
             loaded = self.loader.load() => loaded,
             never = lock.keep_alive() => match never {},
         }
