@@ -6,13 +6,39 @@ use std::time::Duration;
 use super::table::{ConfigError, Item, Keys, Setting, Table};
 use crate::http::path::canonical;
 use crate::policy::key::claims::ClaimName;
+use crate::policy::rules::{Credentials, Rules};
+use crate::proxy::upstream::UpstreamSettings;
 use crate::route::template::Template;
 use crate::route::{Authorize, Pattern, TagTemplate};
 
 pub(super) const AUTHORIZE: Keys = &["path", "key", "tags", "refresh", "grace"];
 
+/// A route's check, which takes the place of `credentials` in its `rules`. `own` is the route's table.
+pub(super) fn apply(
+    defaults: &Table,
+    own: &Table,
+    pattern: Option<&Pattern>,
+    upstream: &UpstreamSettings,
+    rules: &mut Rules,
+) -> Result<Option<Arc<Authorize>>, ConfigError> {
+    // A route that keeps its users apart must not be made to share by a check in `[defaults]`.
+    let keeps_apart = own.has("credentials") && rules.credentials != Some(Credentials::Ignore);
+    let setter = if own.has("authorize") || keeps_apart { own } else { defaults };
+    let Some(authorize) = read(setter, pattern)? else { return Ok(None) };
+    // That of `[defaults]` still applies to the routes that have no check.
+    let is_used = pattern.is_none();
+    own.warn_unless("credentials", is_used, "this does nothing with `authorize`, which decides who shares");
+    own.warn_unless(
+        "authorize",
+        upstream.headers.iter().all(|(replaced, _)| replaced != http::header::AUTHORIZATION),
+        "the upstream's `headers` replace Authorization, so a check cannot tell users apart by it",
+    );
+    rules.credentials = Some(Credentials::Ignore);
+    Ok(Some(authorize))
+}
+
 /// `setter` is the table that sets it, if any does. A route turns that of `[defaults]` off with `false`.
-pub(super) fn read(setter: &Table, pattern: Option<&Pattern>) -> Result<Option<Arc<Authorize>>, ConfigError> {
+fn read(setter: &Table, pattern: Option<&Pattern>) -> Result<Option<Arc<Authorize>>, ConfigError> {
     if setter.item("authorize").is_none_or(|item| item.value.as_bool() == Some(false)) {
         return Ok(None);
     }

@@ -11,7 +11,7 @@ use super::{authorize, rewriting, rules, sharing};
 use crate::http::fields::{X_FORWARDED_HOST, X_FORWARDED_PROTO};
 use crate::http::path::hostname;
 use crate::policy::key::Fingerprint;
-use crate::policy::rules::{Choice, Credentials};
+use crate::policy::rules::Choice;
 use crate::proxy::session::SessionSettings;
 use crate::proxy::upstream::UpstreamSettings;
 use crate::route::{
@@ -138,15 +138,7 @@ impl<'a> Context<'a> {
         if let Some(settings) = self.session {
             sharing::set_credentials(&mut rules, settings);
         }
-        let authorize = authorize::read(setter("authorize"), pattern.as_ref())?;
-        if authorize.is_some() {
-            own.warn_unless(
-                "credentials",
-                !own.has("authorize") || pattern.is_none(),
-                "this does nothing with `authorize`, which decides who shares",
-            );
-            rules.credentials = Some(Credentials::Ignore);
-        }
+        let authorize = authorize::apply(&self.defaults, own, pattern.as_ref(), upstream, &mut rules)?;
         let check = authorize.as_ref().map(|check| check.scope());
         let session_use = if has_sessions { session.word() } else { "" };
         // A tag's parameters take their values from the pattern, so that is part of what an entry answers to.

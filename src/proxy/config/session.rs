@@ -168,6 +168,13 @@ fn jwt(table: &Table) -> Result<JwtSettings, ConfigError> {
         let instead = "if its tokens have no aud, name your client_id or azp in `require`";
         return Err(table.error("audience", format!("this is required with `jwks`, {why}; {instead}")));
     }
+    let is_usual =
+        |(claim, _): &(ClaimName, _)| ["client_id", "azp", "cid", "appid", "aud"].contains(&claim.field());
+    table.warn_unless(
+        "require",
+        !table.has("jwks") || !audiences.is_empty() || require.iter().any(is_usual),
+        "with no `audience`, this must name your client, as client_id or azp does, or tokens for other APIs are live too",
+    );
     let allow_no_exp = table.get("allow_no_exp")?.unwrap_or(false);
     Ok(JwtSettings { keys, issuers, audiences, require, allow_no_exp })
 }

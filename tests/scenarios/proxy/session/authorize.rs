@@ -155,6 +155,21 @@ async fn writes_are_not_checked_and_a_route_can_turn_off_the_check_of_the_defaul
 }
 
 #[tokio::test]
+async fn a_route_that_keeps_its_users_apart_does_not_inherit_a_check() {
+    let routes = ["partition", "bypass", "ignore"]
+        .map(|word| format!("{{ path = '/{word}', credentials = '{word}' }}"));
+    let rig = Rig::with(&format!("defaults.authorize.path = '/me'\nroute = [{}]", routes.join(","))).await;
+    rig.origin
+        .on("/me", |seen| Reply::status(if seen.header("authorization").is_some() { 204 } else { 401 }));
+
+    for (path, for_bob) in [("/partition", "v2"), ("/bypass", "v2"), ("/ignore", "v1")] {
+        assert_eq!(rig.get_as("ann", path).await.text(), "v1");
+        assert_eq!(rig.get_as("bob", path).await.text(), for_bob, "{path}");
+    }
+    assert_eq!(rig.get("/ignore").await.detail(), "not-authorized");
+}
+
+#[tokio::test]
 async fn with_strip_prefix_the_path_may_be_the_clients_or_the_origins() {
     for path in ["/api/repos/{repo}", "/repos/{repo}"] {
         let route =
