@@ -100,6 +100,7 @@ impl Routes {
             [.., Segment::Rest(_)] => {}
             _ => self.has_bare_ending = true,
         }
+        self.check_starts.extend(route.authorize.iter().map(|check| check.fixed_start()));
         self.all.push(Arc::new(route));
         Ok(())
     }
