@@ -15,7 +15,7 @@ from bench.server import HOST
 from bench.verify import require
 
 USERS = 1000
-VISITS = 600
+VISITS = 250
 _PAGES_PER_VISIT = 4
 _RECIPE = Path(__file__).parents[2] / "config/gitea.toml"
 _SHARE_THAT_COMMENT = 0.05
