@@ -48,7 +48,8 @@ impl Connection {
             while let Some(Ok(_)) = poll_fn(|context| socket.poll_message(context)).await {
                 wake.notify_one();
             }
-            // The next query fails, so the loss is noticed now and not at the next poll.
+            // Whoever waits finds the connection closed now, and not at the next poll.
+            drop(socket);
             wake.notify_one();
         });
         Ok(Self { client, notifications, _driver: AbortOnDropHandle::new(driver) })
@@ -64,9 +65,16 @@ impl Connection {
         Ok(in_time(self.client.simple_query(statements)).await?.iter().filter_map(first_column).collect())
     }
 
-    /// Returns at once if a notification has come since the last call.
-    pub(super) async fn notified(&self) {
-        self.notifications.notified().await;
+    /// Returns at once if a notification has come since the last call. Fails if the connection has closed.
+    pub(super) async fn notified(&self) -> Result<(), PostgresError> {
+        if !self.client.is_closed() {
+            self.notifications.notified().await;
+        }
+        if self.client.is_closed() {
+            Err(PostgresError::Connection("connection closed".into()))
+        } else {
+            Ok(())
+        }
     }
 }
 

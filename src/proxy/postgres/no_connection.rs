@@ -38,7 +38,7 @@ impl Connection {
         match self.0 {}
     }
 
-    pub(super) async fn notified(&self) {
+    pub(super) async fn notified(&self) -> Result<(), PostgresError> {
         match self.0 {}
     }
 }

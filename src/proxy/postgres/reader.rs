@@ -99,12 +99,13 @@ impl Reader {
             let connection = &session.outbox.connection;
             let due = async {
                 sleep(PAUSE).await;
-                let _ = timeout(poll, connection.notified()).await;
+                // A bystander sends no query, so only this tells it that its connection has closed.
+                timeout(poll, connection.notified()).await.unwrap_or(Ok(()))
             };
             tokio::select! {
                 1.. = waiting.recv_many(&mut writes, usize::MAX) => {}
                 Some(survey) = session.surveys.recv() => session.survey = Some(survey),
-                () = due => {}
+                open = due => open?,
             }
         }
     }
