@@ -17,7 +17,7 @@ test("explain shows the entry, or why a request passes", async (t) => {
   await submit("URL to explain", "/shop/1");
   await sees("#explain-result", /^fresh.*Status200.*Refreshafter 10 min.*Tagsshop:1/);
 
-  await page.getByText("Request headers").click();
+  await page.getByText("Request headers", { exact: true }).click();
   await page.getByLabel("Request headers").fill("Authorization: Bearer x");
   await submit("URL to explain", "/shop/1");
   await sees("#explain-result", /^not cached.*credentials/);
@@ -40,7 +40,7 @@ test("explain shows a token's claims, and why it is or is not live", async (t) =
   await submit("URL to explain", "/shop/1");
   await sees(".session", /^session not livethe request has no token$/);
 
-  await page.getByText("Request headers").click();
+  await page.getByText("Request headers", { exact: true }).click();
   await explainWith({ tenant: "<b>acme</b>", admin: false, exp: 4e9 });
   await sees(".session", /^session live.*signature.*tenant"<b>acme<\/b>"/);
   await sees(".session", "adminfalse");

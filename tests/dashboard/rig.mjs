@@ -82,6 +82,10 @@ async function absentRedis(t, directory) {
  * site, or a console error that does not match `expectedErrors`.
  */
 export async function startRig(t, browser, { token, redisAway, expectedErrors, viewport, env, config } = {}) {
+  const page = await browser.newPage({ viewport });
+  // Hooks run in this order. A page that outlived its instance would report a refused connection.
+  t.after(() => page.close());
+
   let [counted, ordered] = [0, 0];
   const origin = createServer((request, response) => {
     if (request.url === "/me") response.setHeader("cache-control", "private");
@@ -103,7 +107,6 @@ export async function startRig(t, browser, { token, redisAway, expectedErrors, v
   let instance = await serve(t, [...args, "--admin-listen", "127.0.0.1:0"], env);
   const home = `http://${instance.admin}/`;
 
-  const page = await browser.newPage({ viewport });
   const problems = [];
   page.setDefaultTimeout(DEADLINE_MS);
   page.on("pageerror", (error) => problems.push(error.message));
@@ -112,7 +115,6 @@ export async function startRig(t, browser, { token, redisAway, expectedErrors, v
     if (message.type() === "error" && !expectedErrors?.test(message.text())) problems.push(message.text());
   });
   t.after(async () => {
-    await page.close();
     await instance.stop(); // A failure here would skip the hook of a restarted instance.
     assert.deepEqual(problems, []);
   });
