@@ -90,7 +90,8 @@ async fn what_the_release_left_in_redis_still_holds() {
 #[tokio::test]
 #[ignore = "needs the released binary, so scripts/test-upgrade runs it"]
 async fn a_released_instance_and_a_new_one_share_entries_locks_and_purges() {
-    let mut rig = Rig::start().await;
+    // The release cannot read an entry whose trust is limited, as that of one fetched just after a purge is.
+    let mut rig = Rig::with("defaults.settle = 0").await;
     let released =
         std::env::var_os("HERDLESS_TEST_RELEASED").expect("HERDLESS_TEST_RELEASED names the released binary");
     rig.instances.push(rig.setup().program(released).start().await);
