@@ -86,8 +86,7 @@ impl CacheRequest {
     /// The tag of the request's credential, if its entry under `vary` is for that credential alone.
     pub(super) fn owner(&self, vary: &Vary) -> Option<KeyHash> {
         let (rules, headers) = (self.rules(), &self.head.headers);
-        let keyed = &self.context.key.headers;
-        let keyed = keyed.beyond(&[]).chain(keyed.overrides().iter().map(|(name, _)| name));
+        let keyed = self.context.key.headers.names();
         rules.keys_credential(headers, keyed.chain(vary.0.iter())).then(|| rules.credential_tag(headers))?
     }
 

@@ -51,11 +51,12 @@ impl Storable {
             return Err(Reason::RewrittenUrl);
         }
         let lifetimes = lifetimes(exchange, rules, previous)?;
-        let expires = expiry::of_credentials(rules, &request.headers);
+        let jwts: Vec<_> = rules.keyed_jwts(&request.headers).collect();
+        let expires = expiry::earliest(&jwts);
         if expires.is_some_and(|at| at <= exchange.arrival.wall) {
             return Err(Reason::TokenExpired);
         }
-        if rules.keyed_jwts(&request.headers).any(|claims| is_bound(&claims)) {
+        if jwts.iter().any(is_bound) {
             return Err(Reason::BoundToken);
         }
         let mut vary = Vary::of(response, rules)?;

@@ -2,17 +2,14 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use http::HeaderMap;
 use serde_json::Value;
 
-use crate::policy::rules::Rules;
-
-/// The earliest `exp` among the JWTs in a request's key.
+/// The earliest `exp` among the payloads of the JWTs in a request's key.
 ///
 /// Signatures are not checked. The token is part of the key, so a false `exp` can only shorten the
 /// life of its sender's own entries.
-pub(crate) fn of_credentials(rules: &Rules, request: &HeaderMap) -> Option<SystemTime> {
-    rules.keyed_jwts(request).filter_map(|claims| expiry(&claims)).min()
+pub(crate) fn earliest(jwts: &[Value]) -> Option<SystemTime> {
+    jwts.iter().filter_map(expiry).min()
 }
 
 fn expiry(claims: &Value) -> Option<SystemTime> {
@@ -26,7 +23,11 @@ mod tests {
 
     use super::*;
     use crate::policy::headers;
-    use crate::policy::rules::Credentials;
+    use crate::policy::rules::{Credentials, Rules};
+
+    fn of_credentials(rules: &Rules, request: &http::HeaderMap) -> Option<SystemTime> {
+        earliest(&rules.keyed_jwts(request).collect::<Vec<_>>())
+    }
 
     fn token(claims: &str) -> String {
         format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims))
