@@ -1,12 +1,10 @@
 """An API whose writes change other routes than their own: a forum. It knows of no cache."""
 
 import json
-import threading
 import time
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
-from bench.server import HOST
+from bench.application import Application
 
 BOARDS = 5
 TOPICS_EACH = 40
@@ -36,22 +34,9 @@ def changed_by(path: str, body: str) -> set[str]:
             return {path, *(f"/topics/{topic}" for topic in own), *map(page_of, own)}
 
 
-class Forum(ThreadingHTTPServer):
-    request_queue_size = 256
-
+class Forum(Application[str]):
     def __init__(self) -> None:
-        super().__init__((HOST, 0), _Handler)
-        self.lock = threading.Lock()
-        self.revisions: Counter[str] = Counter()
-        self.reads = 0
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def close(self) -> None:
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, *_: object) -> None:
-        """A proxy that is stopped resets its connections. A request that fails shows at the client."""
+        super().__init__(_Handler)
 
 
 class _Handler(BaseHTTPRequestHandler):

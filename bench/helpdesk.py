@@ -3,12 +3,10 @@
 import base64
 import hmac
 import json
-import threading
 import time
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
-from bench.server import HOST
+from bench.application import Application
 
 COMPANIES = 5
 TICKETS_EACH = 160
@@ -35,22 +33,9 @@ def tickets_at(url: str, company: int) -> range:
     return range(first, first + PAGE_SIZE)
 
 
-class Helpdesk(ThreadingHTTPServer):
-    request_queue_size = 256
-
+class Helpdesk(Application[int]):
     def __init__(self) -> None:
-        super().__init__((HOST, 0), _Handler)
-        self.lock = threading.Lock()
-        self.revisions: Counter[int] = Counter()
-        self.reads = 0
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def close(self) -> None:
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, *_: object) -> None:
-        """A proxy that is stopped resets its connections. A request that fails shows at the client."""
+        super().__init__(_Handler)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -7,28 +7,24 @@ for each revision of a URL that somebody reads.
 
 import json
 import random
-import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from bench import client, helpdesk, herdless, nginx
 from bench.helpdesk import COMPANIES, PAGE_SIZE, TICKETS_EACH, Helpdesk
 from bench.proxy import Setup
+from bench.replay import CLIENTS, Ledger, Visit, popular, replay
 from bench.report import Report
 from bench.rig import Rig
 from bench.server import HOST
-from bench.verify import require
 
 RATE = 1000
 _SECONDS = 20
 _WRITE_SHARE = 0.01
 _USERS = 500
-_CLIENTS = 16
 _INSTANCES = 2
 _NGINX_LIFETIMES = ("1s", "5s", "60s")
 _SETTINGS = f"""
@@ -48,35 +44,19 @@ _SETTINGS = f"""
 
 
 @dataclass(frozen=True)
-class _Visit:
-    due_seconds: float
-    instance: int
-    method: str
-    url: str
+class _Visit(Visit):
     user: int
-
-
-@dataclass
-class _Ledger:
-    """What the clients know, shared between their threads."""
-
-    writing: threading.Lock = field(default_factory=threading.Lock)
-    written: Counter[int] = field(default_factory=Counter)
-    revisions_read: set[tuple[int, str, int]] = field(default_factory=set)
-    verdicts: list[bool] = field(default_factory=list)
 
 
 def changes(rig: Rig) -> Report:
     fleets: dict[str, Callable[[Rig, int], list[int]]] = {"herdless": _start_herdless}
     fleets |= {f"nginx, {lifetime}": partial(_start_nginx, lifetime) for lifetime in _NGINX_LIFETIMES}
-    visits = _plan()
+    visits, tokens = _plan(), [helpdesk.token(user % COMPANIES, user) for user in range(_USERS)]
     rows = [["", "origin calls", "times the fewest", "wrong answers", "of reads"]]
     for name, start in fleets.items():
         with Rig(rig.options) as own, closing(Helpdesk()) as origin:
-            ledger = _replay(visits, start(own, origin.server_port))
-        wrong, excess = ledger.verdicts.count(False), origin.reads / len(ledger.revisions_read)
-        share = wrong / len(ledger.verdicts)
-        rows.append([name, f"{origin.reads:,}", f"{excess:.2f}", f"{wrong:,}", f"{share:.1%}"])
+            ledger = replay(visits, start(own, origin.server_port), partial(_send, tokens))
+        rows.append(ledger.row(name, origin.reads))
     return Report(rows, ["nginx keys on the company through auth_request, whose calls are not counted."])
 
 
@@ -84,42 +64,22 @@ def _plan() -> list[_Visit]:
     """Half of the reads are of pages. Both kinds follow Zipf's law, and writes fall evenly."""
     dice = random.Random(1)
 
-    def popular(count: int) -> int:
-        return dice.choices(range(count), [1 / rank for rank in range(1, count + 1)])[0]
-
     def visit(number: int) -> _Visit:
         user, roll = dice.randrange(_USERS), dice.random()
         first = user % COMPANIES * TICKETS_EACH
         if roll < _WRITE_SHARE:
             method, url = "PATCH", f"/tickets/{first + dice.randrange(TICKETS_EACH)}"
         elif dice.random() < 0.5:
-            method, url = "GET", f"/tickets/{first + popular(TICKETS_EACH)}"
+            method, url = "GET", f"/tickets/{first + popular(dice, TICKETS_EACH)}"
         else:
-            method, url = "GET", f"/tickets?page={popular(TICKETS_EACH // PAGE_SIZE)}"
+            method, url = "GET", f"/tickets?page={popular(dice, TICKETS_EACH // PAGE_SIZE)}"
         return _Visit(number / RATE, dice.randrange(_INSTANCES), method, url, user)
 
     return [visit(number) for number in range(RATE * _SECONDS)]
 
 
-def _replay(visits: Sequence[_Visit], ports: Sequence[int]) -> _Ledger:
-    ledger = _Ledger()
-    tokens = [helpdesk.token(user % COMPANIES, user) for user in range(_USERS)]
-    began = time.monotonic()
-
-    def play(share: Sequence[_Visit]) -> None:
-        with client.connections(ports) as connections:
-            for visit in share:
-                time.sleep(max(0, began + visit.due_seconds - time.monotonic()))
-                _send(connections[visit.instance], visit, tokens[visit.user], ledger)
-
-    with ThreadPoolExecutor(_CLIENTS) as pool:
-        list(pool.map(play, [visits[first::_CLIENTS] for first in range(_CLIENTS)]))
-    require(time.monotonic() - began < _SECONDS * 1.1, "the clients could not keep their pace")
-    return ledger
-
-
-def _send(connection: client.Connection, visit: _Visit, token: str, ledger: _Ledger) -> None:
-    company = visit.user % COMPANIES
+def _send(tokens: Sequence[str], connection: client.Connection, visit: _Visit, ledger: Ledger) -> None:
+    company, token = visit.user % COMPANIES, tokens[visit.user]
     known = {ticket: ledger.written[ticket] for ticket in helpdesk.tickets_at(visit.url, company)}
     request = client.request(visit.url, method=visit.method, headers={"Authorization": f"Bearer {token}"})
     got = {row["id"]: row["revision"] for row in json.loads(connection.ask(request).body)["tickets"]}
@@ -143,7 +103,7 @@ def _start_nginx(lifetime: str, rig: Rig, origin_port: int) -> list[int]:
             proxy_cache_path {rig.memory_scratch}/{port}-cache keys_zone=store:8m use_temp_path=off;
             upstream origin {{
                 server {HOST}:{origin_port};
-                keepalive {_CLIENTS};
+                keepalive {CLIENTS};
             }}
             server {{
                 listen {HOST}:{port};

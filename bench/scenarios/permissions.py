@@ -6,11 +6,12 @@ import time
 from http import HTTPStatus
 from pathlib import Path
 
-from bench import client, gitea, herdless, measure, wrk
+from bench import client, gitea, herdless, wrk
 from bench.origin import Origin
 from bench.proxy import Setup
 from bench.report import Report
 from bench.rig import Rig
+from bench.scenarios.tokens import compare_hits
 from bench.server import HOST
 from bench.verify import require
 
@@ -45,14 +46,7 @@ def checked_hit(rig: Rig) -> Report:
         with origin.expecting(calls, f"first requests with the {proxy.name}"):
             wrk.once(proxy.port, load)
 
-    field = [ignoring, checking]
-    samples = measure.alternate(field, rig.options.rounds, lambda proxy: measure.hits(origin, proxy, load))
-    rows = [["", "CPU µs/request", "range"]]
-    for proxy, costs in zip(field, samples, strict=True):
-        spread = f"{min(cost.cpu_us for cost in costs):.1f}-{max(cost.cpu_us for cost in costs):.1f}"
-        rows.append([proxy.name, f"{measure.median_cost(costs).cpu_us:.2f}", spread])
-    plain, keyed = (measure.median_cost(costs).cpu_us for costs in samples)
-    return Report(rows, [f"CPU, {checking.name} / {ignoring.name}: {keyed / plain:.2f}"])
+    return compare_hits(rig, origin, load, ignoring, checking)
 
 
 def real_gitea(rig: Rig) -> Report:

@@ -7,51 +7,32 @@ for each revision of a URL that somebody reads.
 
 import json
 import random
-import threading
-import time
-from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from bench import client, forum, herdless, nginx
 from bench.forum import Forum
 from bench.proxy import Setup
+from bench.replay import CLIENTS, Ledger, Visit, popular, replay
 from bench.report import Report
 from bench.rig import Rig
 from bench.server import HOST
-from bench.verify import require
 
 RATE = 500
 _SHADOW_SECONDS = 45
 _SECONDS = 20
 _WRITE_SHARE = 0.02
-_CLIENTS = 16
 _INSTANCES = 2
 _NGINX_LIFETIMES = ("1s", "5s", "60s")
 _PURGE_EVERYTHING = '[defaults]\nrefresh = "1h"\ninvalidates = { prefixes = ["/"] }'
 
 
 @dataclass(frozen=True)
-class _Visit:
-    due_seconds: float
-    instance: int
-    method: str
-    url: str
+class _Visit(Visit):
     body: str
-
-
-@dataclass
-class _Ledger:
-    """What the clients know, shared between their threads."""
-
-    writing: threading.Lock = field(default_factory=threading.Lock)
-    written: Counter[str] = field(default_factory=Counter)
-    revisions_read: set[tuple[str, int]] = field(default_factory=set)
-    verdicts: list[bool] = field(default_factory=list)
 
 
 def rules(rig: Rig) -> Report:
@@ -65,10 +46,8 @@ def rules(rig: Rig) -> Report:
     rows = [["", "origin calls", "times the fewest", "wrong responses", "of reads"]]
     for name, start in fleets.items():
         with Rig(rig.options) as own, closing(Forum()) as origin:
-            ledger = _replay(visits, start(own, origin.server_port))
-        wrong, excess = ledger.verdicts.count(False), origin.reads / len(ledger.revisions_read)
-        share = wrong / len(ledger.verdicts)
-        rows.append([name, f"{origin.reads:,}", f"{excess:.2f}", f"{wrong:,}", f"{share:.1%}"])
+            ledger = replay(visits, start(own, origin.server_port), _send)
+        rows.append(ledger.row(name, origin.reads))
     purges = [purge["changes"] > 0 for write in advice["writes"] for purge in write["purges"]]
     return Report(rows, [f"The advice has {sum(purges)} purges seen, and {purges.count(False)} in doubt."])
 
@@ -77,7 +56,7 @@ def _advice(rig: Rig) -> Any:  # noqa: ANN401 (JSON)
     """From a fleet in shadow mode that has no routes."""
     with Rig(rig.options) as own, closing(Forum()) as origin:
         fleet = _fleet("[defaults]\nshadow = true", own, origin.server_port)
-        _replay(_plan(1, _SHADOW_SECONDS), [instance.port for instance in fleet])
+        replay(_plan(1, _SHADOW_SECONDS), [instance.port for instance in fleet], _send)
         return json.loads(client.ask(fleet[0].admin_port, client.request("/advice")).body)
 
 
@@ -85,12 +64,9 @@ def _plan(seed: int, seconds: int) -> list[_Visit]:
     """Reads and writes both follow Zipf's law."""
     dice = random.Random(seed)
 
-    def popular(count: int) -> int:
-        return dice.choices(range(count), [1 / rank for rank in range(1, count + 1)])[0]
-
     def visit(number: int) -> _Visit:
-        topic = dice.randrange(forum.BOARDS) * forum.TOPICS_EACH + popular(forum.TOPICS_EACH)
-        page, user = f"/topics/{topic}", f"/users/{popular(forum.USERS)}"
+        topic = dice.randrange(forum.BOARDS) * forum.TOPICS_EACH + popular(dice, forum.TOPICS_EACH)
+        page, user = f"/topics/{topic}", f"/users/{popular(dice, forum.USERS)}"
         if dice.random() < _WRITE_SHARE:
             writes = [
                 ("POST", "/replies", json.dumps({"topic_id": topic})),
@@ -107,22 +83,7 @@ def _plan(seed: int, seconds: int) -> list[_Visit]:
     return [visit(number) for number in range(RATE * seconds)]
 
 
-def _replay(visits: Sequence[_Visit], ports: Sequence[int]) -> _Ledger:
-    ledger, began = _Ledger(), time.monotonic()
-
-    def play(share: Sequence[_Visit]) -> None:
-        with client.connections(ports) as connections:
-            for visit in share:
-                time.sleep(max(0, began + visit.due_seconds - time.monotonic()))
-                _send(connections[visit.instance], visit, ledger)
-
-    with ThreadPoolExecutor(_CLIENTS) as pool:
-        list(pool.map(play, [visits[first::_CLIENTS] for first in range(_CLIENTS)]))
-    require(time.monotonic() - began < visits[-1].due_seconds * 1.1, "the clients could not keep their pace")
-    return ledger
-
-
-def _send(connection: client.Connection, visit: _Visit, ledger: _Ledger) -> None:
+def _send(connection: client.Connection, visit: _Visit, ledger: Ledger) -> None:
     known = ledger.written[visit.url]
     response = connection.ask(client.request(visit.url, method=visit.method, body=visit.body))
     if visit.method != "GET":
@@ -149,7 +110,7 @@ def _start_nginx(lifetime: str, rig: Rig, origin_port: int) -> list[int]:
             proxy_cache_path {rig.memory_scratch}/{port}-cache keys_zone=store:8m use_temp_path=off;
             upstream origin {{
                 server {HOST}:{origin_port};
-                keepalive {_CLIENTS};
+                keepalive {CLIENTS};
             }}
             server {{
                 listen {HOST}:{port};

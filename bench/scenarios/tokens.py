@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench import client, herdless, measure, wrk
 from bench.origin import Origin
-from bench.proxy import Setup
+from bench.proxy import Proxy, Setup
 from bench.report import Report
 from bench.rig import Rig
 
@@ -38,18 +38,21 @@ def jwt_hit(rig: Rig) -> Report:
         with origin.expecting(entries, f"first requests with the {proxy.name}"):
             wrk.once(proxy.port, load)
 
-    field = [ignoring, verifying]
+    size = f"Each token has {len(tokens[-1])} bytes, and was verified before the rounds began."
+    report = compare_hits(rig, origin, load, ignoring, verifying)
+    return Report(report.rows, [*report.notes, size])
+
+
+def compare_hits(rig: Rig, origin: Origin, load: wrk.Load, baseline: Proxy, other: Proxy) -> Report:
+    """The CPU time of the same hits on two proxies, in alternating rounds."""
+    field = [baseline, other]
     samples = measure.alternate(field, rig.options.rounds, lambda proxy: measure.hits(origin, proxy, load))
     rows = [["", "CPU µs/request", "range"]]
     for proxy, costs in zip(field, samples, strict=True):
         spread = f"{min(cost.cpu_us for cost in costs):.1f}-{max(cost.cpu_us for cost in costs):.1f}"
         rows.append([proxy.name, f"{measure.median_cost(costs).cpu_us:.2f}", spread])
     plain, keyed = (measure.median_cost(costs).cpu_us for costs in samples)
-    notes = [
-        f"CPU, {verifying.name} / {ignoring.name}: {keyed / plain:.2f}",
-        f"Each token has {len(tokens[-1])} bytes, and was verified before the rounds began.",
-    ]
-    return Report(rows, notes)
+    return Report(rows, [f"CPU, {other.name} / {baseline.name}: {keyed / plain:.2f}"])
 
 
 def _token(key: Path, user: int) -> str:
