@@ -97,6 +97,7 @@ impl Fleet {
 
     /// Tells the other instances not to wait for this one. Call it only once nothing more will be served.
     pub(crate) async fn leave(&self) {
+        self.purges.stop_waiting_for_missing();
         tokio::join!(self.purges.leave(), self.ids.log.leave(), self.roster.leave());
     }
 
@@ -115,7 +116,7 @@ impl Fleet {
         let locks = self.names.events();
         let all: Vec<_> = channels.iter().flatten().chain([&locks]).map(String::as_str).collect();
         let messages = connection.subscribe(&all).await?;
-        self.purges.check_for_restart(&connection).await?;
+        self.purges.check_for_losses(&connection).await?;
         tokio::try_join!(self.purges.on_connected(&connection), self.ids.log.on_connected(&connection))?;
         self.link.open(&connection);
         tokio::select! {

@@ -245,10 +245,13 @@ impl Log {
     }
 
     /// Turns every entry stale if Redis has restarted or failed over with no instance there to give it
-    /// back the purges that it may have lost. Call it for each new connection, before [`Self::on_connected`].
-    pub(super) async fn check_for_restart(&self, connection: &Connection) -> Result<(), RedisError> {
+    /// back the purges that it may have lost, and learns of instances that went missing with none watching.
+    /// Call it for each new connection, before [`Self::on_connected`].
+    pub(super) async fn check_for_losses(&self, connection: &Connection) -> Result<(), RedisError> {
+        let Synchronizer { remote, peers, holder, .. } = &self.synchronizer;
         let is_witness = self.mirror().log_start() != 0;
-        if self.synchronizer.remote.has_restarted(connection).await? && !is_witness {
+        peers.on_found_missing(remote.join(connection, *holder, !is_witness).await?, Moment::now());
+        if remote.has_restarted(connection).await? && !is_witness {
             self.make_all_stale("Redis has restarted, and may have lost purges");
         }
         Ok(())
@@ -333,6 +336,13 @@ impl Log {
         }
     }
 
+    /// Gives the missing instances up for lost now, since this one may be the last that knows of them.
+    pub(super) fn stop_waiting_for_missing(&self) {
+        if self.synchronizer.peers.unheard_since().is_some() {
+            self.make_all_stale("an instance is still missing as this one stops");
+        }
+    }
+
     /// Sends what is still queued and gives up the lease. Call it only once nothing more will be served.
     pub(super) async fn leave(&self) {
         self.left.cancel();
@@ -343,8 +353,10 @@ impl Log {
         if self.followed.is_cancelled()
             && let Ok(connection) = self.link.connection()
         {
-            let _ = self.synchronizer.deliver(&connection, u64::MAX).await;
-            let _ = self.synchronizer.remote.leave(&connection, self.synchronizer.holder).await;
+            // With purges undelivered, this instance has to seem missing, so that they count as lost.
+            if self.synchronizer.deliver(&connection, u64::MAX).await.is_ok() {
+                let _ = self.synchronizer.remote.leave(&connection, self.synchronizer.holder).await;
+            }
         }
     }
 }

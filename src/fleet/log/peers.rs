@@ -75,6 +75,14 @@ impl Peers {
         *has_lost_one |= missing.extract_if(|_, missing| now >= missing.lost_at).count() > 0;
     }
 
+    /// Takes in instances that lost their leases without leaving, perhaps before this one started.
+    pub(super) fn on_found_missing(&self, holders: Vec<Leaseholder>, now: Moment) {
+        let missing = &mut self.known.lock().missing;
+        for holder in holders {
+            missing.entry(holder).or_insert(Missing { last_listed: now, lost_at: now + LOST_AFTER });
+        }
+    }
+
     /// When Redis last listed the instance that has been missing for longest, if any is.
     pub(super) fn unheard_since(&self) -> Option<Moment> {
         self.known.lock().missing.values().map(|missing| missing.last_listed).min()

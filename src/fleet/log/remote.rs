@@ -22,6 +22,7 @@ const RESHARDING_PAUSE: Duration = Duration::from_millis(10);
 static EXCHANGE: Script = Script::new(include_str!("exchange.lua"));
 static SCORES: Script = Script::new(include_str!("scores.lua"));
 static RESTART: Script = Script::new(include_str!("restart.lua"));
+static JOIN: Script = Script::new(include_str!("join.lua"));
 static LEAVE: Script = Script::new(include_str!("leave.lua"));
 
 pub(super) struct Remote {
@@ -31,6 +32,8 @@ pub(super) struct Remote {
     leases: String,
     /// Holds the id of the run of Redis that last had the log.
     run: String,
+    /// Holds the instances that have joined and not left, however long ago their leases ran out.
+    joined: String,
     /// Every instance listens here.
     pub(super) channel: String,
 }
@@ -67,7 +70,8 @@ impl Remote {
         let (leases, channel) =
             (names.key(&format!("leases:{{{key}}}")), names.channel(&format!("{{{key}}}")));
         let run = names.key(&format!("run:{{{key}}}"));
-        Self { clock: clock.clone(), capacity, key, leases, run, channel }
+        let joined = names.key(&format!("joined:{{{key}}}"));
+        Self { clock: clock.clone(), capacity, key, leases, run, joined, channel }
     }
 
     /// Where acknowledgements of one instance's appends are sent, so that the others need not hear them.
@@ -145,7 +149,22 @@ impl Remote {
         Ok(connection.control().eval(&RESTART, &[&self.run], Vec::new()).await?.number() == 1)
     }
 
+    /// Notes that `holder` is running. If it `is_new`, returns the instances that have lost their leases without leaving.
+    pub(super) async fn join(
+        &self,
+        connection: &Connection,
+        holder: Leaseholder,
+        is_new: bool,
+    ) -> Result<Vec<Leaseholder>, RedisError> {
+        let args = args![holder.to_string(), LISTED.as_micros(), if is_new { "new" } else { "known" }];
+        let gone = connection.control().eval(&JOIN, &[&self.leases, &self.joined], args).await?;
+        Ok(gone.into_list().iter().filter_map(|holder| Leaseholder::parse(holder.text())).collect())
+    }
+
     pub(super) async fn leave(&self, connection: &Connection, holder: Leaseholder) -> Result<(), RedisError> {
-        connection.eval(&LEAVE, &[&self.leases], args![holder.to_string(), &self.channel]).await.map(drop)
+        connection
+            .eval(&LEAVE, &[&self.leases, &self.joined], args![holder.to_string(), &self.channel])
+            .await
+            .map(drop)
     }
 }

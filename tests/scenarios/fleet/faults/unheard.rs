@@ -83,3 +83,23 @@ async fn entries_from_before_a_restart_of_redis_that_no_instance_witnessed_are_s
     assert_eq!(rig.explain("/menu").await["entry"]["state"], "stale");
     assert_eq!(rig.get("/menu").await.text(), "v2");
 }
+
+#[tokio::test]
+async fn a_lone_instance_that_is_replaced_limits_its_successors_trust_unless_it_shut_down() {
+    for (signal, doubt) in [("TERM", None), ("KILL", Some("unheard-purges"))] {
+        let mut rig = Rig::with(LONG).await;
+        rig.get("/menu").await;
+        rig[0].process.signal(signal);
+        rig[0].process.until_exit().await;
+        // As if the lease had long run out, so that the successor never sees it listed.
+        for leases in rig.redis.keys("*:leases:*").await {
+            rig.redis.run(&["DEL", &leases]).await;
+        }
+
+        rig.add(LONG).await;
+
+        rig[1].until_stat("/unheard/peer", doubt.is_some()).await;
+        let hit = rig[1].get("/menu").await;
+        assert_eq!((hit.text(), hit.doubt()), ("v1", doubt), "{signal}");
+    }
+}
