@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 
+use smallvec::SmallVec;
+
 use crate::http::path::canonical;
-use crate::route::template::{Template, TemplateError};
+use crate::route::template::{Piece, Template, TemplateError};
 
 /// Stands for a `%2F` that stays inside its path segment. Unicode reserves this character for such internal use.
 pub(super) const KEPT_SLASH: &str = "\u{ffff}";
@@ -11,8 +13,9 @@ pub(super) const KEPT_SLASH: &str = "\u{ffff}";
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Segment {
     Literal(String),
+    /// One parameter, or several with text between them.
     Param {
-        name: String,
+        names: Vec<String>,
         around: Affixes,
     },
     /// All that is left, which may be nothing.
@@ -23,25 +26,41 @@ impl Segment {
     pub(super) fn to_lowercase(&self) -> Self {
         match self {
             Self::Literal(text) => Self::Literal(text.to_lowercase()),
-            Self::Param { name, around: Affixes { prefix, suffix } } => Self::Param {
-                name: name.clone(),
-                around: Affixes { prefix: prefix.to_lowercase(), suffix: suffix.to_lowercase() },
+            Self::Param { names, around: Affixes { prefix, between, suffix } } => Self::Param {
+                names: names.clone(),
+                around: Affixes {
+                    prefix: prefix.to_lowercase(),
+                    between: between.iter().map(|text| text.to_lowercase()).collect(),
+                    suffix: suffix.to_lowercase(),
+                },
             },
             Self::Rest(_) => self.clone(),
         }
     }
 }
 
-/// The text on either side of a parameter, as in `{id}.json`.
-#[derive(Clone, Debug, PartialEq)]
+/// The text around a segment's parameters, as in `{id}.json` or `{index}.{format}`.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Affixes {
     pub(super) prefix: String,
+    pub(super) between: Vec<String>,
     pub(super) suffix: String,
 }
 
 impl Affixes {
-    fn strip<'a>(&self, segment: &'a str) -> Option<&'a str> {
-        segment.strip_prefix(&self.prefix)?.strip_suffix(&self.suffix).filter(|value| !value.is_empty())
+    /// The values in a segment that fits, none of them empty. An earlier one takes as much as it can.
+    pub(super) fn values<'a>(&self, segment: &'a str) -> Option<SmallVec<[&'a str; 2]>> {
+        let mut rest = segment.strip_prefix(&self.prefix)?.strip_suffix(&self.suffix)?;
+        let mut values = SmallVec::new();
+        for text in self.between.iter().rev() {
+            let last_character = rest.char_indices().next_back()?.0;
+            let at = rest[..last_character].rfind(text)?;
+            values.push(&rest[at + text.len()..]);
+            rest = &rest[..at];
+        }
+        values.push(rest);
+        values.reverse();
+        (!rest.is_empty()).then_some(values)
     }
 }
 
@@ -61,8 +80,8 @@ pub(crate) enum PatternError {
     OtherSyntax(String),
     #[error("a parameter has a name and no type or pattern, unlike `{{{0}}}`")]
     TypedParameter(String),
-    #[error("`{0}` has more than one parameter in one segment")]
-    SeveralParameters(String),
+    #[error("the parameters in `{0}` need some text between them")]
+    TouchingParameters(String),
 }
 
 #[derive(Clone, Debug)]
@@ -84,10 +103,12 @@ impl Pattern {
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|segment| match segment {
-            Segment::Literal(_) => None,
-            Segment::Param { name, .. } | Segment::Rest(name) => Some(name.as_str()),
-        })
+        let names = self.0.iter().flat_map(|segment| match segment {
+            Segment::Literal(_) => &[][..],
+            Segment::Param { names, .. } => names.as_slice(),
+            Segment::Rest(name) => std::slice::from_ref(name),
+        });
+        names.map(String::as_str)
     }
 
     /// Whether some path that matches starts with the whole segments of `prefix`, which is canonical.
@@ -95,7 +116,7 @@ impl Pattern {
         let rest = self.0.last().filter(|last| matches!(last, Segment::Rest(_)));
         prefix.split('/').skip(1).enumerate().all(|(index, part)| match self.0.get(index).or(rest) {
             Some(Segment::Literal(text)) => text == part,
-            Some(Segment::Param { around, .. }) => around.strip(part).is_some(),
+            Some(Segment::Param { around, .. }) => around.values(part).is_some(),
             other => other.is_some(),
         })
     }
@@ -120,7 +141,7 @@ impl Pattern {
         let parts = path.splitn(self.0.len() + 1, '/').skip(1).zip(&self.0);
         let respelled = parts.flat_map(|(part, segment)| match segment {
             Segment::Literal(text) => ["/", text, "", ""],
-            Segment::Param { around: Affixes { prefix, suffix }, .. } => {
+            Segment::Param { around: Affixes { prefix, suffix, .. }, .. } => {
                 let value = part.get(prefix.len()..part.len().saturating_sub(suffix.len()));
                 ["/", prefix, value.unwrap_or(part), suffix]
             }
@@ -138,7 +159,10 @@ impl Pattern {
     fn param<'a>(&self, path: &'a str, wanted: &str) -> Option<&'a str> {
         let mut parts = path.splitn(self.0.len() + 1, '/').skip(1).zip(&self.0);
         parts.find_map(|(part, segment)| match segment {
-            Segment::Param { name, around } if name == wanted => around.strip(part),
+            Segment::Param { names, around } => {
+                let index = names.iter().position(|name| name == wanted)?;
+                Some(around.values(part)?[index])
+            }
             Segment::Rest(name) if name == wanted => Some(part),
             _ => None,
         })
@@ -147,26 +171,36 @@ impl Pattern {
 
 fn segment(text: &str) -> Result<Segment, PatternError> {
     let template = Template::parse(text, str::parse::<String>)?;
-    match template.holes().collect::<Vec<_>>()[..] {
-        [] if text.starts_with([':', '<']) || text.contains('*') => {
+    let names: Vec<_> = template.holes().cloned().collect();
+    if names.iter().any(|name| name.trim_start_matches('*').is_empty()) {
+        return Err(TemplateError::Braces(text.into()).into());
+    }
+    if let Some(name) = names.iter().find(|name| name.contains(':')) {
+        return Err(PatternError::TypedParameter(name.clone()));
+    }
+    match (names.iter().find_map(|name| name.strip_prefix('*')), template.pieces()) {
+        (Some(name), [_]) => Ok(Segment::Rest(name.into())),
+        (Some(name), _) => Err(PatternError::RestInSegment(format!("*{name}"))),
+        (None, pieces) if !names.is_empty() => {
+            let around = affixes(pieces).ok_or_else(|| PatternError::TouchingParameters(text.into()))?;
+            Ok(Segment::Param { names, around })
+        }
+        _ if text.starts_with([':', '<']) || text.contains('*') => {
             Err(PatternError::OtherSyntax(text.into()))
         }
-        [] => Ok(Segment::Literal(text.into())),
-        [name] if name.trim_start_matches('*').is_empty() => Err(TemplateError::Braces(text.into()).into()),
-        [name] if name.contains(':') => Err(PatternError::TypedParameter(name.clone())),
-        [name] => {
-            let (prefix, suffix) = text.split_once(&format!("{{{name}}}")).unwrap_or_default();
-            match name.strip_prefix('*') {
-                None => Ok(Segment::Param {
-                    name: name.clone(),
-                    around: Affixes { prefix: prefix.into(), suffix: suffix.into() },
-                }),
-                Some(name) if prefix.is_empty() && suffix.is_empty() => Ok(Segment::Rest(name.into())),
-                Some(_) => Err(PatternError::RestInSegment(name.clone())),
-            }
-        }
-        _ => Err(PatternError::SeveralParameters(text.into())),
+        _ => Ok(Segment::Literal(text.into())),
     }
+}
+
+/// `None` if two holes touch.
+fn affixes(pieces: &[Piece<String>]) -> Option<Affixes> {
+    let mut texts = pieces.split(|piece| matches!(piece, Piece::Hole(_))).map(|run| match run {
+        [Piece::Text(text)] => text.clone(),
+        _ => String::new(),
+    });
+    let (prefix, suffix) = (texts.next()?, texts.next_back()?);
+    let between = texts.map(|text| (!text.is_empty()).then_some(text)).collect::<Option<_>>()?;
+    Some(Affixes { prefix, between, suffix })
 }
 
 #[cfg(test)]
@@ -182,6 +216,14 @@ mod tests {
     }
 
     #[test]
+    fn of_several_parameters_in_a_segment_the_earlier_take_as_much_as_they_can() {
+        let pattern = Pattern::parse("/v{index}.{format}").unwrap();
+        let values = |path| ["index", "format"].map(|name| pattern.value(path, name));
+        assert_eq!(["/v7.diff", "/v1.2.é", "/v7.."].map(values), [["7", "diff"], ["1.2", "é"], ["7", "."]]);
+        assert!(["/v7", "/v7.", "/v.diff", "/v"].iter().all(|path| !pattern.may_start_with(path)));
+    }
+
+    #[test]
     fn other_routers_spellings_are_refused_rather_than_matched_literally() {
         for text in [
             "shop",
@@ -189,6 +231,9 @@ mod tests {
             "/shop/*",
             "/{*a}/b",
             "/{a}/{a}",
+            "/{a}.{a}",
+            "/{a}{b}",
+            "/{a}.{*b}",
             "/{a",
             "/{}",
             "/{*}",

@@ -3,7 +3,6 @@
 //! Left to right, a literal segment beats a parameter, which beats `{*rest}`. The matchit crate is
 //! not used because it cannot hold `/shop/{id}` beside `/shop/{*rest}`, the usual case here.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -57,9 +56,9 @@ struct Node {
 #[derive(Debug, Default)]
 struct Affixed {
     /// In the order in which they were first written.
-    nodes: Vec<Node>,
+    nodes: Vec<(Affixes, Node)>,
     /// Indices into `nodes`, by prefix and then by suffix.
-    indices: HashMap<String, HashMap<String, usize>>,
+    indices: HashMap<String, HashMap<String, Vec<usize>>>,
     /// The lengths of each prefix and its suffix.
     lengths: BTreeSet<(usize, usize)>,
 }
@@ -160,9 +159,7 @@ impl Node {
             [] => &mut self.here,
             [Segment::Rest(_), ..] => &mut self.below,
             [Segment::Literal(text), rest @ ..] => self.literals.entry(text.clone()).or_default().slot(rest),
-            [Segment::Param { around, .. }, rest @ ..]
-                if around.prefix.is_empty() && around.suffix.is_empty() =>
-            {
+            [Segment::Param { around, .. }, rest @ ..] if *around == Affixes::default() => {
                 self.param.get_or_insert_default().slot(rest)
             }
             [Segment::Param { around, .. }, rest @ ..] => {
@@ -187,26 +184,33 @@ impl Node {
 }
 
 impl Affixed {
-    fn node(&mut self, Affixes { prefix, suffix }: &Affixes) -> &mut Node {
+    fn node(&mut self, around: &Affixes) -> &mut Node {
+        let Affixes { prefix, suffix, .. } = around;
         self.lengths.insert((prefix.len(), suffix.len()));
-        let by_suffix = self.indices.entry(prefix.clone()).or_default();
-        let index = *by_suffix.entry(suffix.clone()).or_insert_with(|| {
-            self.nodes.push(Node::default());
+        let indices = self.indices.entry(prefix.clone()).or_default().entry(suffix.clone()).or_default();
+        let known = indices.iter().copied().find(|&index| self.nodes[index].0 == *around);
+        let index = known.unwrap_or_else(|| {
+            indices.push(self.nodes.len());
+            self.nodes.push((around.clone(), Node::default()));
             self.nodes.len() - 1
         });
-        &mut self.nodes[index]
+        &mut self.nodes[index].1
     }
 
     /// The children that `segment` fits: those with the most text first, then as they were written.
     fn matching(&self, segment: &str) -> impl Iterator<Item = &Node> {
-        let fit = |&(before, after): &(usize, usize)| {
+        let with_ends = |&(before, after): &(usize, usize)| {
             let value_end = segment.len().checked_sub(after).filter(|&end| end > before)?;
-            let index = self.indices.get(segment.get(..before)?)?.get(segment.get(value_end..)?)?;
-            Some((Reverse(before + after), *index))
+            self.indices.get(segment.get(..before)?)?.get(segment.get(value_end..)?)
         };
-        let mut found: SmallVec<[_; 4]> = self.lengths.iter().filter_map(fit).collect();
+        let fit = |&index: &usize| {
+            let values = self.nodes[index].0.values(segment)?;
+            Some((values.iter().map(|value| value.len()).sum::<usize>(), index))
+        };
+        let mut found: SmallVec<[_; 4]> =
+            self.lengths.iter().filter_map(with_ends).flatten().filter_map(fit).collect();
         found.sort_unstable();
-        found.into_iter().map(|(_, index)| &self.nodes[index])
+        found.into_iter().map(|(_, index)| &self.nodes[index].1)
     }
 }
 
@@ -218,8 +222,14 @@ mod tests {
 
     #[test]
     fn the_most_specific_path_wins_in_either_order() {
-        let mut patterns =
-            ["/shop/{*rest}", "/shop/{id}", "/shop/{id}.json", "/shop/stock", "/{any}/stock/all"];
+        let mut patterns = [
+            "/shop/{*rest}",
+            "/shop/{id}",
+            "/shop/{id}.json",
+            "/shop/{id}.{format}",
+            "/shop/stock",
+            "/{any}/stock/all",
+        ];
         for _ in 0..2 {
             let plain = |name| Route::plain(name, Rules::default(), [""]);
             let mut routes = Routes::new(plain("none"));
@@ -231,6 +241,7 @@ mod tests {
                 ("/shop/", "/shop/{*rest}"),
                 ("/shop/1", "/shop/{id}"),
                 ("/shop/1.json", "/shop/{id}.json"),
+                ("/shop/1.diff", "/shop/{id}.{format}"),
                 ("/shop/stock", "/shop/stock"),
                 ("/shop/stock/all", "/shop/{*rest}"),
                 ("/shops", "none"),
