@@ -15,11 +15,12 @@ pub(crate) const MOST_TAGS: usize = 10_000;
 /// For all of their names together.
 const MOST_BYTES: usize = 1 << 20;
 
-/// Those of Fastly, Cloudflare, Drupal and API Platform, `FOSHttpCache`, Varnish's xkey, and Magento.
-static PLAIN_LISTS: [HeaderName; 6] = [
+/// Those of Fastly, Cloudflare, Drupal and API Platform, Drupal's Purge module, `FOSHttpCache`, Varnish's xkey, and Magento.
+static PLAIN_LISTS: [HeaderName; 7] = [
     HeaderName::from_static("surrogate-key"),
     HeaderName::from_static("cache-tag"),
     HeaderName::from_static("cache-tags"),
+    HeaderName::from_static("purge-cache-tags"),
     HeaderName::from_static("x-cache-tags"),
     HeaderName::from_static("xkey"),
     HeaderName::from_static("x-magento-tags"),

@@ -15,8 +15,6 @@ pub(crate) enum PurgeError {
     NoTags,
     #[error("name the tags, in a header such as xkey-purge or X-Cache-Tags")]
     NoTagHeader,
-    #[error("say what to ban, in a header such as X-Cache-Tags or X-Url")]
-    NothingToBan,
     /// This and the next two name a header, or the URL.
     #[error("{0} is not UTF-8")]
     NotText(String),

@@ -11,9 +11,10 @@ use super::target::{MOST_TARGETS, Target};
 /// Headers that list tags, between spaces or commas.
 const LISTS: [&str; 3] = ["xkey", "xkey-purge", "surrogate-key"];
 const SOFT_LIST: &str = "xkey-softpurge";
-/// Headers that hold a pattern for tags. Drupal's may hold several, between spaces.
-const PATTERNS: [&str; 2] = ["apiplatform-ban-regex", "x-magento-tags-pattern"];
-const DRUPAL: &str = "cache-tags";
+/// Headers that hold a pattern for tags.
+const PATTERNS: [&str; 3] = ["apiplatform-ban-regex", "x-magento-tags-pattern", "x-cache-tags-pattern"];
+/// These may hold several patterns, between spaces.
+const DRUPAL: [&str; 2] = ["cache-tags", "purge-cache-tags"];
 /// A pattern in a `BAN`, and a list otherwise.
 const FOS: &str = "x-cache-tags";
 
@@ -29,7 +30,7 @@ pub(crate) fn read(request: &Parts) -> Result<PurgeRequest, PurgeError> {
     for (name, value) in &request.headers {
         let (into, read): (_, Reader) = match name.as_str() {
             SOFT_LIST => (&mut purge.soft, listed),
-            DRUPAL => (&mut purge.hard, patterns),
+            name if DRUPAL.contains(&name) => (&mut purge.hard, patterns),
             FOS if is_ban => (&mut purge.hard, pattern::tags),
             name if PATTERNS.contains(&name) => (&mut purge.hard, pattern::tags),
             name if LISTS.contains(&name) || name == FOS => (&mut purge.hard, listed),
@@ -38,7 +39,9 @@ pub(crate) fn read(request: &Parts) -> Result<PurgeRequest, PurgeError> {
         into.extend(field(name.as_str(), value.as_bytes(), read)?);
         names_tags = true;
     }
-    if !names_tags {
+    if has(request, "clear-cache", "true") {
+        purge.hard.insert(Target::All);
+    } else if !names_tags {
         purge.hard.extend(by_url(request)?);
     }
     if has(request, "fastly-soft-purge", "1") {
@@ -55,15 +58,14 @@ type Reader = fn(&str) -> Result<Vec<Target>, PatternError>;
 
 fn by_url(request: &Parts) -> Result<Vec<Target>, PurgeError> {
     let url = request.uri.path_and_query().map_or("/", |url| url.as_str());
+    let url_as_pattern = || field("the URL", url.as_bytes(), |pattern| pattern::paths(pattern, true));
     match (request.method.as_str(), request.headers.get("x-url")) {
-        ("PURGE", _) if has(request, "x-purge-method", "regex") => {
-            field("the URL", url.as_bytes(), |pattern| pattern::paths(pattern, true))
-        }
+        ("PURGE", _) if has(request, "x-purge-method", "regex") => url_as_pattern(),
         ("PURGE", _) => Ok(vec![Target::Url(url.into())]),
         ("BAN", Some(pattern)) => {
             field("x-url", pattern.as_bytes(), |pattern| pattern::paths(pattern, false))
         }
-        ("BAN", None) => Err(PurgeError::NothingToBan),
+        ("BAN", None) => url_as_pattern(),
         _ => Err(PurgeError::NoTagHeader),
     }
 }
@@ -121,6 +123,8 @@ mod tests {
             ("BAN", "ApiPlatform-Ban-Regex", r"(a\.1|b)($|\,)"),
             ("BAN", "Cache-Tags", "a.1 b"),
             ("BAN", "Cache-Tags", "a.1|b"),
+            ("BAN", "Purge-Cache-Tags", "a.1 b"),
+            ("PURGE", "X-Cache-Tags-Pattern", "a.1|b"),
             ("PURGE", "X-Magento-Tags-Pattern", r"((^|,)a\.1(,|$))|((^|,)b(,|$))"),
         ] {
             let purge = read(method, "/", &[("x-url", ".*"), ("x-host", ".*"), (name, value)]).unwrap();
@@ -140,8 +144,7 @@ mod tests {
     fn a_request_that_names_nothing_or_too_much_is_refused() {
         let many: Vec<_> = (0..=MOST_TARGETS).map(|n| n.to_string()).collect();
         for (method, headers) in [
-            ("BAN", &[][..]),
-            ("PURGEKEYS", &[]),
+            ("PURGEKEYS", &[][..]),
             ("PURGE", &[("xkey", "")]),
             ("PURGE", &[("xkey", &many.join(" "))]),
             ("BAN", &[("cache-tags", "node:*")]),

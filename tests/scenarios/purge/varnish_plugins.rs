@@ -48,12 +48,27 @@ async fn each_plugins_request_purges_what_it_names_and_never_reaches_the_origin(
         ("BAN /", &[("cache-tags", "/a.1|/b")], two),
         ("PURGE /", &[("x-magento-tags-pattern", r"((^|,)/a\.1(,|$))|((^|,)/b(,|$))")], two),
         ("PURGE /", &[("x-magento-tags-pattern", ".*")], &URLS),
+        ("PURGE /", &[("x-cache-tags-pattern", "/a.1|/b")], two),
+        ("PURGE /", &[("clear-cache", "true")], &URLS),
+        ("BAN /", &[("purge-cache-tags", "/a.1 /b")], two),
+        ("BAN /", &[], &URLS),
+        ("BAN /.*", &[], &URLS),
+        ("BAN /c/.*", &[], &["/c/1"]),
     ] {
         let calls = rig.origin.calls("*");
         assert_eq!(request(&rig, line, headers).await.status, 200, "{line} {headers:?}");
         assert_eq!(rig.origin.calls("*"), calls);
         assert_eq!(fetched(&rig, "None").await, purged, "{line} {headers:?}");
     }
+}
+
+#[tokio::test]
+async fn drupals_purge_module_tags_a_response_with_the_header_that_it_bans_by() {
+    let rig = Rig::with(ALLOWED).await;
+    super::tag_with(&rig, "/b", "purge-cache-tags", "node:1 node_list");
+    let ban = request(&rig, "BAN /", &[("purge-cache-tags", "node:1")]);
+
+    assert_eq!(super::purged_by(&rig, &URLS, ban).await, ["/b"]);
 }
 
 #[tokio::test]
