@@ -9,6 +9,9 @@ groups:
       - alert: HerdlessOriginDown # stale entries may be hiding this from clients
         expr: herdless_breaker_open == 1
         for: 1m
+      - alert: HerdlessOriginFailing # on one route, where stale entries may be hiding it from clients
+        expr: sum by (route) (rate(herdless_origin_responses_total{class=~"5xx|none"}[5m])) / sum by (route) (rate(herdless_origin_responses_total[5m])) > 0.05
+        for: 5m
       - alert: HerdlessRedisDownOrFull # instances are fetching for themselves
         expr: herdless_redis_state{state=~"away|full"} == 1
         for: 1m

@@ -62,7 +62,7 @@ impl Backend {
         request.extensions_mut().insert(ForClient(context.client));
         let began = Moment::now();
         let mut result = self.origin.send(request, turn).await;
-        self.metrics.called_origin(began, result.as_ref().err());
+        self.metrics.called_origin(began, result.as_ref().map(|called| called.response.status()));
         if let Some((recorder, uri)) = recorded
             && !result.as_ref().is_err_and(|failure| failure.reason.is_local())
         {

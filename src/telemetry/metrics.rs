@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use http::StatusCode;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -19,6 +20,8 @@ use crate::policy::freshness::doubt::Doubt;
 use crate::policy::outcome::{Class, Failure, Outcome, Reason};
 
 const STRIPES: usize = 16;
+/// The classes of the origin's statuses, each at its first digit. A call that got no response has none.
+const STATUS_CLASSES: [&str; 6] = ["none", "1xx", "2xx", "3xx", "4xx", "5xx"];
 /// Zeros let Prometheus see a route's first request as an increase, but take 3 KiB of `/metrics` for
 /// each route. With more routes than this, a route is listed only once it has been used.
 const MOST_LISTED_WHEN_IDLE: usize = 200;
@@ -159,6 +162,7 @@ struct Counters {
     /// Indexed by [`Verified`].
     verified: [AtomicU64; 3],
     limited: [AtomicU64; Doubt::ALL.len()],
+    origin_statuses: [AtomicU64; STATUS_CLASSES.len()],
     /// Until when failures of the origin are not logged again.
     quiet_until: Mutex<Moment>,
 }
@@ -172,6 +176,7 @@ impl Default for Counters {
             refreshes: Default::default(),
             verified: Default::default(),
             limited: Default::default(),
+            origin_statuses: Default::default(),
             quiet_until: Mutex::default(),
         }
     }
@@ -232,12 +237,16 @@ impl RouteMetrics {
         }
     }
 
-    pub(crate) fn called_origin(&self, began: Moment, failure: Option<&Failure>) {
+    pub(crate) fn called_origin(&self, began: Moment, result: Result<StatusCode, &Failure>) {
+        let failure = result.err();
         if failure.is_some_and(|failure| failure.reason.is_local()) {
             return;
         }
         let (stripe, now) = (self.stripe(), Moment::now());
         stripe.origin_calls.fetch_add(1, Relaxed);
+        // RFC 9110 §15 has a status above 599 read as a 5xx.
+        let class = result.map_or(0, |status| usize::from(status.as_u16() / 100).min(5));
+        self.counters().origin_statuses[class].fetch_add(1, Relaxed);
         stripe.origin_time.fetch_add(micros(now.since(began)), Relaxed);
         if let Some(failure) = failure.filter(|failure| failure.reason.class() == Class::Failed) {
             let mut quiet_until = self.counters().quiet_until.lock();
@@ -290,6 +299,11 @@ impl RouteTotals {
                 .collect(),
             reasons: Reason::ALL.iter().filter_map(reason).collect(),
             origin_calls: sum(&|s| &s.origin_calls),
+            origin_statuses: (STATUS_CLASSES.into_iter().enumerate())
+                .map(|(i, class)| {
+                    (class, counters.map_or(0, |counters| counters.origin_statuses[i].load(Relaxed)))
+                })
+                .collect(),
             origin_seconds: seconds(sum(&|s| &s.origin_time)),
             saved_seconds: seconds(sum(&|s| &s.saved)),
             refreshes: counters.map(|counters| Comparisons::of(&counters.refreshes)).unwrap_or_default(),
@@ -315,6 +329,8 @@ pub(crate) struct RouteTotals {
     pub(crate) outcomes: BTreeMap<&'static str, u64>,
     pub(crate) reasons: Vec<ReasonTotal>,
     pub(crate) origin_calls: u64,
+    /// The same calls, by the class of their status.
+    pub(crate) origin_statuses: BTreeMap<&'static str, u64>,
     pub(crate) origin_seconds: f64,
     pub(crate) saved_seconds: f64,
     pub(crate) refreshes: Comparisons,

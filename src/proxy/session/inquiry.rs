@@ -208,7 +208,7 @@ impl Inquiry {
         request.extensions_mut().insert(ForClient(self.client));
         let began = Moment::now();
         let called = upstream.send(request, Turn::Queue).await;
-        metrics.called_origin(began, called.as_ref().err());
+        metrics.called_origin(began, called.as_ref().map(|called| called.response.status()));
         let (head, body) = called?.response.into_parts();
         // Even a refusal is read to its end, so that its connection can be used again.
         let read = tokio::time::timeout(upstream.timeout(), Limited::new(body, LARGEST_RESPONSE).collect());

@@ -109,11 +109,25 @@ impl Page {
                 .iter()
                 .map(|total| sample(&[("route", &r.route), ("reason", total.reason)], total.count as f64))
         });
+        let statuses = stats.routes.iter().flat_map(|r| {
+            // A zero lets an alert see the first failure as an increase. The other classes need none.
+            let listed = r
+                .origin_statuses
+                .iter()
+                .filter(|&(&class, &count)| count > 0 || matches!(class, "5xx" | "none"));
+            listed.map(|(class, &count)| sample(&[("route", &r.route), ("class", class)], count as f64))
+        });
         let latencies = stats.routes.iter().map(|route| latency(route, &stats.latency_buckets));
         let blooms = stats.blooms.iter().map(|(route, &loaded)| sample(&[("route", route)], loaded.into()));
         self.add(GAUGE, "bloom_loaded", "0 while every id gets through.", blooms);
         self.add(COUNTER, "requests_total", "Requests, by what became of them.", outcomes);
         self.add(COUNTER, "uncached_total", "Requests that were not cached, by why.", reasons);
+        self.add(
+            COUNTER,
+            "origin_responses_total",
+            "Calls to the origin, by the class of their status.",
+            statuses,
+        );
         self.add(HISTOGRAM, "request_duration_seconds", "Time to the head of the response.", latencies);
         self.add(
             COUNTER,

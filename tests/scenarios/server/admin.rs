@@ -77,6 +77,25 @@ async fn a_malformed_request_is_refused_with_a_reason() {
 }
 
 #[tokio::test]
+async fn refreshes_that_fail_behind_a_stale_entry_are_counted_by_their_status() {
+    let rig = Rig::with("defaults.error_backoff = 0").await;
+    rig.origin.set("/menu", Reply::ok("soup").header("connection", "close"));
+    rig.get("/menu").await;
+    rig.make_stale("/menu").await;
+
+    for failure in [Reply::raw(""), Reply::status(500)] {
+        rig.origin.set("/menu", failure);
+        assert_eq!(rig.get("/menu").await.text(), "soup");
+    }
+
+    let metrics = rig.admin_get("/metrics").await;
+    for class in ["2xx", "5xx", "none"] {
+        let line = format!(r#"herdless_origin_responses_total{{route="(default)",class="{class}"}} 1"#);
+        assert!(metrics.text().contains(&line), "{class}: {}", metrics.text());
+    }
+}
+
+#[tokio::test]
 async fn metrics_are_labelled_by_route_and_never_by_url() {
     let rig = Rig::with(SHOP).await;
     for path in ["/shop/lentils", "/shop/lentils", "/unrouted-lentils"] {
