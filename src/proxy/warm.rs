@@ -45,6 +45,9 @@ pub(crate) struct Report {
 pub(crate) struct Failed {
     pub(crate) url: String,
     pub(crate) error: String,
+    /// Nothing went wrong, but the URL is not one that is cached.
+    #[serde(default)]
+    pub(crate) uncached: bool,
 }
 
 impl std::fmt::Display for Report {
@@ -113,11 +116,16 @@ pub(crate) async fn warm(
                 report.failed.push(Failed {
                     url: url.clone(),
                     error: format!("the origin answered {}", found.entry.status),
+                    uncached: false,
                 });
             }
             Ok((found, _)) if found.outcome.spared_the_origin() => report.fresh += 1,
             Ok(_) => report.warmed += 1,
-            Err(error) => report.failed.push(Failed { url: url.clone(), error: error.to_string() }),
+            Err(error) => report.failed.push(Failed {
+                url: url.clone(),
+                error: error.to_string(),
+                uncached: matches!(error, FillError::NotCached(_)),
+            }),
         }
         schedule.push((due, url));
     }
@@ -132,7 +140,7 @@ pub(crate) async fn run(site: Arc<Site>, settings: WarmSettings, tried: impl FnO
     if !schedule.is_empty() {
         tracing::info!(warmed, fresh, failed = failed.len(), "warmed");
     }
-    for Failed { url, error } in failed.iter().take(10) {
+    for Failed { url, error, .. } in failed.iter().take(10) {
         tracing::warn!(path = url.split('?').next(), "not warmed: {error}");
     }
     tried();

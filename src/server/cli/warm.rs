@@ -30,7 +30,9 @@ pub(super) struct Warmer {
 impl Warmer {
     pub(super) async fn run(&self, source: &Path, top: Option<NonZeroUsize>) -> Result<Report, BoxError> {
         let name = if source == Path::new("-") { "standard input".into() } else { source.to_string_lossy() };
-        let listing = match (self.open(source, &name).await?, top) {
+        let source = self.open(source, &name).await?;
+        let is_log = matches!(source, Source::Log(_));
+        let listing = match (source, top) {
             (Source::Listing(listing), None) => listing,
             (Source::Listing(_), Some(_)) => {
                 return Err(
@@ -52,7 +54,13 @@ impl Warmer {
         if urls.is_empty() && failed.is_empty() {
             return Err(format!("{name} leads to no URLs").into());
         }
-        self.warm(&urls, Report { failed, ..Report::default() }).await
+        let mut report = self.warm(&urls, Report { failed, ..Report::default() }).await?;
+        // Somebody chose the URLs of a list, but a log has every URL that was requested.
+        let uncached = report.failed.extract_if(.., |failed| is_log && failed.uncached).count();
+        if uncached > 0 {
+            eprintln!("URLs of the log that are not cached: {uncached}");
+        }
+        Ok(report)
     }
 
     /// Reads standard input, a file, or else a path at the origin.
@@ -101,7 +109,7 @@ impl Warmer {
             };
             match fetched {
                 Ok(next) => listing = next,
-                Err(error) => failed.push(Failed { url, error }),
+                Err(error) => failed.push(Failed { url, error, uncached: false }),
             }
         }
     }

@@ -158,3 +158,15 @@ async fn top_takes_the_most_requested_of_a_log_and_nothing_else() {
     let (done, said) = warm(&rig, &["-", "--top", "2"], "/a\n").await;
     assert!(!done && said.contains("--top"), "{said}");
 }
+
+#[tokio::test]
+async fn urls_that_are_not_cached_are_counted_in_a_log_and_are_failures_in_a_list() {
+    let rig = Rig::with("[[route]]\npath = '/cart'\ncache = false").await;
+    rig.origin.set("/me", Reply::ok("ann").header("cache-control", "private"));
+    let line = |path| format!("127.0.0.1 - - [02/Mar/2026:10:00:00 +0000] \"GET {path} HTTP/1.1\" 200 4\n");
+
+    let (done, said) = warm(&rig, &["-"], ["/menu", "/cart", "/me"].map(line).concat()).await;
+
+    assert!(done && said.contains("1 warmed") && said.contains("not cached: 2"), "{said}");
+    assert!(!warm(&rig, &["-"], "/menu\n/cart\n").await.0);
+}
