@@ -30,6 +30,7 @@
     expect(dead_code, unused_imports, reason = "parts of the engine are only for the proxy or the server")
 )]
 
+mod address;
 mod cache;
 mod clock;
 mod embed;

@@ -10,7 +10,6 @@ mod listener;
 #[cfg(feature = "opentelemetry")]
 pub(crate) mod otlp;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -23,6 +22,7 @@ use self::admin::{Instance, Readiness, Reloaded};
 use self::error::ServerError;
 use self::health_path::HealthPath;
 pub(crate) use self::listener::{ConnectionSettings, Listener, bind, for_every_peer};
+use crate::address::Address;
 use crate::clock::Moment;
 use crate::fleet::Reach;
 use crate::fleet::redis::RedisSettings;
@@ -40,15 +40,14 @@ pub(crate) struct Server {
     instance: Arc<Instance>,
     health_path: Arc<HealthPath>,
     listener: Listener,
-    _admin_listener: Listener,
-    admin_address: SocketAddr,
+    admin_listener: Listener,
     signals: Signals,
     reloads: mpsc::Receiver<Reloaded>,
 }
 
 /// The settings that a reload cannot change.
 struct Fixed {
-    listen: SocketAddr,
+    listen: Address,
     max_connections: usize,
     admin: AdminSettings,
     redis: Option<RedisSettings>,
@@ -69,8 +68,8 @@ impl Server {
         let signals = Signals::watch().map_err(ServerError::Signals)?;
         // The limit on open files is often only 1024. If it cannot be raised, the proxy runs within it.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
-        let socket = bind(fixed.listen, "--listen, or `listen` in [server]")?;
-        let admin_socket = bind(fixed.admin.listen, "--admin-listen, or `listen` in [admin]")?;
+        let socket = bind(&fixed.listen, "--listen, or `listen` in [server]")?;
+        let admin_socket = bind(&fixed.admin.listen.into(), "--admin-listen, or `listen` in [admin]")?;
 
         let (settings, token) = (config.server.clone(), config.admin.token.clone());
         let proxy = RunningProxy::start(config)?;
@@ -84,7 +83,7 @@ impl Server {
         let (reload, reloads) = mpsc::channel(1);
         let instance = Arc::new(Instance::new(
             proxy,
-            listener.address.port(),
+            &listener.address,
             token,
             listener.counter(),
             reload,
@@ -107,16 +106,15 @@ impl Server {
             instance,
             health_path,
             listener,
-            admin_address: admin_listener.address,
-            _admin_listener: admin_listener,
+            admin_listener,
             signals,
             reloads,
         })
     }
 
     /// The addresses of the proxy's listener and of the admin listener.
-    pub(crate) fn addresses(&self) -> (SocketAddr, SocketAddr) {
-        (self.listener.address, self.admin_address)
+    pub(crate) fn addresses(&self) -> (&Address, &Address) {
+        (&self.listener.address, &self.admin_listener.address)
     }
 
     /// Serves until it is told to stop.
@@ -203,7 +201,7 @@ async fn become_ready(instance: Arc<Instance>) {
 impl Fixed {
     fn of(config: &Config) -> Self {
         Self {
-            listen: config.server.listen,
+            listen: config.server.listen.clone(),
             max_connections: config.server.max_connections,
             admin: config.admin.clone(),
             redis: config.redis.clone(),

@@ -14,6 +14,7 @@ use tower::{BoxError, Service};
 
 use super::cache::Cache;
 use super::error::Error;
+use crate::address::Address;
 use crate::cache::frontend::Frontend;
 use crate::proxy::config::Inputs;
 use crate::proxy::gateway::{Peer, Site};
@@ -72,9 +73,10 @@ impl Proxy {
     async fn start(inputs: Inputs) -> Result<Self, Error> {
         // With these addresses, nothing in the file can clash with listeners that are never opened.
         let unused = Some((Ipv4Addr::LOCALHOST, 0).into());
-        let config = Inputs { listen: unused, admin_listen: unused, is_mounted: true, ..inputs }
-            .load()
-            .map_err(Error::settings)?;
+        let config =
+            Inputs { listen: unused.map(Address::Tcp), admin_listen: unused, is_mounted: true, ..inputs }
+                .load()
+                .map_err(Error::settings)?;
         let running = Arc::new(RunningProxy::start(config).map_err(Error::settings)?);
         let site = running.site();
         let proxy = Self {

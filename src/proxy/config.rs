@@ -23,9 +23,9 @@ use toml::de::DeValue;
 
 pub(crate) use self::hash::fleet_hash;
 pub(crate) use self::inputs::Inputs;
-pub(crate) use self::listeners::{AdminSettings, ServerSettings};
+pub(crate) use self::listeners::{AdminSettings, ServerSettings, admin_token};
 use self::setting::Size;
-pub(crate) use self::setting::address;
+pub(crate) use self::setting::{address, listen_address};
 use self::table::{ConfigError, File, Item, Keys, Table};
 use crate::cache::memory::Memory;
 use crate::fleet::redis::RedisSettings;
@@ -117,7 +117,7 @@ impl Inputs {
             listeners::warn_of_unused(&top)?;
         }
         let redis = self.redis(&top.table("redis", REDIS)?)?;
-        let upstreams = upstream::read(&top, self, server.listen)?;
+        let upstreams = upstream::read(&top, self, &server.listen)?;
         let session = session::read(&top, redis.as_ref(), &upstreams)?;
         let routes = route::read(&top, &upstreams, session.as_ref(), self.shadow)?;
         let requests = top.table("server", listeners::SERVER)?;

@@ -59,7 +59,7 @@ async fn run(command: Command) -> Result<(), BoxError> {
         Command::Demo { sources, log, traffic, api_only } => {
             start_logging(log.log_format);
             let inputs = sources.inputs(None)?;
-            match inputs.listen.filter(|_| api_only) {
+            match inputs.listen.as_ref().filter(|_| api_only) {
                 Some(address) => demo::run_api(address).await,
                 None => with_traces(Box::pin(demo::run(inputs, traffic))).await,
             }

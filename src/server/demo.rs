@@ -8,13 +8,14 @@ use std::net::{Ipv4Addr, SocketAddr};
 use tokio::signal::unix::{SignalKind, signal};
 use tower::BoxError;
 
+use crate::address::Address;
 use crate::proxy::config::Inputs;
 use crate::server::{ConnectionSettings, Listener, Server, bind, for_every_peer};
 
 const API_CONNECTIONS: usize = 4096;
 
 pub(crate) async fn run(mut inputs: Inputs, with_traffic: bool) -> Result<(), BoxError> {
-    let api = start_api((Ipv4Addr::LOCALHOST, 0).into())?;
+    let api = start_api(&Address::Tcp((Ipv4Addr::LOCALHOST, 0).into()))?;
     let is_shadow = inputs.shadow;
     if !is_shadow {
         inputs.text = include_str!("../../config/demo.toml").into();
@@ -22,6 +23,7 @@ pub(crate) async fn run(mut inputs: Inputs, with_traffic: bool) -> Result<(), Bo
     inputs.upstream = Some(format!("http://{}", api.address).parse()?);
     let server = Server::start(inputs)?;
     let (proxy, admin) = server.addresses();
+    let proxy = proxy.tcp().ok_or("the demo listens on a port, and not on a Unix socket")?;
     println!(
         "{}",
         if is_shadow { shadow_tour(admin, with_traffic) } else { tour(proxy, admin, with_traffic) }
@@ -34,7 +36,7 @@ pub(crate) async fn run(mut inputs: Inputs, with_traffic: bool) -> Result<(), Bo
 }
 
 /// The slow API alone, for a proxy that runs elsewhere.
-pub(crate) async fn run_api(address: SocketAddr) -> Result<(), BoxError> {
+pub(crate) async fn run_api(address: &Address) -> Result<(), BoxError> {
     let mut terminate = signal(SignalKind::terminate())?;
     let api = start_api(address)?;
     tracing::info!(api = %api.address, "listening");
@@ -45,7 +47,7 @@ pub(crate) async fn run_api(address: SocketAddr) -> Result<(), BoxError> {
     Ok(())
 }
 
-fn start_api(address: SocketAddr) -> Result<Listener, BoxError> {
+fn start_api(address: &Address) -> Result<Listener, BoxError> {
     Ok(Listener::start(
         bind(address, "--listen")?,
         for_every_peer(api::router()),
@@ -54,7 +56,7 @@ fn start_api(address: SocketAddr) -> Result<Listener, BoxError> {
     ))
 }
 
-fn shadow_tour(admin: SocketAddr, with_traffic: bool) -> String {
+fn shadow_tour(admin: &Address, with_traffic: bool) -> String {
     let traffic = if with_traffic { "Give it a minute" } else { "Send it requests, or add --traffic" };
     format!(
         "
@@ -72,7 +74,7 @@ The dashboard at http://{admin} has the advice too.
     )
 }
 
-fn tour(proxy: SocketAddr, admin: SocketAddr, with_traffic: bool) -> String {
+fn tour(proxy: SocketAddr, admin: &Address, with_traffic: bool) -> String {
     let traffic = if with_traffic { "" } else { " (add --traffic to see it move)" };
     format!(
         "

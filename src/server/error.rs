@@ -1,10 +1,10 @@
 //! Why an instance cannot start, or cannot take up a changed config.
 
 use std::io;
-use std::net::SocketAddr;
 
 use tokio::task::JoinError;
 
+use crate::address::Address;
 use crate::proxy::config::LoadError;
 use crate::proxy::gateway::SiteError;
 
@@ -15,7 +15,7 @@ pub(crate) enum ServerError {
     #[error(transparent)]
     Site(#[from] SiteError),
     #[error("cannot listen on {address}: {cause}; choose another address with {setting}")]
-    Listen { address: SocketAddr, cause: io::Error, setting: &'static str },
+    Listen { address: Address, cause: io::Error, setting: &'static str },
     #[error("cannot watch for signals: {0}")]
     Signals(io::Error),
     #[error(transparent)]

@@ -4,18 +4,16 @@ mod activity;
 mod connection;
 mod cork;
 mod http2;
+mod port;
 mod socket;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -23,18 +21,16 @@ use tokio_util::task::AbortOnDropHandle;
 use self::activity::{Activity, Order};
 use self::connection::HttpService;
 pub(crate) use self::connection::for_every_peer;
-use super::error::ServerError;
+use self::port::Port;
+pub(crate) use self::port::bind;
+use crate::address::Address;
 use crate::proxy::config::ServerSettings;
 use crate::proxy::gateway::Peer;
 
-const BACKLOG: u32 = 4096;
-/// When TCP keep-alive probes begin. They find the dead peers of tunnels and event streams, which
-/// no timeout covers.
-const KEEPALIVE: Duration = Duration::from_mins(2);
 const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 
 pub(crate) struct Listener {
-    pub(crate) address: SocketAddr,
+    pub(crate) address: Address,
     shared: Arc<Shared>,
     acceptor: AbortOnDropHandle<()>,
     _reaper: AbortOnDropHandle<()>,
@@ -59,28 +55,10 @@ impl Default for ConnectionSettings {
     }
 }
 
-/// Opens a listening socket. If that fails, the error names `setting` as the way to move it.
-pub(crate) fn bind(
-    address: SocketAddr,
-    setting: &'static str,
-) -> Result<(TcpListener, SocketAddr), ServerError> {
-    let open = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        // Accepted sockets inherit these, which saves system calls for each.
-        socket.set_nodelay(true)?;
-        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-        socket.bind(address)?;
-        let bound = socket.local_addr()?;
-        Ok((socket.listen(BACKLOG)?, bound))
-    };
-    open().map_err(|cause: io::Error| ServerError::Listen { address, cause, setting })
-}
-
 impl Listener {
     /// `for_peer` makes the service for each connection.
     pub(crate) fn start<S: HttpService>(
-        (socket, address): (TcpListener, SocketAddr),
+        socket: Port,
         for_peer: impl Fn(Peer) -> S + Send + 'static,
         cap: usize,
         settings: ConnectionSettings,
@@ -93,7 +71,7 @@ impl Listener {
             settings: ArcSwap::from_pointee(settings),
         });
         Self {
-            address,
+            address: socket.address.clone(),
             acceptor: AbortOnDropHandle::new(tokio::spawn(shared.clone().accept(socket, for_peer))),
             _reaper: AbortOnDropHandle::new(tokio::spawn(shared.clone().reap())),
             shared,
@@ -123,7 +101,7 @@ impl Listener {
 }
 
 impl Shared {
-    async fn accept<S: HttpService>(self: Arc<Self>, socket: TcpListener, for_peer: impl Fn(Peer) -> S) {
+    async fn accept<S: HttpService>(self: Arc<Self>, socket: Port, for_peer: impl Fn(Peer) -> S) {
         let mut failing = false;
         loop {
             match socket.accept().await {
@@ -135,7 +113,7 @@ impl Shared {
                     let activity = Arc::new(Activity::new(place, settings.idle_timeout));
                     self.open.lock().push(Arc::downgrade(&activity));
                     let tls = settings.tls.clone();
-                    let service = for_peer(Peer::new(peer.ip(), tls.is_some()));
+                    let service = for_peer(Peer::new(peer, tls.is_some()));
                     tokio::spawn(connection::serve(stream, tls, service, activity));
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}

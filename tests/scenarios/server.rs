@@ -6,3 +6,4 @@ mod limits;
 mod reload;
 mod shutdown;
 mod tls;
+mod unix;

@@ -76,7 +76,7 @@ impl Dialer {
         let known = self.config.lock().clone();
         let config = known
             .map_or_else(|| self.settings.config(), Ok)
-            .map_err(|error| RedisError::Away(error.into()))?;
+            .map_err(|error| RedisError::Away(error.to_string().into()))?;
         *self.config.lock() = Some(config.clone());
 
         let mut hosts = config.server.hosts();

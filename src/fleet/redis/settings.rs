@@ -1,10 +1,12 @@
 //! How to reach Redis.
 
+use std::path::Path;
 use std::time::Duration;
 
-use fred::types::config::{Config, Server};
+use fred::types::config::{Config, Server, ServerConfig};
 use percent_encoding::percent_decode_str;
 
+use crate::address::{BadSocketPath, socket_path};
 use crate::tls::ClientTls;
 
 #[derive(Debug, thiserror::Error)]
@@ -12,11 +14,15 @@ pub(crate) enum RedisSettingsError {
     #[error("expected a URL such as redis://127.0.0.1:6379: {0}")]
     NotAUrl(String),
     #[error(
-        "expected a URL such as redis://127.0.0.1:6379; rediss, redis-sentinel and redis-cluster work too"
+        "expected a URL such as redis://127.0.0.1:6379; rediss, redis-sentinel, redis-cluster and unix work too"
     )]
     UnknownScheme,
     #[error("a password goes as in redis://:PASSWORD@HOST, with any special characters percent-encoded")]
     MisplacedPassword,
+    #[error(transparent)]
+    SocketPath(#[from] BadSocketPath),
+    #[error("the query of a Unix socket takes db, username and password, as in unix:/run/redis.sock?db=1")]
+    SocketQuery,
     #[error("the prefix must not be empty or have any of {{ }} * ? [ ] \\")]
     BadPrefix,
 }
@@ -56,10 +62,10 @@ impl RedisSettings {
         Ok(())
     }
 
-    pub(super) fn config(&self) -> Result<Config, String> {
+    pub(super) fn config(&self) -> Result<Config, rustls::Error> {
         let mut config = self.url.config.clone();
         if self.url.secure {
-            config.tls = Some(self.tls.config().map_err(|error| error.to_string())?.into());
+            config.tls = Some(self.tls.config()?.into());
         }
         Ok(config)
     }
@@ -81,12 +87,30 @@ impl RedisUrl {
     pub(crate) fn database(&self) -> u8 {
         self.config.database.unwrap_or(0)
     }
+
+    /// A socket's URL has no host for a login to stand before, so that goes in the query, as in redis-py.
+    fn of_socket(path: &Path, query: &str) -> Option<Self> {
+        let mut config = Config { server: ServerConfig::new_unix_socket(path), ..Config::default() };
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            match pair.split_once('=')? {
+                ("db", number) => config.database = Some(number.parse().ok()?),
+                ("username", name) => config.username = Some(decoded(name)),
+                ("password", password) => config.password = Some(decoded(password)),
+                _ => return None,
+            }
+        }
+        Some(Self { config, secure: false, shown: format!("unix:{}", path.display()) })
+    }
 }
 
 impl std::str::FromStr for RedisUrl {
     type Err = RedisSettingsError;
 
     fn from_str(text: &str) -> Result<Self, RedisSettingsError> {
+        let (location, query) = text.split_once('?').unwrap_or((text, ""));
+        if let Some(path) = socket_path(location)? {
+            return Self::of_socket(&path, query).ok_or(RedisSettingsError::SocketQuery);
+        }
         let url = url::Url::parse(text).map_err(|error| RedisSettingsError::NotAUrl(error.to_string()))?;
         let (family, layout) = url.scheme().split_once('-').unwrap_or((url.scheme(), ""));
         if !matches!((family, layout), ("redis" | "rediss", "" | "sentinel" | "cluster")) {
@@ -102,13 +126,16 @@ impl std::str::FromStr for RedisUrl {
         let plain = url.as_str().replacen(family, "redis", 1);
         let mut config =
             Config::from_url(&plain).map_err(|error| RedisSettingsError::NotAUrl(error.details().into()))?;
-        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         config.username = Some(decoded(url.username())).filter(|name| !name.is_empty());
         config.password = url.password().map(decoded);
         let shown =
             format!("{}://{}:{}", url.scheme(), url.host_str().unwrap_or(""), url.port().unwrap_or(6379));
         Ok(Self { config, secure: family == "rediss", shown })
     }
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 impl std::fmt::Display for RedisUrl {

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use crate::address::Address;
 use crate::fleet::redis::RedisUrl;
 use crate::proxy::upstream::OriginUrl;
 
@@ -14,9 +15,9 @@ pub(crate) struct Inputs {
     pub(crate) text: String,
     pub(crate) upstream: Option<OriginUrl>,
     pub(crate) redis: Option<RedisUrl>,
-    pub(crate) listen: Option<SocketAddr>,
+    pub(crate) listen: Option<Address>,
     /// Where to listen if neither `listen` nor the file says.
-    pub(crate) default_listen: Option<SocketAddr>,
+    pub(crate) default_listen: Option<Address>,
     pub(crate) admin_listen: Option<SocketAddr>,
     pub(crate) token: Option<String>,
     /// Every route is in shadow mode.

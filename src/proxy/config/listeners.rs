@@ -10,6 +10,7 @@ use http::Uri;
 use super::inputs::Inputs;
 use super::setting::{UNBRACED, lacks_braces};
 use super::table::{ConfigError, Item, Keys, Setting, Table};
+use crate::address::Address;
 use crate::tls::{self, Identity};
 
 pub(super) const SERVER: Keys = &[
@@ -29,7 +30,7 @@ pub(super) const ADMIN: Keys = &["listen", "token"];
 
 #[derive(Clone)]
 pub(crate) struct ServerSettings {
-    pub(crate) listen: SocketAddr,
+    pub(crate) listen: Address,
     pub(crate) drain_delay: Duration,
     pub(crate) drain_timeout: Duration,
     pub(crate) max_connections: usize,
@@ -66,9 +67,10 @@ pub(super) fn server(top: &Table, inputs: &Inputs) -> Result<ServerSettings, Con
     Ok(ServerSettings {
         listen: inputs
             .listen
+            .clone()
             .or(table.get("listen")?)
-            .or(inputs.default_listen)
-            .unwrap_or((Ipv4Addr::LOCALHOST, 8080).into()),
+            .or_else(|| inputs.default_listen.clone())
+            .unwrap_or(Address::Tcp((Ipv4Addr::LOCALHOST, 8080).into())),
         drain_delay: table.get("drain_delay")?.unwrap_or_default(),
         drain_timeout: table.get("drain_timeout")?.unwrap_or(Duration::from_secs(20)),
         max_connections: table.count("max_connections", 1..=10_000_000)?.unwrap_or(20_000),
@@ -91,6 +93,18 @@ fn health_path(server: &Table) -> Result<Option<String>, ConfigError> {
     Ok(path)
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the admin token must be ASCII, not empty, and without spaces")]
+pub(crate) struct BadToken;
+
+pub(crate) fn admin_token(text: &str) -> Result<String, BadToken> {
+    let token = text.trim();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(BadToken);
+    }
+    Ok(token.into())
+}
+
 pub(super) fn admin(
     top: &Table,
     inputs: &Inputs,
@@ -98,16 +112,15 @@ pub(super) fn admin(
 ) -> Result<AdminSettings, ConfigError> {
     let table = top.table("admin", ADMIN)?;
     let listen = inputs.admin_listen.or(table.get("listen")?).unwrap_or((Ipv4Addr::LOCALHOST, 8081).into());
-    let token = inputs
-        .token
-        .clone()
-        .map_or_else(|| table.get::<String>("token"), |token| Ok(Some(token.trim().into())))?;
-    if token
-        .as_ref()
-        .is_some_and(|token| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()))
-    {
-        return Err(table.error("token", "the admin token must be ASCII, not empty, and without spaces"));
-    }
+    let token = match &inputs.token {
+        Some(token) => Some(token.clone()),
+        None => table
+            .get::<String>("token")?
+            .as_deref()
+            .map(admin_token)
+            .transpose()
+            .map_err(|error| table.error("token", error))?,
+    };
     let written = table.item("token").and_then(|item| item.value.as_str());
     table.check(
         "token",
@@ -119,7 +132,7 @@ pub(super) fn admin(
             "an admin listener that is not on loopback needs a token; set `token` or HERDLESS_ADMIN_TOKEN";
         return Err(table.error("listen", fix));
     }
-    if listen == server.listen && listen.port() != 0 {
+    if Some(listen) == server.listen.tcp() && listen.port() != 0 {
         return Err(table.error(
             "listen",
             format!("the proxy listens on {listen}; give the admin listener another port"),

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use toml::de::DeValue;
 
 use super::table::{ConfigError, Item, Setting, Table, suggestion};
+use crate::address::{Address, BadSocketPath, socket_path};
 use crate::fleet::redis::RedisUrl;
 use crate::http::json::FieldPointer;
 use crate::policy::key::claims::ClaimName;
@@ -57,6 +58,16 @@ impl Item<'_> {
         let text = self.text()?;
         parse(&text).ok_or_else(|| self.error(format!("expected {expected}, not {text:?}")))
     }
+
+    /// The same for a duration, which may also be too long.
+    fn timed(self, expected: &str, parse: fn(&str) -> Option<Duration>) -> Result<Duration, ConfigError> {
+        let text = self.text()?;
+        if any_duration(&text).is_some_and(|span| span > LONGEST) {
+            let instead = if parse("never").is_some() { r#"; for no limit, write "never""# } else { "" };
+            return Err(self.error(format!("{text:?} is over ten years, the longest duration{instead}")));
+        }
+        self.parsed(expected, parse)
+    }
 }
 
 impl<'a> Table<'a> {
@@ -84,17 +95,18 @@ settings! {
     };
     i64: |item| item.parsed("a whole number", |text| text.parse().ok());
     f64: |item| item.parsed("a number", |text| text.parse().ok());
-    Duration: |item| item.parsed(r#"a duration such as "90s" or "1h 30m", up to ten years"#, duration);
-    Positive: |item| item.parsed(r#"a duration above zero, such as "90s" or "1h 30m""#, span).map(Self);
-    Lifetime: |item| item.parsed(r#"a duration above zero, such as "90s" or "1h 30m", or "never""#, |text| {
+    Duration: |item| item.timed(r#"a duration such as "90s" or "1h 30m""#, duration);
+    Positive: |item| item.timed(r#"a duration above zero, such as "90s" or "1h 30m""#, span).map(Self);
+    Lifetime: |item| item.timed(r#"a duration above zero, such as "90s" or "1h 30m", or "never""#, |text| {
         if text.eq_ignore_ascii_case("never") { Some(NEVER) } else { span(text) }
     }).map(Self);
-    Limit: |item| item.parsed(r#"a duration such as "90s" or "1h 30m", or "never""#, |text| {
+    Limit: |item| item.timed(r#"a duration such as "90s" or "1h 30m", or "never""#, |text| {
         if text.eq_ignore_ascii_case("never") { Some(NEVER) } else { duration(text) }
     }).map(Self);
     Size: |item| item.parsed(r#"a size such as "8MiB""#, |text| text.parse().ok()).map(|size: bytesize::ByteSize| Self(size.0));
     Rate: |item| item.parsed(r#"a rate such as "100/s", "60/m" or "1000/h""#, rate);
     SocketAddr: |item| address(&item.text()?).map_err(|error| item.error(error));
+    Address: |item| listen_address(&item.text()?).map_err(|error| item.error(error));
     IpNet: |item| item.parsed(r#"an address or a network such as "10.0.0.0/8""#, |text| {
         text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
     });
@@ -146,12 +158,15 @@ pub(super) fn lacks_braces(text: &str) -> bool {
 }
 
 /// Units take any letter case, so `5M` is minutes and never months.
+fn any_duration(text: &str) -> Option<Duration> {
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    }
+}
+
 fn duration(text: &str) -> Option<Duration> {
-    let span = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
-        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok()?,
-    };
-    (span <= LONGEST).then_some(span)
+    any_duration(text).filter(|&span| span <= LONGEST)
 }
 
 fn span(text: &str) -> Option<Duration> {
@@ -172,4 +187,19 @@ pub(crate) struct NotAnAddress(String);
 pub(crate) fn address(text: &str) -> Result<SocketAddr, NotAnAddress> {
     let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
     found.ok_or_else(|| NotAnAddress(text.into()))
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BadListenAddress {
+    #[error(transparent)]
+    Tcp(#[from] NotAnAddress),
+    #[error(transparent)]
+    Unix(#[from] BadSocketPath),
+}
+
+pub(crate) fn listen_address(text: &str) -> Result<Address, BadListenAddress> {
+    Ok(match socket_path(text)? {
+        Some(path) => Address::Unix(path),
+        None => address(text)?.into(),
+    })
 }

@@ -146,6 +146,7 @@ fn a_learned_refresh_is_inherited_within_ttl_and_needs_both_bounds_in_order() {
     for (bounds, mistake) in [
         ("min = 5", "`max`: this is missing"),
         ("min = 0, max = 5", "above zero"),
+        ("min = 1, max = '4000d'", "over ten years"),
         ("min = 6, max = 5", "longer than `max`"),
         ("min = 5, max = '2h'", "its `max` is longer than `ttl`"),
     ] {

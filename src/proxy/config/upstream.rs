@@ -1,11 +1,12 @@
 //! `[upstream]` and `[upstreams.NAME]`.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 
 use http::{HeaderName, HeaderValue};
 
 use super::inputs::Inputs;
 use super::table::{ConfigError, Item, Keys, Setting, Table};
+use crate::address::Address;
 use crate::http::fields::is_hop_by_hop;
 use crate::proxy::upstream::{OriginUrl, UpstreamSettings};
 
@@ -29,7 +30,7 @@ pub(super) const UPSTREAM: Keys = &[
 pub(super) fn read(
     top: &Table,
     inputs: &Inputs,
-    listen: SocketAddr,
+    listen: &Address,
 ) -> Result<Vec<UpstreamSettings>, ConfigError> {
     let mut upstreams = Vec::new();
     let table = top.table("upstream", UPSTREAM)?;
@@ -42,9 +43,12 @@ pub(super) fn read(
         }
         upstreams.push(upstream(named.key, &named.table(UPSTREAM)?, None)?);
     }
-    let is_us = |url: &OriginUrl| {
-        url.is_loopback_port(listen.port())
-            && (listen.ip().is_unspecified() || listen.ip() == Ipv4Addr::LOCALHOST)
+    let is_us = |url: &OriginUrl| match listen {
+        Address::Tcp(listen) => {
+            url.is_loopback_port(listen.port())
+                && (listen.ip().is_unspecified() || listen.ip() == Ipv4Addr::LOCALHOST)
+        }
+        Address::Unix(_) => url.literal_address().as_ref() == Some(listen),
     };
     if upstreams.iter().flat_map(|upstream| &upstream.urls).any(is_us) {
         let fix = format!(

@@ -1,7 +1,6 @@
 //! Chooses a replica for each call, and gets a connection to it.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -17,6 +16,7 @@ use super::discovery::Endpoint;
 use super::health::{Grade, Health, HealthSignal};
 use super::replica::{Attempt, Replica};
 use super::settings::UpstreamSettings;
+use crate::address::Address;
 use crate::clock::Moment;
 
 /// How long one connection attempt has before the next replica is tried beside it (RFC 8305 §5).
@@ -64,7 +64,7 @@ impl Balancer {
     }
 
     /// A connection to the best replica that accepts one, leaving out those in `tried`.
-    pub(super) async fn checkout(&self, tried: &[SocketAddr], now: Moment) -> io::Result<Checkout> {
+    pub(super) async fn checkout(&self, tried: &[Address], now: Moment) -> io::Result<Checkout> {
         let (replica, _) = if let Some(choice) = self.choose(tried, now) {
             choice
         } else {
@@ -79,13 +79,13 @@ impl Balancer {
     }
 
     /// A new connection, to the replica of `attempt` if that accepts in time and else to another.
-    pub(super) async fn connect(&self, attempt: Attempt, tried: &[SocketAddr]) -> io::Result<Checkout> {
+    pub(super) async fn connect(&self, attempt: Attempt, tried: &[Address]) -> io::Result<Checkout> {
         // Boxed, so that calls which reuse a connection do not carry the room for making one.
         Box::pin(self.race(attempt, tried.to_vec())).await
     }
 
     /// The best replica that is not in `tried`, and whether it is as good as any.
-    fn choose(&self, tried: &[SocketAddr], now: Moment) -> Option<(Arc<Replica>, bool)> {
+    fn choose(&self, tried: &[Address], now: Moment) -> Option<(Arc<Replica>, bool)> {
         let Survey { mut replicas, best } = self.survey(now);
         let first_in_turn = self.rotation.fetch_add(1, Ordering::Relaxed).checked_rem(replicas.len())?;
         replicas.rotate_left(first_in_turn);
@@ -95,7 +95,7 @@ impl Balancer {
     }
 
     /// Connects to one replica after another, without waiting out one that stays silent.
-    async fn race(&self, first: Attempt, mut tried: Vec<SocketAddr>) -> io::Result<Checkout> {
+    async fn race(&self, first: Attempt, mut tried: Vec<Address>) -> io::Result<Checkout> {
         let mut next = Some(first);
         let mut racing = FuturesUnordered::new();
         let (mut failure, mut has_looked_up) = (none_left(), false);
@@ -104,7 +104,7 @@ impl Balancer {
             // A replica that calls avoid is a last resort, and must not outrun a good but distant one.
             let choice = || self.choose(&tried, now).filter(|(_, is_good)| *is_good || racing.is_empty());
             if let Some(attempt) = next.take().or_else(|| Some(choice()?.0.begin(now))) {
-                tried.push(attempt.replica.address);
+                tried.push(attempt.replica.address.clone());
                 racing.push(attempt.connect(self.connect_timeout));
             }
             match timeout(HEAD_START, racing.next()).await {
@@ -181,12 +181,12 @@ mod tests {
         let endpoint = &balancer.endpoints[0];
         let call = async {
             endpoint.resolved().await.unwrap();
-            endpoint.update(Ok(vec![old.local_addr().unwrap()]));
+            endpoint.update(Ok(vec![old.local_addr().unwrap().into()]));
             balancer.checkout(&[], Moment::now()).await.unwrap()
         };
 
         tokio::select! {
-            checkout = call => assert_eq!(checkout.attempt.replica.address, new.local_addr().unwrap()),
+            checkout = call => assert_eq!(checkout.attempt.replica.address.tcp(), new.local_addr().ok()),
             () = endpoint.follow_name() => unreachable!(),
         }
     }

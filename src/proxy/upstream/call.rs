@@ -82,7 +82,7 @@ impl Call<'_> {
                 // The origin probably closed the idle connection just as it was taken up.
                 self.balancer.connect(attempt, &tried).await
             } else {
-                tried.push(attempt.replica.address);
+                tried.push(attempt.replica.address.clone());
                 self.balancer.checkout(&tried, Moment::now()).await
             };
             // The first failure is the one to report: `Unreachable` would claim that a write had

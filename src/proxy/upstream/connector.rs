@@ -10,13 +10,15 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, ToSocketAddrs};
+use tokio::net::{TcpStream, ToSocketAddrs, UnixStream};
 use tokio::task::AbortHandle;
 use tokio::time::{Sleep, sleep};
 use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
 
 use super::settings::OriginUrl;
 use super::socket::OriginSocket;
+use crate::address::Address;
 use crate::http::body::Body;
 use crate::policy::outcome::{Failure, Reason};
 use crate::tls::ClientTls;
@@ -48,23 +50,34 @@ impl Connector {
 
     /// Connects to the first of the URL's addresses that accepts.
     pub(crate) async fn connect(&self) -> io::Result<Connection> {
-        self.connect_to((self.url.host.as_str(), self.url.port), CONNECT_TIMEOUT).await
+        match self.url.literal_address() {
+            Some(address) => self.connect_to(&address, CONNECT_TIMEOUT).await,
+            None => {
+                tokio::time::timeout(CONNECT_TIMEOUT, self.over_tcp((self.url.host.as_str(), self.url.port)))
+                    .await?
+            }
+        }
     }
 
-    pub(super) async fn connect_to(
-        &self,
-        address: impl ToSocketAddrs,
-        timeout: Duration,
-    ) -> io::Result<Connection> {
+    pub(super) async fn connect_to(&self, address: &Address, timeout: Duration) -> io::Result<Connection> {
         let connecting = async {
-            let stream = TcpStream::connect(address).await?;
-            stream.set_nodelay(true)?;
-            let socket = OriginSocket(stream);
-            let Some(tls) = &self.tls else { return handshake(socket).await };
-            let name = ServerName::try_from(self.url.host.clone()).map_err(io::Error::other)?;
-            handshake(tls.connect(name, socket).await?).await
+            match address {
+                Address::Tcp(address) => self.over_tcp(address).await,
+                Address::Unix(path) => {
+                    handshake(OriginSocket(Either::Right(UnixStream::connect(path).await?))).await
+                }
+            }
         };
         tokio::time::timeout(timeout, connecting).await?
+    }
+
+    async fn over_tcp(&self, address: impl ToSocketAddrs) -> io::Result<Connection> {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let socket = OriginSocket(Either::Left(stream));
+        let Some(tls) = &self.tls else { return handshake(socket).await };
+        let name = ServerName::try_from(self.url.host.clone()).map_err(io::Error::other)?;
+        handshake(tls.connect(name, socket).await?).await
     }
 }
 

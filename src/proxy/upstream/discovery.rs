@@ -1,7 +1,6 @@
 //! Keeps the replicas of each of an upstream's URLs in step with the addresses of its name.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::connector::Connector;
 use super::replica::Replica;
+use crate::address::Address;
 
 /// The system's resolver does not tell a record's TTL, so names are looked up on a timer.
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(2);
@@ -19,12 +19,19 @@ const FIRST_LOOKUP_INTERVAL: Duration = Duration::from_millis(500);
 /// The least time between lookups, however many connections fail.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot resolve {host}: {cause}")]
+struct Unresolved {
+    host: String,
+    cause: Arc<io::Error>,
+}
+
 /// One of an upstream's URLs.
 pub(super) struct Endpoint {
     pub(super) connector: Arc<Connector>,
     replicas: ArcSwap<Vec<Arc<Replica>>>,
     /// How the latest lookup ended. `None` until the first one has.
-    lookup: watch::Sender<Option<Result<(), String>>>,
+    lookup: watch::Sender<Option<Result<(), Unresolved>>>,
     lookup_wanted: Notify,
 }
 
@@ -67,7 +74,7 @@ impl Endpoint {
         let url = &self.connector.url;
         while url.literal_address().is_none() {
             let found = tokio::net::lookup_host((url.host.as_str(), url.port)).await;
-            self.update(found.map(Iterator::collect));
+            self.update(found.map(|found| found.map(Address::Tcp).collect()));
             let is_known = !self.replicas().is_empty();
             let interval = if is_known { LOOKUP_INTERVAL } else { FIRST_LOOKUP_INTERVAL };
             let _ = tokio::join!(sleep(SHORTEST_INTERVAL), timeout(interval, self.lookup_wanted.notified()));
@@ -76,19 +83,19 @@ impl Endpoint {
 
     /// A replica whose address has gone is dropped, and its connections close as their calls end.
     /// A failed lookup keeps the replicas, so that an outage of DNS is not one of the origin.
-    pub(super) fn update(&self, found: io::Result<Vec<SocketAddr>>) {
+    pub(super) fn update(&self, found: io::Result<Vec<Address>>) {
         let url = &self.connector.url;
-        let outcome =
-            found.map_err(|error| format!("cannot resolve {}: {error}", url.host)).map(|mut addresses| {
-                addresses.sort_unstable();
-                addresses.dedup();
-                let known = self.replicas();
-                let replica = |address| match known.iter().find(|replica| replica.address == address) {
-                    Some(replica) => replica.clone(),
-                    None => Arc::new(Replica::new(self.connector.clone(), address)),
-                };
-                self.replicas.store(Arc::new(addresses.into_iter().map(replica).collect()));
-            });
+        let unresolved = |cause| Unresolved { host: url.host.clone(), cause: Arc::new(cause) };
+        let outcome = found.map_err(unresolved).map(|mut addresses| {
+            addresses.sort_unstable();
+            addresses.dedup();
+            let known = self.replicas();
+            let replica = |address| match known.iter().find(|replica| replica.address == address) {
+                Some(replica) => replica.clone(),
+                None => Arc::new(Replica::new(self.connector.clone(), address)),
+            };
+            self.replicas.store(Arc::new(addresses.into_iter().map(replica).collect()));
+        });
         let previous = self.lookup.send_replace(Some(outcome.clone()));
         if let (Err(error), None | Some(Ok(()))) = (outcome, previous) {
             tracing::warn!(origin = %url, "{error}");
@@ -101,8 +108,8 @@ mod tests {
     use super::*;
     use crate::tls::ClientTls;
 
-    fn addresses(hosts: &[u8]) -> Vec<SocketAddr> {
-        hosts.iter().map(|&host| ([127, 0, 0, host], 80).into()).collect()
+    fn addresses(hosts: &[u8]) -> Vec<Address> {
+        hosts.iter().map(|&host| Address::Tcp(([127, 0, 0, host], 80).into())).collect()
     }
 
     #[test]
@@ -115,7 +122,7 @@ mod tests {
         endpoint.update(Ok(addresses(&[3, 2])));
         endpoint.update(Err(io::ErrorKind::TimedOut.into()));
 
-        let now: Vec<_> = endpoint.replicas().iter().map(|replica| replica.address).collect();
+        let now: Vec<_> = endpoint.replicas().iter().map(|replica| replica.address.clone()).collect();
         assert_eq!(now, addresses(&[2, 3]));
         assert_eq!(
             before.iter().map(|replica| replica.strong_count() > 0).collect::<Vec<_>>(),

@@ -1,13 +1,13 @@
 //! What operators are told about an upstream: its part of `/stats`, and the log of its changes.
 
 use std::collections::HashSet;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::balancer::{Balancer, Survey};
 use super::discovery::Endpoint;
+use crate::address::Address;
 use crate::clock::Moment;
 
 #[derive(Serialize)]
@@ -31,7 +31,7 @@ pub(crate) struct UrlState {
 
 #[derive(Serialize)]
 struct AddressState {
-    address: SocketAddr,
+    address: Address,
     in_flight: usize,
     ejected: bool,
 }
@@ -42,7 +42,7 @@ pub(super) fn url_states(balancer: &Balancer, is_breaker_open: bool, now: Moment
         let addresses: Vec<_> = (replicas.iter())
             .filter(|(replica, _)| Arc::ptr_eq(&replica.connector, &endpoint.connector))
             .map(|(replica, health)| AddressState {
-                address: replica.address,
+                address: replica.address.clone(),
                 in_flight: health.in_flight,
                 ejected: health.is_ejected(best, now),
             })
@@ -56,15 +56,15 @@ pub(super) fn url_states(balancer: &Balancer, is_breaker_open: bool, now: Moment
 
 /// The replicas that the log last reported as ejected.
 #[derive(Default)]
-pub(super) struct EjectionLog(HashSet<SocketAddr>);
+pub(super) struct EjectionLog(HashSet<Address>);
 
 impl EjectionLog {
     pub(super) fn update(&mut self, Survey { replicas, best }: &Survey, now: Moment) {
         let logged = std::mem::take(&mut self.0);
         for (replica, health) in replicas {
-            let (origin, address) = (&replica.connector.url, replica.address);
+            let (origin, address) = (&replica.connector.url, &replica.address);
             let is_ejected = health.is_ejected(*best, now);
-            match (logged.contains(&address), is_ejected) {
+            match (logged.contains(address), is_ejected) {
                 (false, true) if health.has_ever_worked() => {
                     tracing::warn!(%origin, %address, "replica ejected");
                 }
@@ -73,7 +73,7 @@ impl EjectionLog {
                 (true, false) => tracing::info!(%origin, %address, "replica back in use"),
                 _ => {}
             }
-            self.0.extend(is_ejected.then_some(address));
+            self.0.extend(is_ejected.then(|| address.clone()));
         }
     }
 }

@@ -1,7 +1,6 @@
 //! One address of an upstream, with its connections and its health.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +9,13 @@ use parking_lot::Mutex;
 use super::connector::{Connection, Connector};
 use super::health::{Health, HealthSignal};
 use super::pool::Pool;
+use crate::address::Address;
 use crate::clock::Moment;
 
 pub(super) struct Replica {
     /// Shared by all the addresses of one URL.
     pub(super) connector: Arc<Connector>,
-    pub(super) address: SocketAddr,
+    pub(super) address: Address,
     pub(super) pool: Pool,
     health: Mutex<Health>,
 }
@@ -28,7 +28,7 @@ pub(super) struct Attempt {
 }
 
 impl Replica {
-    pub(super) fn new(connector: Arc<Connector>, address: SocketAddr) -> Self {
+    pub(super) fn new(connector: Arc<Connector>, address: Address) -> Self {
         Self { connector, address, pool: Pool::default(), health: Mutex::default() }
     }
 
@@ -48,7 +48,7 @@ impl Replica {
 
 impl Attempt {
     pub(super) async fn connect(mut self, timeout: Duration) -> io::Result<(Self, Connection)> {
-        match self.replica.connector.connect_to(self.replica.address, timeout).await {
+        match self.replica.connector.connect_to(&self.replica.address, timeout).await {
             Ok(connection) => Ok((self, connection)),
             Err(error) => {
                 self.signal = HealthSignal::Unreachable;

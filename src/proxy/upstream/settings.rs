@@ -1,11 +1,14 @@
-//! An upstream's settings, and how they shape a request and its answer.
+//! An upstream's settings, and how they shape a request and its response.
 
 use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
+use crate::address::{Address, BadSocketPath, socket_path};
 use crate::http::fields::X_FORWARDED_PROTO;
 use crate::route::Rate;
 use crate::tls::ClientTls;
@@ -125,7 +128,7 @@ impl UpstreamSettings {
     }
 }
 
-/// Where an origin is: a scheme, a host and port, and perhaps a base path.
+/// Where an origin is: a scheme, a host and port, and perhaps a base path. Or else a Unix socket.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct OriginUrl {
     pub(crate) secure: bool,
@@ -136,6 +139,8 @@ pub(crate) struct OriginUrl {
     root: String,
     /// Empty, or a path with no closing slash.
     pub(crate) base: String,
+    /// With this, the other fields are those of `http://localhost`.
+    socket: Option<Arc<Path>>,
 }
 
 impl OriginUrl {
@@ -163,20 +168,30 @@ impl OriginUrl {
         }
     }
 
-    /// The address, if the host is written as one and not as a name.
-    pub(super) fn literal_address(&self) -> Option<SocketAddr> {
-        Some(SocketAddr::new(self.host.parse().ok()?, self.port))
+    /// The address, unless the URL has a name to look up.
+    pub(crate) fn literal_address(&self) -> Option<Address> {
+        match &self.socket {
+            Some(path) => Some(Address::Unix(path.clone())),
+            None => Some(SocketAddr::new(self.host.parse().ok()?, self.port).into()),
+        }
+    }
+
+    /// The URL as requests have it.
+    pub(super) fn over_http(&self) -> String {
+        [self.root.as_str(), &self.base].concat()
     }
 
     pub(crate) fn is_loopback_port(&self, port: u16) -> bool {
-        self.port == port && matches!(&*self.host, "localhost" | "127.0.0.1")
+        self.socket.is_none() && self.port == port && matches!(&*self.host, "localhost" | "127.0.0.1")
     }
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum OriginUrlError {
-    #[error("expected a URL such as http://127.0.0.1:3000")]
+    #[error("expected a URL such as http://127.0.0.1:3000 or unix:/run/app.sock")]
     NotAUrl,
+    #[error(transparent)]
+    SocketPath(#[from] BadSocketPath),
     #[error("a URL takes no user or password; set the upstream's `headers` instead")]
     HasCredentials,
     #[error("a URL takes no query or fragment; set the upstream's `query` instead")]
@@ -187,6 +202,9 @@ impl std::str::FromStr for OriginUrl {
     type Err = OriginUrlError;
 
     fn from_str(text: &str) -> Result<Self, OriginUrlError> {
+        if let Some(path) = socket_path(text)? {
+            return Ok(Self { socket: Some(path), .."http://localhost".parse()? });
+        }
         let expected = OriginUrlError::NotAUrl;
         let url = url::Url::parse(text)
             .ok()
@@ -205,12 +223,16 @@ impl std::str::FromStr for OriginUrl {
             authority: url.authority().parse().map_err(|_| expected)?,
             root: url[..url::Position::BeforePath].into(),
             base: url.path().trim_end_matches('/').into(),
+            socket: None,
         })
     }
 }
 
 impl std::fmt::Display for OriginUrl {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}", self.root, self.base)
+        match &self.socket {
+            Some(path) => write!(f, "unix:{}", path.display()),
+            None => write!(f, "{}{}", self.root, self.base),
+        }
     }
 }

@@ -1,18 +1,19 @@
-//! The TCP stream under a connection to an origin.
+//! The stream under a connection to an origin.
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
+use tokio_util::either::Either;
 
 /// hyper doubles its read buffer whenever a read fills it, up to 400 KiB, and a slow client keeps
 /// several such buffers alive. Reads of this size stop the doubling at 32 KiB. hyper's own setting
 /// for that would also limit the size of a response's head.
 const LARGEST_READ: u64 = 28 << 10;
 
-pub(super) struct OriginSocket(pub(super) TcpStream);
+pub(super) struct OriginSocket(pub(super) Either<TcpStream, UnixStream>);
 
 impl AsyncRead for OriginSocket {
     fn poll_read(

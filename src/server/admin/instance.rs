@@ -7,6 +7,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::address::Address;
 use crate::clock::Moment;
 use crate::proxy::gateway::Site;
 use crate::proxy::running::RunningProxy;
@@ -36,7 +37,7 @@ impl Readiness {
 
 pub(crate) struct Instance {
     pub(crate) proxy: RunningProxy,
-    /// The host name and the proxy's port.
+    /// The host name and the proxy's port or socket.
     pub(super) name: String,
     pub(crate) reload_failed: AtomicBool,
     /// The hash of the admin token. Hashes are compared in constant time.
@@ -50,13 +51,14 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn new(
         proxy: RunningProxy,
-        port: u16,
+        address: &Address,
         token: Option<String>,
         connections: Box<dyn Fn() -> usize + Send + Sync>,
         reload: mpsc::Sender<Reloaded>,
         readiness: Arc<Mutex<Readiness>>,
     ) -> Self {
         let token = token.map(|token| blake3::hash(token.as_bytes()));
+        let port = address.tcp().map_or_else(|| address.to_string(), |address| address.port().to_string());
         Self {
             proxy,
             name: format!("{}:{port}", host_name()),

@@ -13,7 +13,7 @@ use super::advise::AdviseFlags;
 use super::client::Client;
 use super::evidence::TailFlags;
 use crate::http::fields::header_line;
-use crate::proxy::config::{Inputs, address};
+use crate::proxy::config::{Inputs, address, admin_token, listen_address};
 
 #[derive(Parser)]
 #[command(name = "herdless", version, about)]
@@ -96,7 +96,7 @@ pub(super) enum Command {
         /// A file, - for standard input, or the path of a sitemap at the origin. It may be gzipped
         source: PathBuf,
         /// Take only this many URLs of an access log, the most requested first
-        #[arg(long, value_name = "N")]
+        #[arg(long, value_name = "N", value_parser = count_of_urls)]
         top: Option<NonZeroUsize>,
         #[command(flatten)]
         variant: Variant,
@@ -153,7 +153,7 @@ pub(super) struct Sources {
     /// Share entries through this Redis, such as `redis://127.0.0.1:6379`
     #[arg(long, env = "HERDLESS_REDIS", value_name = "URL", hide_env_values = true)]
     redis: Option<String>,
-    /// Where the proxy listens [default: 127.0.0.1:8080]
+    /// Where the proxy listens: an address and a port, or `unix:/path` [default: 127.0.0.1:8080]
     #[arg(long, env = "HERDLESS_LISTEN", value_name = "ADDR")]
     listen: Option<String>,
     /// Where the proxy listens if neither --listen nor the file says, as in a container image
@@ -245,12 +245,17 @@ impl Sources {
             is_mounted: false,
             upstream: parsed("--upstream", upstream, str::parse)?,
             redis: parsed("--redis", self.redis, str::parse)?,
-            listen: parsed("--listen", self.listen, address)?,
-            default_listen: parsed("--default-listen", self.default_listen, address)?,
+            listen: parsed("--listen", self.listen, listen_address)?,
+            default_listen: parsed("--default-listen", self.default_listen, listen_address)?,
             admin_listen: parsed("--admin-listen", self.admin_listen, address)?,
-            token: self.token.filter(|token| !token.is_empty()),
+            token: (self.token.as_deref().filter(|token| !token.is_empty()).map(admin_token).transpose())
+                .map_err(|error| format!("--token or HERDLESS_ADMIN_TOKEN: {error}"))?,
         })
     }
+}
+
+fn count_of_urls(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.trim().parse().map_err(|_| "expected a number of URLs from 1 up; to warm them all, leave out --top")
 }
 
 /// A variable that is set to nothing counts as not set.

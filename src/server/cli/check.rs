@@ -46,7 +46,7 @@ fn overview(
     let (tls, log) = (with(server.tls.is_some(), ", TLS"), with(site.access_log, ", access_log"));
     let (delay, timeout) = (format_duration(server.drain_delay), format_duration(server.drain_timeout));
     let idle = format_duration(server.idle_timeout);
-    let (listen, most) = (server.listen, server.max_connections);
+    let (listen, most) = (&server.listen, server.max_connections);
     let redis = redis.as_ref().map_or(
         "none: memory only".into(),
         |RedisSettings { url, prefix, timeout, purge_log, purge_wait, tls }| {

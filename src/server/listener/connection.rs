@@ -16,7 +16,6 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use rustls::ServerConfig;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceBuilder};
@@ -24,6 +23,7 @@ use tower::{Service, ServiceBuilder};
 use super::activity::{Activity, Order};
 use super::cork::cork;
 use super::http2;
+use super::port::{Accepted, opens_as_http2};
 use super::socket::{ClientSocket, Stream};
 use crate::http::body::{Body, Observed, Progress};
 use crate::proxy::gateway::Peer;
@@ -60,7 +60,7 @@ pub(crate) fn for_every_peer(
 }
 
 pub(super) async fn serve(
-    stream: TcpStream,
+    mut stream: Accepted,
     tls: Option<Arc<ServerConfig>>,
     service: impl HttpService,
     activity: Arc<Activity>,
@@ -69,15 +69,13 @@ pub(super) async fn serve(
         // Boxed, so that plain connections do not pay for the room that TLS takes.
         return Box::pin(serve_tls(stream, tls, service, activity)).await;
     }
-    // A client that knows beforehand that we speak HTTP/2 opens with `PRI`.
-    let mut opening = [0; 3];
-    if opened(stream.peek(&mut opening), &activity).await.is_some() {
-        speak(stream, opening == *b"PRI", service, activity).await;
+    if let Some(is_http2) = opened(opens_as_http2(&mut stream), &activity).await {
+        speak(stream, is_http2, service, activity).await;
     }
 }
 
 async fn serve_tls(
-    stream: TcpStream,
+    stream: Accepted,
     tls: Arc<ServerConfig>,
     service: impl HttpService,
     activity: Arc<Activity>,

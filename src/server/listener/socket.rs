@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep};
 use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
 use super::activity::Activity;
+use super::port::Accepted;
 
 /// Slices up to this size in all are copied together and written with `send`. That costs less than
 /// `writev`, which goes through the kernel's file layer.
@@ -35,25 +36,28 @@ pub(super) struct ClientSocket<S: Stream> {
 }
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {
-    fn socket(&self) -> &TcpStream;
+    fn socket(&self) -> SockRef<'_>;
 }
 
-impl Stream for TcpStream {
-    fn socket(&self) -> &TcpStream {
-        self
+impl Stream for Accepted {
+    fn socket(&self) -> SockRef<'_> {
+        match self {
+            Either::Left(stream) => stream.into(),
+            Either::Right(stream) => stream.get_ref().into(),
+        }
     }
 }
 
-impl Stream for TlsStream<TcpStream> {
-    fn socket(&self) -> &TcpStream {
-        self.get_ref().0
+impl Stream for TlsStream<Accepted> {
+    fn socket(&self) -> SockRef<'_> {
+        self.get_ref().0.socket()
     }
 }
 
 impl<S: Stream> Drop for ClientSocket<S> {
     fn drop(&mut self) {
         if self.activity.must_reset.load(Ordering::Relaxed) {
-            let _ = SockRef::from(self.stream.socket()).set_linger(Some(Duration::ZERO));
+            let _ = self.stream.socket().set_linger(Some(Duration::ZERO));
         }
     }
 }

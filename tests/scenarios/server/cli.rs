@@ -184,6 +184,21 @@ async fn warm_fills_a_file_of_urls_and_lists_what_failed() {
     assert_eq!(rig.get("/menu").await.detail(), "memory");
 }
 
+#[test]
+fn a_bad_flag_is_blamed_with_its_cause() {
+    for (arguments, cause) in [
+        (
+            &["check", "--upstream", "http://127.0.0.1:1", "--token", "open sesame"][..],
+            "--token or HERDLESS_ADMIN_TOKEN: ",
+        ),
+        (&["warm", "-", "--top", "0"], "leave out --top"),
+    ] {
+        let output = crate::harness::herdless().args(arguments).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(cause) && !said.contains("sesame"), "{said}");
+    }
+}
+
 #[tokio::test]
 async fn commands_say_when_the_token_or_the_instance_is_missing() {
     let rig = Rig::with("admin.token = 'sesame'").await;
