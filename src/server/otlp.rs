@@ -9,14 +9,17 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use opentelemetry::KeyValue;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry::{Key, KeyValue};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::resource::TelemetryResourceDetector;
+use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
+use percent_encoding::percent_decode_str;
 use tower::BoxError;
 
 use self::collector::Collector;
+use crate::policy::rules::LONGEST;
 use crate::proxy::upstream::{Connector, OriginUrl};
 use crate::telemetry::trace;
 use crate::tls::{ClientTls, Identity, certificates};
@@ -52,27 +55,39 @@ fn provider() -> Result<Option<SdkTracerProvider>, BoxError> {
         return Ok(None);
     };
     check_exporter()?;
-    check_sampler()?;
+    let sampler = sampler()?;
     let url: OriginUrl = endpoint.parse().map_err(|_| BAD_ENDPOINT)?;
     let connector = Connector::new(url, &tls()?).map_err(|error| format!("cannot set up TLS: {error}"))?;
     let timeout = exporter_variable("TIMEOUT")
         .map_or(Ok(DEFAULT_TIMEOUT), |text| text.parse().map(Duration::from_millis))
         .map_err(|_| "OTEL_EXPORTER_OTLP_TIMEOUT must be a number of milliseconds")?;
+    // The specification has 0 mean no limit.
+    let timeout = if timeout.is_zero() { LONGEST } else { timeout.min(LONGEST) };
     let shown = connector.url.to_string();
     let exporter = SpanExporter::builder()
         .with_http()
         .with_endpoint(endpoint)
+        .with_timeout(timeout)
         .with_http_client(Collector::new(connector, timeout))
         .build()?;
     tracing::info!(collector = shown, "sending traces");
-    Ok(Some(SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build()))
+    Ok(Some(
+        SdkTracerProvider::builder()
+            .with_sampler(sampler)
+            .with_resource(resource())
+            .with_batch_exporter(exporter)
+            .build(),
+    ))
 }
 
 /// The SDK would pass over these mistakes in silence.
 fn check_exporter() -> Result<(), &'static str> {
     let is_wrong =
         |name, is_right: fn(&str) -> bool| exporter_variable(name).is_some_and(|set| !is_right(&set));
-    if is_wrong("PROTOCOL", |protocol| protocol.eq_ignore_ascii_case("http/protobuf")) {
+    let is_otlp = |name: &str| name.trim().eq_ignore_ascii_case("otlp");
+    if variable("OTEL_TRACES_EXPORTER").is_some_and(|names| !names.split(',').any(is_otlp)) {
+        Err("OTEL_TRACES_EXPORTER must be otlp or none")
+    } else if is_wrong("PROTOCOL", |protocol| protocol.eq_ignore_ascii_case("http/protobuf")) {
         Err("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, which collectors take on port 4318")
     } else if is_wrong("COMPRESSION", |coding| matches!(&*coding.to_lowercase(), "gzip" | "none")) {
         Err("OTEL_EXPORTER_OTLP_COMPRESSION must be gzip or none")
@@ -85,22 +100,30 @@ fn check_exporter() -> Result<(), &'static str> {
     }
 }
 
-/// The SDK would take a sampler or a share that it does not understand to mean every request.
-fn check_sampler() -> Result<(), &'static str> {
-    let read = |name| std::env::var(name).unwrap_or_default();
-    let is_share =
-        read("OTEL_TRACES_SAMPLER_ARG").parse().is_ok_and(|share: f64| (0.0..=1.0).contains(&share));
-    match read("OTEL_TRACES_SAMPLER").trim_start_matches("parentbased_") {
-        "" if variable("OTEL_TRACES_SAMPLER_ARG").is_some() => {
-            Err("OTEL_TRACES_SAMPLER_ARG needs an OTEL_TRACES_SAMPLER, such as parentbased_traceidratio")
-        }
-        "" | "always_on" | "always_off" => Ok(()),
-        "traceidratio" if is_share || variable("OTEL_TRACES_SAMPLER_ARG").is_none() => Ok(()),
-        "traceidratio" => Err("OTEL_TRACES_SAMPLER_ARG must be a number from 0 to 1, such as 0.01"),
-        _ => Err(
-            "OTEL_TRACES_SAMPLER must be always_on, always_off or traceidratio, with or without parentbased_",
-        ),
+/// The SDK would take a sampler in capitals, or a share that it does not understand, to mean every request.
+fn sampler() -> Result<Sampler, &'static str> {
+    let (name, argument) = (variable("OTEL_TRACES_SAMPLER"), variable("OTEL_TRACES_SAMPLER_ARG"));
+    if name.is_none() && argument.is_some() {
+        return Err("OTEL_TRACES_SAMPLER_ARG needs an OTEL_TRACES_SAMPLER, such as parentbased_traceidratio");
     }
+    let name = name.map_or("parentbased_always_on".into(), |name| name.to_lowercase());
+    let root = name.strip_prefix("parentbased_");
+    let sampler = match root.unwrap_or(&name) {
+        "always_on" => Sampler::AlwaysOn,
+        "always_off" => Sampler::AlwaysOff,
+        "traceidratio" => Sampler::TraceIdRatioBased(
+            argument
+                .map_or(Some(1.0), |share| share.parse().ok())
+                .filter(|share| (0.0..=1.0).contains(share))
+                .ok_or("OTEL_TRACES_SAMPLER_ARG must be a number from 0 to 1, such as 0.01")?,
+        ),
+        _ => {
+            return Err(
+                "OTEL_TRACES_SAMPLER must be always_on, always_off or traceidratio, with or without parentbased_",
+            );
+        }
+    };
+    Ok(if root.is_some() { Sampler::ParentBased(Box::new(sampler)) } else { sampler })
 }
 
 fn tls() -> Result<ClientTls, BoxError> {
@@ -120,10 +143,15 @@ fn tls() -> Result<ClientTls, BoxError> {
 
 /// What the environment says about this service, with `herdless` as its name if it gives none.
 fn resource() -> Resource {
-    let name = Resource::builder().build().get(&Key::new("service.name"));
-    let name = name.filter(|name| !name.as_str().starts_with("unknown_service"));
-    Resource::builder()
-        .with_service_name(name.unwrap_or("herdless".into()))
+    // The SDK leaves these percent-encoded.
+    let decoded = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
+    let listed = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
+    let listed = listed.split(',').filter_map(|pair| pair.split_once('='));
+    Resource::builder_empty()
+        .with_detector(Box::new(TelemetryResourceDetector))
+        .with_service_name("herdless")
+        .with_attributes(listed.map(|(key, value)| KeyValue::new(decoded(key), decoded(value))))
+        .with_attributes(variable("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name)))
         .with_attribute(KeyValue::new("herdless.version", env!("CARGO_PKG_VERSION")))
         .build()
 }

@@ -75,7 +75,12 @@ impl Upstream {
         }
     }
 
-    async fn call(&self, mut request: Request<Body>, turn: Turn) -> Result<OriginResponse, Failure> {
+    async fn call(
+        &self,
+        mut request: Request<Body>,
+        turn: Turn,
+        span: Span,
+    ) -> Result<OriginResponse, Failure> {
         let address =
             std::mem::take(request.extensions_mut()).get().map_or(INSTANCE, |&ForClient(address)| address);
         let (uri, headers) = (request.uri().clone(), request.headers());
@@ -99,6 +104,8 @@ impl Upstream {
 
         let now = Moment::now();
         self.tell_breaker(result.as_ref().map(|reply| reply.response.status()), &uri, client, now);
+        let url = result.as_ref().map_or(&settings.urls[0], |reply| &reply.replica.connector.url);
+        span.set_server(&url.host, url.port, || url.over_http(), uri.path());
         let reply = result?;
         let was_resent = reply.was_resent;
         let mut response = download::relay(reply, transfer, settings, &limiter.slow_clients, now)?;
@@ -137,7 +144,7 @@ impl Upstream {
 impl Origin for Upstream {
     fn send(&self, mut request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
         let span = Span::of_origin_call(&mut request);
-        Box::pin(self.call(request, turn).inspect(move |result| match result {
+        Box::pin(self.call(request, turn, span.clone()).inspect(move |result| match result {
             Ok(called) => span.set_status(called.response.status()),
             Err(failure) => span.fail(failure.reason.name()),
         }))

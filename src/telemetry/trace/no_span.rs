@@ -30,6 +30,8 @@ impl Span {
         Self(())
     }
 
+    pub(crate) fn set_server(&self, _: &str, _: u16, _: impl FnOnce() -> String, _: &str) {}
+
     pub(crate) fn of_redis_call(_: &'static str) -> Self {
         Self(())
     }

@@ -14,9 +14,12 @@ use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracer;
 
+use crate::http::fields::X_FORWARDED_PROTO;
+
 const TRACEPARENT: &str = "traceparent";
-/// A path is cut to this many bytes, so that clients cannot decide what the queue of spans weighs.
-const LONGEST_PATH: usize = 1024;
+const OTHER_METHOD: &str = "_OTHER";
+/// A path or a method is cut to this many bytes, so that clients cannot decide what the queue of spans weighs.
+const LONGEST_TEXT: usize = 1024;
 
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
@@ -48,17 +51,20 @@ impl Span {
         let carrier: HashMap<_, _> =
             traceparent.map(|value| (TRACEPARENT.into(), value.into())).into_iter().collect();
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
-        let (method, path) = (method_name(&head.method), head.uri.path());
-        let span = Self::start(tracer, &parent, method, SpanKind::Server);
+        let (method, name) = (method_name(&head.method), span_name(&head.method));
+        let is_https = head.headers.get(X_FORWARDED_PROTO).is_some_and(|scheme| scheme == "https");
+        let span = Self::start(tracer, &parent, name, SpanKind::Server);
         span.record(|span| {
-            span.update_name(format!("{method} {route}"));
+            span.update_name(format!("{name} {route}"));
             span.set_attributes([
                 KeyValue::new("http.request.method", method),
                 KeyValue::new("http.route", route.to_owned()),
-                KeyValue::new("url.path", path[..path.floor_char_boundary(LONGEST_PATH)].to_owned()),
+                KeyValue::new("url.path", shortened(head.uri.path()).to_owned()),
+                KeyValue::new("url.scheme", if is_https { "https" } else { "http" }),
                 KeyValue::new("client.address", client.to_string()),
                 KeyValue::new("network.protocol.version", version_name(head.version)),
             ]);
+            span.set_attributes(original_method(&head.method));
         });
         span
     }
@@ -76,8 +82,9 @@ impl Span {
     pub(crate) fn of_origin_call<B>(request: &mut Request<B>) -> Self {
         let Self(Some(_)) = Self::current() else { return Self(None) };
         let method = method_name(request.method());
-        let span = Self::child(method, SpanKind::Client);
+        let span = Self::child(span_name(request.method()), SpanKind::Client);
         span.record(|span| {
+            span.set_attributes(original_method(request.method()));
             span.set_attributes([
                 KeyValue::new("http.request.method", method),
                 KeyValue::new("peer.service", "origin"),
@@ -91,6 +98,17 @@ impl Span {
             request.headers_mut().insert(TRACEPARENT, traceparent);
         }
         span
+    }
+
+    /// Says where a call to the origin went. `base` is a URL, to which the request's `path` was added.
+    pub(crate) fn set_server(&self, host: &str, port: u16, base: impl FnOnce() -> String, path: &str) {
+        self.record(|span| {
+            span.set_attributes([
+                KeyValue::new("server.address", host.to_owned()),
+                KeyValue::new("server.port", i64::from(port)),
+                KeyValue::new("url.full", base() + shortened(path)),
+            ]);
+        });
     }
 
     /// Keys and arguments are left out, since they may hold a session's token.
@@ -189,7 +207,20 @@ impl Span {
 fn method_name(method: &Method) -> &'static str {
     const KNOWN: [&str; 10] =
         ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY", "CONNECT", "TRACE"];
-    KNOWN.into_iter().find(|known| method == known).unwrap_or("_OTHER")
+    KNOWN.into_iter().find(|known| method == known).unwrap_or(OTHER_METHOD)
+}
+
+fn span_name(method: &Method) -> &'static str {
+    Some(method_name(method)).filter(|&name| name != OTHER_METHOD).unwrap_or("HTTP")
+}
+
+fn original_method(method: &Method) -> Option<KeyValue> {
+    (method_name(method) == OTHER_METHOD)
+        .then(|| KeyValue::new("http.request.method_original", shortened(method.as_str()).to_owned()))
+}
+
+fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LONGEST_TEXT)]
 }
 
 fn version_name(version: Version) -> &'static str {

@@ -99,6 +99,11 @@ async fn a_miss_is_traced_from_the_caller_through_redis_to_the_origin() {
     let (call, seen) = (having(&spans, "peer.service", "origin")[0], rig.origin.last("/shop/1"));
     assert_eq!((&call.parent_span_id, call.kind()), (&fill.span_id, SpanKind::Client));
     assert_eq!(seen.header("traceparent").unwrap(), format!("00-{TRACE}-{}-01", hex(&call.span_id)));
+    assert_eq!(attribute(&request.attributes, "url.scheme"), "http");
+    assert_eq!(
+        ["server.address", "server.port", "url.full"].map(|key| attribute(&call.attributes, key)),
+        ["127.0.0.1".into(), rig.origin.port.to_string(), rig.origin.url() + "/shop/1"]
+    );
     assert_eq!(seen.header("tracestate"), Some("shop=1"));
     proxy.process.until_log(&format!(r#""trace_id":"{TRACE}""#)).await;
     let resource = collector.batches.lock()[0].resource.clone().unwrap();
@@ -166,7 +171,10 @@ async fn the_standard_variables_pick_the_sampler_the_name_the_headers_and_the_au
         .env("OTEL_EXPORTER_OTLP_CERTIFICATE", &certificate.ca)
         .env("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20sesame")
         .env("OTEL_SERVICE_NAME", "edge")
-        .env("OTEL_TRACES_SAMPLER", "parentbased_traceidratio")
+        .env("OTEL_RESOURCE_ATTRIBUTES", "service.name=other, team=tea%2C%20jam")
+        .env("OTEL_EXPORTER_OTLP_TIMEOUT", "0")
+        .env("OTEL_TRACES_EXPORTER", "OTLP")
+        .env("OTEL_TRACES_SAMPLER", "ParentBased_TraceIdRatio")
         .env("OTEL_TRACES_SAMPLER_ARG", "0");
     let proxy = setup.start().await;
     proxy.get("/unsampled").await;
@@ -179,6 +187,7 @@ async fn the_standard_variables_pick_the_sampler_the_name_the_headers_and_the_au
     assert_eq!(collector.server.last("/v1/traces").header("authorization"), Some("Bearer sesame"));
     let resource = collector.batches.lock()[0].resource.clone().unwrap();
     assert_eq!(attribute(&resource.attributes, "service.name"), "edge");
+    assert_eq!(attribute(&resource.attributes, "team"), "tea, jam");
 }
 
 #[tokio::test]
@@ -225,6 +234,7 @@ async fn when_traces_are_off_or_set_up_wrongly_the_callers_traceparent_passes_un
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "", false),
         ("OTEL_SDK_DISABLED", "TRUE", false),
         ("OTEL_TRACES_EXPORTER", "none", false),
+        ("OTEL_TRACES_EXPORTER", "console", true),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://ann:sesame@127.0.0.1:1", true),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", true),
         ("OTEL_TRACES_SAMPLER", "ratio", true),
