@@ -36,6 +36,8 @@ pub(super) fn run(plan: &Plan, is_verbose: bool) -> (History, Vec<Executed>) {
     Moment::now();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
+        // Otherwise a run would differ by how long the process had been running before it.
+        tokio::time::advance(Duration::from_hours(1)).await;
         let world = World::new(plan, is_verbose);
         tokio::select! {
             biased;

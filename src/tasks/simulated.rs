@@ -78,6 +78,12 @@ impl Process {
     }
 }
 
+/// Whether the running task belongs to a simulated process. Such a task starts no threads, because
+/// no seed decides when a thread runs.
+pub(super) fn is_simulated() -> bool {
+    Process::current().is_some()
+}
+
 /// Keeps a new task in the process of the task that spawns it.
 pub(super) fn in_this_process<F: Future>(task: F) -> impl Future<Output = F::Output> {
     match Process::current() {

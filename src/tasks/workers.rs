@@ -34,6 +34,10 @@ impl Workers {
         client: IpAddr,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
+        #[cfg(test)]
+        if super::simulated::is_simulated() {
+            return Some(work());
+        }
         let thread = timeout(LONGEST_WAIT, self.threads().take(client)).await.ok()??;
         let task = tokio::task::spawn_blocking(move || {
             let _thread = thread;
@@ -88,4 +92,19 @@ pub(crate) fn cores() -> usize {
 /// Whether work on this many bytes is quicker than handing it to another thread.
 pub(crate) fn is_small(length: usize) -> bool {
     length <= 16 << 10
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::Moment;
+
+    #[tokio::test(start_paused = true)]
+    async fn work_gives_up_waiting_for_its_threads_and_other_kinds_go_on() {
+        let (_busy, began) = (Workers::Admin.threads().try_take(INSTANCE).unwrap(), Moment::now());
+
+        assert_eq!(Workers::Admin.run(INSTANCE, || 7).await, None);
+        assert_eq!(began.elapsed(), LONGEST_WAIT);
+        assert_eq!(Workers::Metrics.run(INSTANCE, || 7).await, Some(7));
+    }
 }
