@@ -14,6 +14,7 @@ mod queries;
 pub(crate) mod redis;
 mod roster;
 mod sessions;
+mod shares;
 mod store;
 mod sweep;
 mod writes;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::clock::Clock;
-pub(crate) use self::cursor::{SharedCursor, Turn};
+pub(crate) use self::cursor::{CursorTurn, SharedCursor};
 pub(crate) use self::ids::{Checkpoint, LearnedIds};
 pub(crate) use self::limits::Limits;
 pub(crate) use self::locks::{LEASE, Lock, LockOutcome, LockRequest, Locks, Release};
@@ -35,6 +36,7 @@ use self::namespace::Namespace;
 use self::queries::QueryStore;
 pub(crate) use self::roster::Roster;
 pub(crate) use self::sessions::SessionStore;
+use self::shares::Shares;
 pub(crate) use self::store::Store;
 use self::sweep::Sweep;
 use self::writes::WriteFeed;
@@ -48,6 +50,7 @@ pub(crate) struct Fleet {
     pub(crate) link: Arc<Link>,
     pub(crate) store: Arc<Store>,
     pub(crate) locks: Locks,
+    pub(crate) shares: Shares,
     pub(crate) purges: Arc<Log>,
     /// The ids that Bloom filters have learned from writes. Only followed once a route has a filter.
     pub(crate) ids: Arc<LearnedIds>,
@@ -73,6 +76,7 @@ impl Fleet {
         let fleet = Arc::new(Self {
             locks: Locks::new(&link, &names, &store, tasks),
             ids: Arc::new(LearnedIds { log: Log::new(&link, &clock, &names, "ids", ids::CAPACITY, lease) }),
+            shares: Shares::new(&link),
             limits: Limits::new(&link, &names),
             sessions: SessionStore::sharing(&link),
             queries: QueryStore::new(&link, &names, tasks),

@@ -12,11 +12,17 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::places::{Holdings, INSTANCE, Place, Places};
+pub(crate) use self::places::{Holdings, INSTANCE, Place, Places, subscriber};
 #[cfg(test)]
 use self::simulated::in_this_process;
 pub(crate) use self::workers::{Workers, cores, is_small, offload, offload_for};
 use crate::telemetry::trace::Span;
+
+/// The size of the future that `start` would return. A future is copied whole each time that it is moved or boxed.
+#[cfg(test)]
+pub(crate) fn size_of_future<Arguments, F: Future>(_start: impl FnOnce(Arguments) -> F) -> usize {
+    size_of::<F>()
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Tasks {

@@ -8,7 +8,7 @@ use http::{Method, Request};
 
 use super::context::Context;
 use super::respond::Answer;
-use crate::cache::origin::{ForClient, Origin, OriginResponse, Turn};
+use crate::cache::origin::{Origin, OriginResponse, Turn};
 use crate::clock::Moment;
 use crate::http::body::Body;
 use crate::policy::etag;
@@ -59,9 +59,8 @@ impl Backend {
             self.route.strip_prefix.as_ref().and_then(|prefix| prefix.strip(&mut request))
         };
         etag::restore_in(request.headers_mut());
-        request.extensions_mut().insert(ForClient(context.client));
         let began = Moment::now();
-        let mut result = self.origin.send(request, turn).await;
+        let mut result = self.origin.send(request, context.client, turn).await;
         self.metrics.called_origin(began, result.as_ref().map(|called| called.response.status()));
         if let Some((recorder, uri)) = recorded
             && !result.as_ref().is_err_and(|failure| failure.reason.is_local())

@@ -246,3 +246,15 @@ impl FillTask {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tasks::size_of_future;
+
+    #[test]
+    fn the_future_of_a_fill_stays_small() {
+        let size = size_of_future(|(task, in_redis)| FillTask::lead(task, in_redis));
+        assert!(size <= 3800, "{size}");
+    }
+}

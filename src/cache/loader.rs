@@ -8,7 +8,7 @@ use http::StatusCode;
 
 use super::memory::Parsed;
 use crate::clock::Moment;
-use crate::policy::freshness::doubt::Limit;
+use crate::policy::freshness::doubt::TrustLimit;
 use crate::policy::freshness::lifetimes::Lifetimes;
 use crate::policy::key::Key;
 use crate::policy::outcome::Failure;
@@ -93,7 +93,7 @@ impl Terms {
 
     pub(super) fn entry(&self, metadata: Metadata, body: Bytes, purges: &Mirror) -> Entry {
         let recent = purges.recent_for(&metadata.purge_keys);
-        let limit = Limit::of_fetch(recent, self.rules.settle, metadata.stored, Moment::now());
+        let limit = TrustLimit::of_fetch(recent, self.rules.settle, metadata.stored, Moment::now());
         let lifetimes = Lifetimes {
             ttl: self.rules.ttl,
             refresh: self.rules.refresh,

@@ -12,8 +12,14 @@ use crate::policy::outcome::Failure;
 use crate::tasks::Place;
 
 pub(crate) trait Origin: Send + Sync + 'static {
-    /// Sends a request, and resolves when the head of its response has arrived.
-    fn send(&self, request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>>;
+    /// Sends a request, and resolves when the head of its response has arrived. The call counts towards
+    /// `client`'s share of the origin's limits.
+    fn send(
+        &self,
+        request: Request<Body>,
+        client: IpAddr,
+        turn: Turn,
+    ) -> BoxFuture<'_, Result<OriginResponse, Failure>>;
 
     /// Takes a place in the origin's concurrency limit, if one is free now.
     fn try_reserve(&self, _client: IpAddr) -> Option<Permit> {
@@ -34,11 +40,6 @@ pub(crate) trait Origin: Send + Sync + 'static {
         Duration::ZERO
     }
 }
-
-/// A request extension: the client whose share of the origin's limits the call counts towards.
-/// A call without it is the instance's own.
-#[derive(Clone, Copy)]
-pub(crate) struct ForClient(pub(crate) IpAddr);
 
 pub(crate) struct OriginResponse {
     pub(crate) response: Response<Body>,

@@ -14,7 +14,7 @@ use crate::http::coding::Coding;
 use crate::http::fields::{X_CACHE_TTL, expose_to_scripts};
 use crate::http::number::header_value;
 use crate::policy::conditional::{Portion, portion};
-use crate::policy::freshness::doubt::Limit;
+use crate::policy::freshness::doubt::TrustLimit;
 use crate::policy::outcome::{Failure, Outcome, Reason, Ttl};
 use crate::policy::record::entry::Entry;
 use crate::policy::rules::Rules;
@@ -158,7 +158,12 @@ impl Answer {
 }
 
 /// The `Cache-Status` of an entry that is stale, or has a limit. By RFC 9211 §2.4, a negative `ttl` says stale.
-fn status_with_ttl(outcome: Outcome, fresh_until: Moment, limit: Option<Limit>, now: Moment) -> HeaderValue {
+fn status_with_ttl(
+    outcome: Outcome,
+    fresh_until: Moment,
+    limit: Option<TrustLimit>,
+    now: Moment,
+) -> HeaderValue {
     let ttl = match outcome {
         Outcome::Stale(_) => format!("; ttl=-{}", seconds_rounded_up(now.since(fresh_until)).max(1)),
         _ => format!("; ttl={}", seconds_rounded_up(fresh_until.since(now))),

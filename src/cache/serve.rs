@@ -350,3 +350,15 @@ impl Handler<'_> {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tasks::size_of_future;
+
+    #[test]
+    fn the_future_of_a_lookup_stays_small() {
+        let size = size_of_future(|(handler, head, body)| Handler::read(handler, head, body, None));
+        assert!(size <= 3700, "{size}");
+    }
+}

@@ -1,5 +1,6 @@
 //! The decisions of lookups and fills, in simulated time. Each test plays the tiers and the origin.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -34,7 +35,7 @@ type Lines<'a> = &'a [(&'static str, &'a str)];
 struct NeverCalled;
 
 impl Origin for NeverCalled {
-    fn send(&self, _: Request<Body>, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+    fn send(&self, _: Request<Body>, _: IpAddr, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
         unreachable!("decisions do no I/O")
     }
 

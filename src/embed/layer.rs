@@ -1,6 +1,7 @@
 //! The engine as a tower layer, with the service behind it for an origin.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Duration;
@@ -24,6 +25,7 @@ use crate::http::body::Body;
 use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::outcome::{Failure, Reason};
 use crate::route::{Route, Routes};
+use crate::tasks::INSTANCE;
 
 const ROUTE: &str = "(layer)";
 
@@ -129,7 +131,7 @@ where
         }
         let (inner, request) = (self.inner.clone(), request.map(|body| adopt(axum::body::Body::new(body))));
         Box::pin(async move {
-            let sent = inner.send(request, Turn::Queue).await;
+            let sent = inner.send(request, INSTANCE, Turn::Queue).await;
             let response =
                 sent.map_or_else(|failure| Answer::failed(&failure).response, |sent| sent.response);
             Ok(response.map(axum::body::Body::new))
@@ -207,7 +209,12 @@ where
     S: Service<axum::extract::Request, Response: IntoResponse, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + Sync + 'static,
 {
-    fn send(&self, mut request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+    fn send(
+        &self,
+        mut request: Request<Body>,
+        _: IpAddr,
+        turn: Turn,
+    ) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
         request.extensions_mut().insert(FromOuterLayer);
         let (ready, client_gone) = (self.service.clone().ready_oneshot(), turn.client_gone());
         Box::pin(async move {

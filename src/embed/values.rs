@@ -1,5 +1,6 @@
 //! Serde values as entries: a loader is an origin, `Some` is a 200 with JSON, and `None` is a 404.
 
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -340,7 +341,7 @@ struct Loader {
 }
 
 impl Origin for Loader {
-    fn send(&self, _: Request<Body>, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+    fn send(&self, _: Request<Body>, _: IpAddr, _: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
         let load = self.load.lock().take();
         Box::pin(async move {
             let load = load.ok_or_else(|| Failure::from(Reason::OriginError))?;

@@ -21,14 +21,14 @@ pub(crate) struct SharedCursor {
 
 /// A later turn compares as greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Turn(u64);
+pub(crate) struct CursorTurn(u64);
 
 /// The reply to an instance that asks for a turn.
 pub(crate) struct Turns {
     /// Whether the latest turn is the caller's. Otherwise another instance is in it.
     pub(crate) is_granted: bool,
-    pub(crate) latest: Turn,
-    pub(crate) last_finished: Turn,
+    pub(crate) latest: CursorTurn,
+    pub(crate) last_finished: CursorTurn,
     /// Where `last_finished` left the cursor. Empty if there has been no such turn.
     pub(crate) cursor: String,
 }
@@ -42,14 +42,14 @@ impl SharedCursor {
         let [granted, latest, finished, cursor] = self.call(Vec::new()).await?.into_tuple();
         Ok(Turns {
             is_granted: granted.number() == 1,
-            latest: Turn(latest.number()),
-            last_finished: Turn(finished.number()),
+            latest: CursorTurn(latest.number()),
+            last_finished: CursorTurn(finished.number()),
             cursor: cursor.text().into(),
         })
     }
 
     /// Call it only once everything up to `cursor` is in the purge log.
-    pub(crate) async fn finish(&self, turn: Turn, cursor: &str) -> Result<(), RedisError> {
+    pub(crate) async fn finish(&self, turn: CursorTurn, cursor: &str) -> Result<(), RedisError> {
         self.call(args![turn.0, cursor]).await.map(drop)
     }
 

@@ -56,9 +56,10 @@ impl Store {
     /// `variant` is the whole key, if it is narrower than `base`.
     pub(crate) fn address(&self, base: &[u8], variant: Option<&[u8]>) -> Address {
         let (base, variant) = (blake3::hash(base), variant.map(blake3::hash));
-        let mut name = [&self.names.prefix, ":{", &base.to_hex(), "}"].concat();
+        let mut hex = const_hex::Buffer::<{ blake3::OUT_LEN }>::new();
+        let mut name = [&*self.names.prefix, ":{", hex.format(base.as_bytes()), "}"].concat();
         if let Some(variant) = variant {
-            name.extend([":", &variant.to_hex()]);
+            name.extend([":", hex.format(variant.as_bytes())]);
         }
         Address { name, digest: variant.unwrap_or(base) }
     }

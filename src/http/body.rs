@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -136,6 +137,53 @@ where
     }
 }
 
+/// A body whose first frame may have been read already.
+pub(crate) struct Peeked<B: http_body::Body> {
+    first: Option<Result<Frame<Bytes>, B::Error>>,
+    rest: B,
+}
+
+impl<B: http_body::Body<Data = Bytes> + Unpin> Peeked<B> {
+    /// All of a body that has at most `most` bytes and has arrived in one piece. Any other is handed back.
+    pub(crate) fn whole(mut body: B, most: u64) -> Result<Bytes, Self> {
+        let is_small = body.size_hint().exact().is_some_and(|length| length <= most);
+        let first = if is_small { body.frame().now_or_never().flatten() } else { None };
+        match first {
+            Some(Ok(frame)) if frame.is_data() && body.is_end_stream() => {
+                Ok(frame.into_data().unwrap_or_default())
+            }
+            first => Err(Self { first, rest: body }),
+        }
+    }
+}
+
+impl<B: http_body::Body<Data = Bytes, Error: Unpin> + Unpin> http_body::Body for Peeked<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.get_mut();
+        match this.first.take() {
+            None => Pin::new(&mut this.rest).poll_frame(cx),
+            first => Poll::Ready(first),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.first.is_none() && self.rest.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let read =
+            self.first.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()).map_or(0, Bytes::len);
+        let rest = self.rest.size_hint().exact();
+        rest.map(|rest| SizeHint::with_exact(rest + read as u64)).unwrap_or_default()
+    }
+}
+
 /// A body that tells `observer` the result of each poll. What the observer owns lives as long as the body.
 pub(crate) struct Observed<B, W> {
     pub(crate) body: B,
@@ -182,5 +230,48 @@ where
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body::Body as _;
+
+    use super::*;
+
+    /// A body of a known length, of which these pieces have arrived.
+    struct Arrived(Vec<&'static str>, u64);
+
+    impl http_body::Body for Arrived {
+        type Data = Bytes;
+        type Error = BodyError;
+
+        fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Polled {
+            if self.0.is_empty() {
+                return if self.1 == 0 { Poll::Ready(None) } else { Poll::Pending };
+            }
+            let piece = self.0.remove(0);
+            self.1 -= piece.len() as u64;
+            Poll::Ready(Some(Ok(Frame::data(piece.into()))))
+        }
+
+        fn is_end_stream(&self) -> bool {
+            self.1 == 0
+        }
+
+        fn size_hint(&self) -> SizeHint {
+            SizeHint::with_exact(self.1)
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_small_body_in_one_piece_is_taken_whole_and_any_other_loses_nothing() {
+        assert_eq!(Peeked::whole(Arrived(vec!["soup"], 4), 4).ok().unwrap(), "soup");
+        assert!(Peeked::whole(Arrived(vec![], 4), 4).is_err());
+        for (pieces, most) in [(vec!["so", "up"], 4), (vec!["soup"], 3)] {
+            let body = Peeked::whole(Arrived(pieces, 4), most).unwrap_err();
+            assert_eq!((body.size_hint().exact(), body.is_end_stream()), (Some(4), false));
+            assert_eq!(body.collect().await.unwrap().to_bytes(), "soup");
+        }
     }
 }

@@ -11,10 +11,19 @@ static PADDED: LazyLock<String> = LazyLock::new(|| {
     (0..10_000).flat_map(digits).collect()
 });
 
+/// Those numbers with no padding. They borrow their digits, so a copy counts no references.
+static VALUES: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
+    let value = |number: usize| {
+        let (end, length) = ((number + 1) * WIDTH, number.max(1).ilog10() as usize + 1);
+        HeaderValue::from_static(&PADDED[end - length..end])
+    };
+    (0..PADDED.len() / WIDTH).map(value).collect()
+});
+
+#[inline]
 pub(crate) fn header_value(number: u64) -> HeaderValue {
-    let Ok(small @ 0..10_000) = usize::try_from(number) else { return number.into() };
-    let (end, length) = ((small + 1) * WIDTH, small.max(1).ilog10() as usize + 1);
-    HeaderValue::from_static(&PADDED[end - length..end])
+    let usual = usize::try_from(number).ok().and_then(|number| VALUES.get(number));
+    usual.map_or_else(|| number.into(), HeaderValue::clone)
 }
 
 #[cfg(test)]

@@ -35,8 +35,8 @@ impl Holdings {
     }
 }
 
-/// One subscriber has a whole /64 of IPv6 addresses.
-fn subscriber(client: IpAddr) -> IpAddr {
+/// What a client is counted as. One subscriber has a whole /64 of IPv6 addresses.
+pub(crate) fn subscriber(client: IpAddr) -> IpAddr {
     match client.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() & (u128::MAX << 64)).into(),
         address @ IpAddr::V4(_) => address,

@@ -4,5 +4,6 @@ mod faults;
 mod history;
 mod locks;
 mod roster;
+mod shares;
 mod topologies;
 mod upgrade;

@@ -7,7 +7,7 @@ use crate::cache::request::Intent;
 use crate::cache::verify::compare;
 use crate::clock::Moment;
 use crate::policy::comparison::{Change, Content};
-use crate::policy::freshness::doubt::Limit;
+use crate::policy::freshness::doubt::TrustLimit;
 use crate::policy::record::draft::Draft;
 use crate::policy::record::entry::Record;
 
@@ -19,13 +19,14 @@ pub(super) async fn limit(
     draft: &Draft,
     in_redis: Option<Record>,
     began: Moment,
-) -> Option<Limit> {
+) -> Option<TrustLimit> {
     // The caller of `set` has the value at hand, and does not read it from an origin that may lag.
     if fill.request.intent == Intent::Set {
         return None;
     }
     let purges = engine.purges();
-    let limit_after = |recent| Limit::of_fetch(recent, fill.request.rules().settle, began, Moment::now());
+    let limit_after =
+        |recent| TrustLimit::of_fetch(recent, fill.request.rules().settle, began, Moment::now());
     // If nothing at all was purged lately, the response's own keys need not be worked out.
     limit_after(purges.recent())?;
     let (variant, purge_keys) = fill.destination_of(draft);

@@ -53,12 +53,16 @@ async fn write_to_redis(
     records: &[(Variant, Record)],
     lock: Option<Lock>,
 ) -> bool {
-    if lock.is_none() {
-        return true;
-    }
+    let Some(lock) = lock else { return true };
     let addressed: Vec<_> =
         records.iter().map(|(variant, record)| (engine.address(&fill.request, variant), record)).collect();
-    release(lock, Release::Records(&addressed)).await
+    if let Some((address, _)) = addressed.first().filter(|_| lock.guards_new_key()) {
+        let bytes = records.iter().map(|(_, record)| record.weight() as u64).sum();
+        if !engine.fleet.shares.admit(fill.request.context.client, &address.name, bytes).await {
+            return lock.release(Release::Nothing).await;
+        }
+    }
+    lock.release(Release::Records(&addressed)).await
 }
 
 fn write_to_memory(engine: &Engine, fill: &Fill, records: &[(Variant, Record)]) {

@@ -58,6 +58,11 @@ pub(crate) enum Release<'a> {
 }
 
 impl Lock {
+    /// Whether Redis had no record under the lock's key when it was taken.
+    pub(crate) fn guards_new_key(&self) -> bool {
+        self.0.as_ref().is_some_and(|claim| claim.id.is_empty())
+    }
+
     /// Renews the lease for as long as it is polled.
     pub(crate) async fn keep_alive(&self) -> Infallible {
         let Some(claim) = &self.0 else { return std::future::pending().await };

@@ -51,14 +51,14 @@ impl Doubt {
 
 /// An entry is not fresh from `until` on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Limit {
+pub(crate) struct TrustLimit {
     pub(crate) until: Moment,
     pub(crate) doubt: Doubt,
     /// The response had changed, and has its limit only because it had been purged more than once.
     pub(crate) has_changed: bool,
 }
 
-impl Limit {
+impl TrustLimit {
     /// The limit on a response that was requested at `began` and is stored `now`, after these markers.
     pub(crate) fn of_fetch(recent: Recent, settle: Duration, began: Moment, now: Moment) -> Option<Self> {
         let settled = recent.purge.map(|at| at + settle).filter(|&at| began < at && !settle.is_zero());
@@ -105,7 +105,7 @@ mod tests {
 
     /// For a fetch that begins then and takes 100 ms.
     fn limit(recent: Recent, settle: u64, began: i64) -> Option<(Moment, Doubt)> {
-        let limit = Limit::of_fetch(recent, Duration::from_secs(settle), at(began), at(began + 100))?;
+        let limit = TrustLimit::of_fetch(recent, Duration::from_secs(settle), at(began), at(began + 100))?;
         Some((limit.until, limit.doubt))
     }
 
@@ -131,9 +131,11 @@ mod tests {
 
     #[test]
     fn a_change_lifts_settle_after_one_purge_unless_an_earlier_change_has_yet_to_show() {
-        let waiting = Limit { until: at(2000), doubt: Doubt::Settle, has_changed: false };
-        let (changed, unknown) =
-            (Limit { has_changed: true, ..waiting }, Limit { doubt: Doubt::UnknownOutcome, ..waiting });
+        let waiting = TrustLimit { until: at(2000), doubt: Doubt::Settle, has_changed: false };
+        let (changed, unknown) = (
+            TrustLimit { has_changed: true, ..waiting },
+            TrustLimit { doubt: Doubt::UnknownOutcome, ..waiting },
+        );
 
         assert_eq!(waiting.after_change(None, true), None);
         assert_eq!(waiting.after_change(None, false), Some(changed));
@@ -144,7 +146,7 @@ mod tests {
 
     #[test]
     fn deafness_leaves_30_seconds_from_its_start_or_from_a_later_fetch() {
-        assert_eq!(Limit::of_deafness(at(5000), at(0)).until, at(35_000));
-        assert_eq!(Limit::of_deafness(at(5000), at(9000)).until, at(39_000));
+        assert_eq!(TrustLimit::of_deafness(at(5000), at(0)).until, at(35_000));
+        assert_eq!(TrustLimit::of_deafness(at(5000), at(9000)).until, at(39_000));
     }
 }

@@ -3,7 +3,9 @@
 use http::{HeaderMap, HeaderName, header};
 
 use super::KeyParts;
+use super::credential_names::names_a_secret;
 use super::credentials::cookies;
+use super::harmless::is_harmless;
 use crate::http::fields::cut;
 use crate::policy::rules::{Credentials, Rules};
 use crate::purge::marker::KeyHash;
@@ -16,14 +18,6 @@ pub(crate) fn token_tag(sent: &[u8]) -> KeyHash {
 /// Tags are stored in Redis and hashed weakly, so a secret is hashed properly first.
 fn tag(secret: &[u8]) -> KeyHash {
     KeyHash::tag(format!("session:{}", blake3::hash(secret)).as_bytes())
-}
-
-/// Whether a header's name says that it proves who is asking. One that only names a tenant or a role
-/// does not count, since a 401 to one visitor would then end the entries of all who send it.
-fn names_a_secret(name: &HeaderName) -> bool {
-    let has_any = |parts: &[&str]| parts.iter().any(|part| name.as_str().contains(part));
-    has_any(&["auth", "token", "key", "jwt", "secret", "session"])
-        && !has_any(&["srf", "idempoten", "sec-websocket-"])
 }
 
 impl Rules {
@@ -42,13 +36,17 @@ impl Rules {
         let mut lines: Vec<_> =
             self.credentials_in(request).filter(|&(name, value)| !is_ignored(name, value)).collect();
         if lines.is_empty() {
-            let secrets = request.iter().filter(|(name, _)| names_a_secret(name));
+            let secrets =
+                request.iter().filter(|(name, _)| !is_harmless(name) && names_a_secret(name.as_str()));
             lines.extend(secrets.map(|(name, value)| (name.as_str().as_bytes(), value.as_bytes())));
+        }
+        if lines.is_empty() {
+            return None;
         }
         lines.sort_unstable();
         let mut parts = KeyParts::default();
         parts.push_list(lines.iter().flat_map(|&(name, value)| [name, value]));
-        (!lines.is_empty()).then(|| tag(parts.as_bytes()))
+        Some(tag(parts.as_bytes()))
     }
 
     /// Whether a request's entry is its credential's own. `variant` are the headers that pick its variant.
@@ -58,7 +56,9 @@ impl Rules {
         variant: impl Iterator<Item = &'a HeaderName>,
     ) -> bool {
         let is_credential = |name: &HeaderName| {
-            (name == header::COOKIE || names_a_secret(name) || self.credential_headers.contains(name))
+            (name == header::COOKIE
+                || names_a_secret(name.as_str())
+                || self.credential_headers.contains(name))
                 && request.contains_key(name)
         };
         (self.credentials == Some(Credentials::Partition) && self.has_credentials(request))

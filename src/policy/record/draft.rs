@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use super::entry::{Entry, Metadata};
 use crate::http::coding::is_compressible;
 use crate::http::fields::{X_CACHE_TTL, date, expose_to_scripts, extend_list, lists};
-use crate::policy::freshness::doubt::Limit;
+use crate::policy::freshness::doubt::TrustLimit;
 use crate::policy::storable::Storable;
 use crate::purge::tags::Tags;
 
@@ -25,7 +25,7 @@ pub(crate) struct Draft {
     pub(crate) cost: Duration,
     /// When it arrived, for a response that has no valid `Date`.
     pub(crate) received: SystemTime,
-    pub(crate) limit: Option<Limit>,
+    pub(crate) limit: Option<TrustLimit>,
 }
 
 impl Draft {

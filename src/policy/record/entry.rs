@@ -11,7 +11,7 @@ use super::stored_headers::StoredHeaders;
 use crate::clock::Moment;
 use crate::http::coding::Coding;
 use crate::policy::etag;
-use crate::policy::freshness::doubt::Limit;
+use crate::policy::freshness::doubt::TrustLimit;
 use crate::policy::freshness::learning::ChangeHistory;
 use crate::policy::freshness::lifetimes::Lifetimes;
 use crate::policy::key::vary::Vary;
@@ -62,7 +62,7 @@ pub(crate) struct Entry {
     pub(crate) metadata: Metadata,
     pub(crate) lifetimes: Lifetimes,
     /// Set if it was fetched when the origin may not have shown a change yet.
-    pub(crate) limit: Option<Limit>,
+    pub(crate) limit: Option<TrustLimit>,
     /// Only on a route that learns its `refresh`, from the entry's first refresh on.
     pub(crate) history: Option<Box<ChangeHistory>>,
     pub(crate) status: StatusCode,
@@ -216,9 +216,17 @@ impl Entry {
     }
 
     /// The limit that makes it fresh for less than its `refresh`, if one does at present.
-    pub(crate) fn present_limit(&self, rules: &Rules, purges: &Mirror) -> Option<Limit> {
-        let unheard =
-            purges.hearing.deaf_since().map(|since| Limit::of_deafness(since, self.metadata.stored));
+    #[inline]
+    pub(crate) fn present_limit(&self, rules: &Rules, purges: &Mirror) -> Option<TrustLimit> {
+        match (self.limit, purges.hearing.deaf_since()) {
+            (None, None) => None,
+            (_, deaf_since) => self.earliest_limit(rules, deaf_since),
+        }
+    }
+
+    #[cold]
+    fn earliest_limit(&self, rules: &Rules, deaf_since: Option<Moment>) -> Option<TrustLimit> {
+        let unheard = deaf_since.map(|since| TrustLimit::of_deafness(since, self.metadata.stored));
         let limit = self.limit.into_iter().chain(unheard).min_by_key(|limit| limit.until)?;
         (limit.until < self.end_of_window(rules)).then_some(limit)
     }

@@ -18,7 +18,7 @@ use serde_bytes::Bytes as Raw;
 
 use super::entry::{Entry, Metadata, Note, NoteKind, Record};
 use crate::clock::Moment;
-use crate::policy::freshness::doubt::{Doubt, Limit};
+use crate::policy::freshness::doubt::{Doubt, TrustLimit};
 use crate::policy::freshness::learning::ChangeHistory;
 use crate::policy::freshness::lifetimes::Lifetimes;
 use crate::policy::key::vary::Vary;
@@ -64,8 +64,8 @@ enum Content<'a> {
     Strike(Duration),
     /// The fields of a [`ChangeHistory`] in order. Its `Entry` follows.
     History(Duration, Option<Duration>),
-    /// The fields of a [`Limit`] in order, the first counted from when the entry was stored. Its `History` or `Entry` follows.
-    Limit(Duration, Doubt, bool),
+    /// The fields of a [`TrustLimit`] in order, the first counted from when the entry was stored. Its `History` or `Entry` follows.
+    TrustLimit(Duration, Doubt, bool),
 }
 
 /// `offset` is Redis's clock less ours, in microseconds.
@@ -115,7 +115,7 @@ fn write(record: &Record, digest: &blake3::Hash, id: [u8; 16], offset: i64, with
     let entry = if let Record::Entry(entry) = record { Some(entry) } else { None };
     let limit = entry
         .and_then(|entry| entry.limit)
-        .map(|limit| Content::Limit(limit.until.since(*stored), limit.doubt, limit.has_changed));
+        .map(|limit| Content::TrustLimit(limit.until.since(*stored), limit.doubt, limit.has_changed));
     let history = entry.and_then(|entry| entry.history.as_deref());
     let history = history.map(|history| Content::History(history.unchanged_for, history.mean_interval));
     let mut value = Vec::with_capacity(if with_body { record.weight() } else { 0 });
@@ -173,8 +173,8 @@ pub(crate) fn decode(value: &Bytes, digest: &blake3::Hash, offset: i64, now: Mom
         let content: Content;
         (content, rest) = postcard::take_from_bytes(rest).ok()?;
         match content {
-            Content::Limit(span, doubt, has_changed) => {
-                limit = Some(Limit { until: metadata.stored + span, doubt, has_changed });
+            Content::TrustLimit(span, doubt, has_changed) => {
+                limit = Some(TrustLimit { until: metadata.stored + span, doubt, has_changed });
             }
             Content::History(unchanged_for, mean_interval) => {
                 history = Some(Box::new(ChangeHistory { unchanged_for, mean_interval }));
@@ -214,7 +214,7 @@ pub(crate) fn decode(value: &Bytes, digest: &blake3::Hash, offset: i64, now: Mom
         }
         Content::Pass(ttl, reason) => (ttl, NoteKind::HitForPass(Reason::named(reason)?)),
         Content::Strike(ttl) => (ttl, NoteKind::ProvisionalHitForPass),
-        Content::History(..) | Content::Limit(..) => return None,
+        Content::History(..) | Content::TrustLimit(..) => return None,
     };
     Some(Record::Note(Arc::new(Note { metadata, ttl, kind })))
 }

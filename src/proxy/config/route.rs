@@ -58,7 +58,7 @@ pub(super) const ROUTE_ONLY: Keys = &["path", "host", "bloom"];
 pub(super) const BLOOM: Keys = &["param", "source", "file", "reload", "false_positives"];
 pub(super) const RATE_LIMIT: Keys = &["rate", "burst", "by"];
 
-struct Context<'a> {
+struct RouteReader<'a> {
     defaults: Table<'a>,
     upstreams: &'a [UpstreamSettings],
     session: Option<&'a SessionSettings>,
@@ -71,8 +71,8 @@ pub(super) fn read<'a>(
     session: Option<&'a SessionSettings>,
     shadows_all: bool,
 ) -> Result<Routes, ConfigError> {
-    let context = Context { defaults: top.table("defaults", DEFAULTS)?, upstreams, session, shadows_all };
-    let mut routes = Routes::new(context.route(&context.defaults, Route::DEFAULT_NAME.into(), None, None)?);
+    let reader = RouteReader { defaults: top.table("defaults", DEFAULTS)?, upstreams, session, shadows_all };
+    let mut routes = Routes::new(reader.route(&reader.defaults, Route::DEFAULT_NAME.into(), None, None)?);
     let mut tables = Vec::new();
     for item in top.members("route") {
         let table = item.table(&[DEFAULTS, ROUTE_ONLY].concat())?;
@@ -92,18 +92,18 @@ pub(super) fn read<'a>(
         )?;
         let host = host.as_deref().map(hostname);
         let name = format!("{}{path}", host.as_deref().unwrap_or(""));
-        let route = context.route(&table, name, host, Some(pattern))?;
+        let route = reader.route(&table, name, host, Some(pattern))?;
         routes.insert(route).map_err(|taken| {
             table.error("path", format!("the route {} matches the same paths", taken.name))
         })?;
         tables.push(table);
     }
-    let setters = tables.iter().map(|own| if own.has("invalidates") { own } else { &context.defaults });
-    warn_of_unknown_tags(&routes, &[&context.defaults].into_iter().chain(setters).collect::<Vec<_>>())?;
+    let setters = tables.iter().map(|own| if own.has("invalidates") { own } else { &reader.defaults });
+    warn_of_unknown_tags(&routes, &[&reader.defaults].into_iter().chain(setters).collect::<Vec<_>>())?;
     Ok(routes)
 }
 
-impl<'a> Context<'a> {
+impl<'a> RouteReader<'a> {
     /// `own` is the route's table, or `[defaults]` for the route of unmatched paths.
     fn route(
         &self,

@@ -81,6 +81,9 @@ impl Site {
 
     /// Runs the guards that come after `allow_methods`, unless one of them has to wait.
     pub(super) fn try_guards(&self, head: &mut Parts, visit: &mut Visit) -> Result<Progress, Reason> {
+        if !self.has_guards {
+            return Ok(Progress::Done);
+        }
         if self.all_bound(visit).any(|bound| bound.backend.route.rate_limit.is_some())
             || self.try_session(head, visit)? == Progress::MustWait
         {

@@ -159,7 +159,6 @@ pub(super) fn request_id(headers: &mut HeaderMap) -> &HeaderValue {
 }
 
 fn new_id() -> HeaderValue {
-    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-    let digits = rand::random::<u128>().to_le_bytes().map(|byte| [byte >> 4, byte & 15].map(digit));
-    HeaderValue::from_bytes(digits.as_flattened()).unwrap_or(HeaderValue::from_static("-"))
+    let mut hex = const_hex::Buffer::<16>::new();
+    HeaderValue::from_str(hex.format(&rand::random())).unwrap_or(HeaderValue::from_static("-"))
 }

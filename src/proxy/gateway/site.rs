@@ -41,6 +41,8 @@ pub(crate) struct Site {
     pub(crate) recorder: Arc<Recorder>,
     /// One for each of `routes`, in their order.
     pub(super) bound_routes: Vec<BoundRoute>,
+    /// Whether there are sessions, or any route has a rate limit, a Bloom filter or a permission check.
+    pub(super) has_guards: bool,
     pub(super) rate_limiter: Arc<RateLimiter>,
     pub(super) trusted_proxies: Vec<IpNet>,
     pub(super) purge_from: Option<Vec<IpNet>>,
@@ -100,14 +102,11 @@ impl Site {
                 authorities.iter().find(|known| known.upstream.settings.name == route.upstream)?;
             Some(BoundRoute::new(route, authority, sessions.as_ref(), &recorder, before))
         };
+        let bound_routes: Vec<_> =
+            settings.routes.all().iter().map(bind).collect::<Option<_>>().ok_or(SiteError::NoUpstream)?;
         Ok(Self {
-            bound_routes: settings
-                .routes
-                .all()
-                .iter()
-                .map(bind)
-                .collect::<Option<_>>()
-                .ok_or(SiteError::NoUpstream)?,
+            has_guards: sessions.is_some() || bound_routes.iter().any(BoundRoute::has_guards),
+            bound_routes,
             routes: Arc::new(settings.routes),
             rate_limiter: before.map_or_else(
                 || Arc::new(RateLimiter::new(engine.fleet.limits.clone())),
@@ -194,5 +193,9 @@ impl BoundRoute {
             )
         });
         Self { backend, upstream: upstream.clone(), bloom, check }
+    }
+
+    fn has_guards(&self) -> bool {
+        self.backend.route.rate_limit.is_some() || self.bloom.is_some() || self.check.is_some()
     }
 }

@@ -105,3 +105,15 @@ impl Gateway for Site {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tasks::size_of_future;
+
+    #[test]
+    fn the_future_of_every_request_that_misses_memory_stays_small() {
+        let size = size_of_future(|(site, request, visit, peer)| Site::forward(site, request, visit, peer));
+        assert!(size <= 2600, "{size}");
+    }
+}

@@ -15,7 +15,7 @@ use super::settings::PostgresSettings;
 use super::status::{Reporter, State};
 use crate::cache::{Engine, WaitingWrite};
 use crate::clock::Moment;
-use crate::fleet::{Reach, SharedCursor, Turn};
+use crate::fleet::{CursorTurn, Reach, SharedCursor};
 use crate::purge::marker::Marker;
 
 /// The safety net under `NOTIFY`, which finds the rows of an instance that died in its turn.
@@ -61,7 +61,7 @@ pub(super) struct Session<'a> {
 }
 
 enum Role {
-    ForFleet(Turn),
+    ForFleet(CursorTurn),
     /// There is no Redis, or it is away.
     Alone,
     /// Another instance does the reading.
@@ -138,7 +138,7 @@ impl Reader {
     async fn catch_up(
         &mut self,
         session: &mut Session<'_>,
-        turn: Option<Turn>,
+        turn: Option<CursorTurn>,
         writes: &mut Vec<WaitingWrite>,
     ) -> Result<(), PostgresError> {
         let began = Moment::now();

@@ -20,7 +20,7 @@ pub(super) use self::projection::Projection;
 use super::asker::{Asker, Selection};
 use super::identity::Session;
 use super::seal::Seal;
-use crate::cache::origin::{ForClient, Origin, Permit, Turn};
+use crate::cache::origin::{Origin, Permit, Turn};
 use crate::cache::{Engine, Loader, NoValue, Terms};
 use crate::clock::Moment;
 use crate::http::body::Body;
@@ -205,9 +205,8 @@ impl Inquiry {
         request.headers_mut().extend(self.provenance.clone());
         request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("application/json"));
         request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        request.extensions_mut().insert(ForClient(self.client));
         let began = Moment::now();
-        let called = upstream.send(request, Turn::Queue).await;
+        let called = upstream.send(request, self.client, Turn::Queue).await;
         metrics.called_origin(began, called.as_ref().map(|called| called.response.status()));
         let (head, body) = called?.response.into_parts();
         // Even a refusal is read to its end, so that its connection can be used again.

@@ -86,6 +86,9 @@ impl Sessions {
                 Source::Lookup(Lookup::new(lookup, &settings.place, &settings.forward, routes, authority))
             }
             SourceSettings::Logins(logins) => {
+                if logins.redis.is_none() {
+                    engine.fleet.shares.keep_room_for_logins();
+                }
                 Source::Logins(Logins::new(logins.clone(), &engine.fleet.sessions))
             }
         };

@@ -23,13 +23,12 @@ use super::settings::UpstreamSettings;
 use super::slow_clients::Transfer;
 use super::{download, queued_write};
 use crate::cache::Engine;
-use crate::cache::origin::{ForClient, Origin, OriginResponse, Permit, Turn};
+use crate::cache::origin::{Origin, OriginResponse, Permit, Turn};
 use crate::clock::Moment;
 use crate::http::body::Body;
 use crate::http::fields::X_FORWARDED_FOR;
 use crate::http::path::canonical;
 use crate::policy::outcome::{Failure, Reason};
-use crate::tasks::INSTANCE;
 use crate::telemetry::trace::Span;
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
@@ -78,11 +77,12 @@ impl Upstream {
     async fn call(
         &self,
         mut request: Request<Body>,
+        address: IpAddr,
         turn: Turn,
         span: Span,
     ) -> Result<OriginResponse, Failure> {
-        let address =
-            std::mem::take(request.extensions_mut()).get().map_or(INSTANCE, |&ForClient(address)| address);
+        // An upstream has no use for them, and they would be copied along with the head.
+        *request.extensions_mut() = http::Extensions::new();
         let (uri, headers) = (request.uri().clone(), request.headers());
         let client = self.hasher.hash_one((headers.get(X_FORWARDED_FOR), headers.get(header::USER_AGENT)));
         // The breaker comes before the queue, which barely moves when the origin has stopped answering.
@@ -142,9 +142,14 @@ impl Upstream {
 }
 
 impl Origin for Upstream {
-    fn send(&self, mut request: Request<Body>, turn: Turn) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
+    fn send(
+        &self,
+        mut request: Request<Body>,
+        client: IpAddr,
+        turn: Turn,
+    ) -> BoxFuture<'_, Result<OriginResponse, Failure>> {
         let span = Span::of_origin_call(&mut request);
-        Box::pin(self.call(request, turn, span.clone()).inspect(move |result| match result {
+        Box::pin(self.call(request, client, turn, span.clone()).inspect(move |result| match result {
             Ok(called) => span.set_status(called.response.status()),
             Err(failure) => span.fail(failure.reason.name()),
         }))
@@ -184,5 +189,19 @@ async fn tend_replicas(balancer: &Balancer) {
         for (replica, _) in &survey.replicas {
             replica.pool.close_expired(now);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tasks::size_of_future;
+
+    #[test]
+    fn the_future_of_a_call_to_the_origin_stays_small() {
+        let size = size_of_future(|(upstream, request, client, turn, span)| {
+            Upstream::call(upstream, request, client, turn, span)
+        });
+        assert!(size <= 2600, "{size}");
     }
 }

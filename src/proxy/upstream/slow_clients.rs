@@ -38,7 +38,7 @@ struct Watched {
 /// A call's bodies on their way between the client and the origin.
 pub(super) struct Transfer {
     pub(super) client: IpAddr,
-    pub(super) place: Limit,
+    pub(super) place: CountedAs,
     /// Counts the call as in flight at its replica, until it ends or its client proves slow.
     pub(super) attempt: Option<Attempt>,
     /// The origin could take more of the request's body, and the client has sent no more.
@@ -48,7 +48,7 @@ pub(super) struct Transfer {
 }
 
 /// Which limit a call counts towards.
-pub(super) enum Limit {
+pub(super) enum CountedAs {
     Active {
         _permit: Permit,
     },
@@ -64,7 +64,7 @@ pub(super) enum Limit {
 
 impl Transfer {
     pub(super) fn new(client: IpAddr, permit: Permit) -> Arc<Mutex<Self>> {
-        let place = Limit::Active { _permit: permit };
+        let place = CountedAs::Active { _permit: permit };
         Arc::new(Mutex::new(Self {
             client,
             place,
@@ -119,16 +119,16 @@ impl SlowClients {
         let mut transfer = transfer.lock();
         let is_waiting = transfer.upload_waits || transfer.download_waits;
         let is_slow = std::mem::replace(&mut watched.was_waiting, is_waiting) && is_waiting;
-        if is_slow && matches!(transfer.place, Limit::Active { .. }) {
+        if is_slow && matches!(transfer.place, CountedAs::Active { .. }) {
             if transfer.upload_waits {
                 transfer.judge(HealthSignal::Inconclusive);
             }
             transfer.attempt = None;
             transfer.place = if let Some(place) = self.places.try_take(transfer.client) {
-                Limit::Slow { _permit: place.into(), _buffers: self.memory.count_slow_call() }
+                CountedAs::Slow { _permit: place.into(), _buffers: self.memory.count_slow_call() }
             } else {
                 watched.connection.abort();
-                Limit::Evicted
+                CountedAs::Evicted
             };
         }
         true

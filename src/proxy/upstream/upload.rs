@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::connector::{Connection, cut_off};
 use super::limiter::{Limiter, overloaded};
-use super::slow_clients::{Limit, Transfer};
+use super::slow_clients::{CountedAs, Transfer};
 use crate::clock::Moment;
 use crate::http::body::{Body, BodyError};
 use crate::policy::outcome::{Failure, Reason};
@@ -67,7 +67,9 @@ pub(super) async fn send(
         time_left = match (result, stage.lock().clone()) {
             (Ok(Ok(response)), stage) => return Ok((response, matches!(stage, Stage::Sent(_)))),
             (_, Stage::Failed(failure)) => return Err(failure),
-            _ if matches!(transfer.lock().place, Limit::Evicted) => return Err(overloaded(Duration::ZERO)),
+            _ if matches!(transfer.lock().place, CountedAs::Evicted) => {
+                return Err(overloaded(Duration::ZERO));
+            }
             (Ok(Err(error)), _) => return Err(cut_off(&error)),
             (Err(_), Stage::Paused) => timeout,
             (Err(_), Stage::Sending(at) | Stage::Sent(at)) => {
@@ -101,11 +103,12 @@ impl Upload {
         let is_last = frame.as_ref().is_none_or(Frame::is_trailers) || self.body.is_end_stream();
         // The origin sets to work once it has the whole body. So the end of a slow upload waits for
         // a place, or uploads that end together would overrun `max_concurrency`.
-        let if_slow =
-            |transfer: &mut Transfer| matches!(transfer.place, Limit::Slow { .. }).then_some(transfer.client);
+        let if_slow = |transfer: &mut Transfer| {
+            matches!(transfer.place, CountedAs::Slow { .. }).then_some(transfer.client)
+        };
         if is_last && let Some(client) = self.update_transfer(if_slow).flatten() {
             let permit = self.limiter.reserve(client).await?;
-            self.update_transfer(|transfer| transfer.place = Limit::Active { _permit: permit });
+            self.update_transfer(|transfer| transfer.place = CountedAs::Active { _permit: permit });
         }
         Ok((frame, is_last))
     }

@@ -133,7 +133,7 @@ fn a_purge_of_any_family_covers_an_entry_that_was_stored_with_tags_but_no_famili
 fn an_entry_is_stored_with_its_limit() {
     let Record::Entry(mut entry) = learned_entry() else { unreachable!() };
     Arc::get_mut(&mut entry).unwrap().limit =
-        Some(Limit { until: Moment(1_500_005), doubt: Doubt::UnknownOutcome, has_changed: false });
+        Some(TrustLimit { until: Moment(1_500_005), doubt: Doubt::UnknownOutcome, has_changed: false });
     let (record, fixture) =
         (Record::Entry(entry), include_bytes!("../../../../tests/fixtures/v1/limited.bin"));
 

@@ -23,6 +23,7 @@ use crate::http::body::Body;
 use crate::http::json::without_bom;
 use crate::policy::outcome::Failure;
 use crate::proxy::upstream::{Upstream, UpstreamSettings};
+use crate::tasks::INSTANCE;
 
 /// How often the keys are read, and so how long a withdrawn key goes on being trusted.
 const PERIOD: Duration = Duration::from_mins(5);
@@ -189,7 +190,8 @@ async fn read(provider: &Upstream, settings: &JwksSettings) -> Result<KeySet, Re
         (header::USER_AGENT, "herdless"),
     ];
     request.headers_mut().extend(lines.map(|(name, value)| (name, http::HeaderValue::from_static(value))));
-    let response = provider.send(request, Turn::Queue).await.map_err(ReadError::Unreachable)?.response;
+    let response =
+        provider.send(request, INSTANCE, Turn::Queue).await.map_err(ReadError::Unreachable)?.response;
     if response.status() != StatusCode::OK {
         return Err(ReadError::Status(response.status()));
     }
