@@ -132,10 +132,16 @@ impl Invalidation {
     /// A mutation's status does not tell. A resolver may set it to 403, and an invalid mutation may get 200.
     fn shows_nothing_ran(&self, status: StatusCode, json: Option<Json>) -> bool {
         let is_only_graphql = self.routes.iter().all(|(route, _)| route.rules.takes_as_graphql(&self.method));
-        let is_refused = status.is_client_error()
+        let is_refused = is_refusal(status)
             || (status == StatusCode::OK && is_only_graphql && json.is_some_and(has_errors));
         is_refused && !json.is_some_and(|json| was_executed(json) || entities::has_field_error(json))
     }
+}
+
+/// Whether a mutation's status says that it was turned down. A 408 does not, because a GraphQL
+/// gateway may send that when it stops waiting for the server behind it.
+pub(super) fn is_refusal(status: StatusCode) -> bool {
+    status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT
 }
 
 /// What a write's response says to purge in its `Cache-Group-Invalidation` (RFC 9875).

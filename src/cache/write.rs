@@ -12,7 +12,7 @@ use super::backend::Backend;
 use super::context::Context;
 use super::engine::Engine;
 use super::hold_back::BodyLimits;
-use super::invalidation::{Invalidation, invalidated_groups};
+use super::invalidation::{Invalidation, invalidated_groups, is_refusal};
 use super::respond::Answer;
 use crate::cache::origin::{OriginResponse, Turn};
 use crate::http::body::Body;
@@ -178,7 +178,7 @@ impl Write {
             WriteOutcome::Unchanged | WriteOutcome::Conflict
                 if self.invalidation.as_ref().is_some_and(Invalidation::is_mutation) =>
             {
-                WriteOutcome::Done
+                if is_refusal(response.status()) { WriteOutcome::Done } else { WriteOutcome::Failed }
             }
             outcome => outcome,
         }

@@ -141,6 +141,7 @@ async fn without_entities_a_mutation_fires_invalidates_only_if_it_ran() {
         (200, r#"{"errors": [{"message": "no such field"}]}"#, &[][..]),
         (200, r#"{"data": {"edit": true}}"#, &QUERIES),
         (403, r#"{"data": {"edit": true, "ban": null}, "errors": [{"message": "half done"}]}"#, &QUERIES),
+        (408, r#"{"errors": [{"message": "timed out"}]}"#, &QUERIES),
     ] {
         script(&rig, Reply::status(status).body(body));
         ask(&rig, "mutation { edit }").await;
