@@ -210,7 +210,7 @@ fn finish<G: Gateway>(
         }
     }
     if let Some(headers) = &backend.route.response_headers {
-        headers.apply(answer.response.headers_mut(), answer.outcome);
+        headers.apply(answer.response.headers_mut(), answer.outcome, &context.key.headers);
     }
     backend.metrics.answered(answer.outcome, took, answer.cost);
     if let Some(recorder) = &backend.recorder {

@@ -4,6 +4,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use crate::http::directives::Directives;
 use crate::http::fields::{expose_to_scripts, extend_list, list, members};
+use crate::policy::key::credential_names::suggests_credential;
+use crate::policy::key::headers::KeyedHeaders;
 use crate::policy::outcome::Outcome;
 
 #[derive(Debug)]
@@ -40,14 +42,18 @@ impl ResponseHeaders {
         Self { shared_by: all.iter().find(shares).map(|(name, _)| name.clone()), is_private, all }
     }
 
-    pub(crate) fn apply(&self, response: &mut HeaderMap, outcome: Outcome) {
-        // What this cache did not store, the next must not be told to. That includes the cookie
-        // which `set_cookie = "strip"` leaves in the response of the one client that fetched.
-        let would_share_cookie = self.shared_by.is_some()
-            && response.contains_key(header::SET_COOKIE)
-            && !self.value(&header::SET_COOKIE).is_some_and(HeaderValue::is_empty);
-        let is_stored = !matches!(outcome, Outcome::Uncached(_)) && !would_share_cookie;
-        for (name, value) in self.all.iter().filter(|(name, _)| is_stored || !steers_caches(name)) {
+    /// `keyed` are the headers that are in the request's key although the route does not list them.
+    pub(crate) fn apply(&self, response: &mut HeaderMap, outcome: Outcome, keyed: &KeyedHeaders) {
+        // What this cache did not store, the next must not be told to.
+        let is_stored = !matches!(outcome, Outcome::Uncached(_));
+        let may_steer = is_stored && (self.shared_by.is_none() || !self.is_personal(response, keyed));
+        if may_steer && self.shared_by.is_some() {
+            // The next cache has to keep apart the requests that this one does.
+            for name in keyed.names().filter(|name| keyed.may_name_the_user(name)) {
+                add_to_vary(response, &name.clone().into());
+            }
+        }
+        for (name, value) in self.all.iter().filter(|(name, _)| may_steer || !steers_caches(name)) {
             match *name {
                 _ if value.is_empty() => drop(response.remove(name)),
                 header::VARY => add_to_vary(response, value),
@@ -60,6 +66,14 @@ impl ResponseHeaders {
         {
             expose_to_scripts(response);
         }
+    }
+
+    /// Whether the response is for one user: it is keyed on what looks like a credential, or has the cookie
+    /// which `set_cookie = "strip"` leaves for the client that fetched. Many CDNs would ignore a `Vary`.
+    fn is_personal(&self, response: &HeaderMap, keyed: &KeyedHeaders) -> bool {
+        let sets_cookie = response.contains_key(header::SET_COOKIE)
+            && !self.value(&header::SET_COOKIE).is_some_and(HeaderValue::is_empty);
+        sets_cookie || keyed.names().any(|name| suggests_credential(name.as_str()) && !self.varies_by(name))
     }
 
     /// Whether the `vary` that is set here lists this request header.

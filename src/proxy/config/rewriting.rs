@@ -5,6 +5,7 @@ use http::{HeaderName, HeaderValue, header};
 use super::table::{ConfigError, Table};
 use super::upstream;
 use crate::http::path::canonical;
+use crate::policy::key::credential_names::suggests_credential;
 use crate::policy::rules::Credentials;
 use crate::proxy::session::SessionSettings;
 use crate::proxy::upstream::UpstreamSettings;
@@ -88,6 +89,7 @@ pub(super) fn check(
     let names_user = |name: &HeaderName| {
         matches!(*name, header::AUTHORIZATION | header::COOKIE)
             || rules.credential_headers.contains(name)
+            || (suggests_credential(name.as_str()) && !headers.varies_by(name))
             || session.is_some_and(|session| session.forward.iter().any(|(_, forwarded)| forwarded == name))
     };
     if rules.credentials == Some(Credentials::Partition)

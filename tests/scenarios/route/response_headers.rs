@@ -51,6 +51,20 @@ async fn what_is_not_stored_gets_all_but_cache_control() {
 }
 
 #[tokio::test]
+async fn the_next_cache_is_not_told_to_share_what_a_header_keeps_apart_here() {
+    let rig = Rig::with(HEADERS).await;
+
+    for detail in ["origin", "memory"] {
+        let own = rig.get("/me").header("x-auth-token", "ann").await;
+        assert_eq!((own.detail(), own.header("cache-control")), (detail, None));
+
+        let variant = rig.get("/menu").header("x-branch", "7").await;
+        assert_eq!((variant.detail(), variant.header("cache-control")), (detail, Some("max-age=60")));
+        assert_eq!(variant.listed("vary"), ["x-branch"]);
+    }
+}
+
+#[tokio::test]
 async fn a_reload_changes_the_headers_of_stored_entries() {
     let rig = Rig::with(HEADERS).await;
     rig.origin.set("/menu", Reply::ok("").header("server", "app"));
@@ -92,7 +106,12 @@ async fn vary_and_set_cookie_add_to_the_origins() {
 #[tokio::test]
 async fn check_refuses_to_let_the_next_cache_share_a_users_answers() {
     let session = "[session]\njwt.secret = 'a secret that is long enough for HS256'";
-    for keyed in ["credentials = 'partition'", "key.claims = ['tenant']", "key.headers = ['x-api-key']"] {
+    for keyed in [
+        "credentials = 'partition'",
+        "key.claims = ['tenant']",
+        "key.headers = ['x-api-key']",
+        "key.headers = ['x-auth-token']",
+    ] {
         for (headers, is_safe) in [
             ("cache-control = 'Private, max-age=60'", true),
             ("cache-control = 'no-store', expires = '0'", true),
