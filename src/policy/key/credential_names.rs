@@ -7,11 +7,11 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
-const PARTS: [&str; 34] = [
+/// The parts of such names, besides [`SECRETS`].
+const PARTS: [&str; 28] = [
     "account",
     "admin",
     "assertion",
-    "auth",
     "bearer",
     "behalf",
     "cert",
@@ -25,21 +25,16 @@ const PARTS: [&str; 34] = [
     "hmac",
     "identity",
     "impersonat",
-    "jwt",
-    "key",
     "login",
     "member",
     "oidc",
     "passw",
     "principal",
     "role",
-    "secret",
-    "session",
     "sig",
     "ssl",
     "sudo",
     "tenant",
-    "token",
     "user",
     "workspace",
 ];
@@ -57,7 +52,7 @@ fn finder(parts: &[&str]) -> AhoCorasick {
 
 /// It errs towards yes, which only makes the cache share less.
 pub(crate) fn suggests_credential(name: &str) -> bool {
-    static PART: LazyLock<AhoCorasick> = LazyLock::new(|| finder(&PARTS));
+    static PART: LazyLock<AhoCorasick> = LazyLock::new(|| finder(&[&SECRETS[..], &PARTS].concat()));
     let name = name.to_ascii_lowercase();
     let is_from_browser =
         ["user-agent", "sec-fetch-", "sec-ch-", "sec-websocket-"].iter().any(|own| name.starts_with(own));
