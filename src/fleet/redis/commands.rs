@@ -102,6 +102,15 @@ impl Commands<'_> {
         Ok((cursor.number(), keys.into_list()))
     }
 
+    /// Fails with [`RedisError::Full`] if any node would refuse a write.
+    pub(super) async fn check_room(&self) -> Result<(), RedisError> {
+        for node in self.nodes() {
+            // A full Redis refuses any script that has a shebang and no `allow-oom` flag.
+            self.run(self.client.run_on(&node, "EVAL", vec!["#!lua\nreturn 0".into(), "0".into()])).await?;
+        }
+        Ok(())
+    }
+
     /// This is no `async fn`, because that would hold `command` unboxed until it is first polled.
     pub(super) fn run<T>(
         &self,

@@ -151,6 +151,7 @@ impl Link {
                 error = sentinel::deposed(&connection, &dialer.settings) => Err(error),
                 replacement = self.outlast_silences(&connection, dialer) => Ok(replacement),
                 Err(error) = attend(connection.clone()) => Err(error),
+                never = self.watch_for_room(&connection) => match never {},
             };
             connection.close(RedisError::Away("the connection closed".into()));
             if self.current.load().is_some() {
@@ -207,6 +208,16 @@ impl Link {
                 biased;
                 () = liveness.until_answering(control) => self.note_back(),
                 replacement = self.connect(dialer) => return replacement,
+            }
+        }
+    }
+
+    /// Without this, an instance that has nothing to store would take Redis to be full for ever.
+    async fn watch_for_room(&self, connection: &Connection) -> Infallible {
+        loop {
+            sleep(ROOM_AFTER).await;
+            if self.is_full() {
+                let _ = self.wrote(connection.control().check_room().await);
             }
         }
     }
