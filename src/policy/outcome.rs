@@ -110,7 +110,7 @@ impl Outcome {
     }
 }
 
-/// Where an answer came from, as the `X-Cache-Ttl` header tells it.
+/// Where a response came from, as the `X-Cache-Ttl` header tells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ttl {
     /// Nothing was cached, so this call fetched it.
@@ -147,7 +147,7 @@ pub(crate) enum Class {
     Bypass,
     /// Something about the origin's response ruled storing out.
     Unstorable,
-    /// There was no good answer.
+    /// There was no good response.
     Failed,
     /// The proxy turned the request away.
     Refused,
@@ -203,12 +203,12 @@ reasons! {
     }
     Unstorable "fwd=miss; " {
         Status "status" "this status is not stored; 404 and 410 need negative_ttl above 0, and others need status_ttl or freshness = \"origin\""
-        NoStore "no-store" "the origin said Cache-Control: no-store or X-Accel-Expires: 0; if the answer is the same for everyone, freshness = \"force\" overrides it"
-        Private "private" "the origin said Cache-Control: private; if the answer is the same for everyone, freshness = \"force\" overrides it"
-        NoCache "no-cache" "the origin said Cache-Control: no-cache; if the answer is the same for everyone, freshness = \"force\" overrides it"
+        NoStore "no-store" "the origin said Cache-Control: no-store or X-Accel-Expires: 0; if the response is the same for everyone, freshness = \"force\" overrides it"
+        Private "private" "the origin said Cache-Control: private; if the response is the same for everyone, freshness = \"force\" overrides it"
+        NoCache "no-cache" "the origin said Cache-Control: no-cache; if the response is the same for everyone, freshness = \"force\" overrides it"
         VaryStar "vary-star" "the origin said Vary: *, which no setting overrides"
-        SetCookie "set-cookie" "the answer sets a cookie; set_cookie = \"strip\" stores it without"
-        Authorization "authorization" "the answer to a request with credentials is not marked public; set credentials = \"partition\" to cache per user"
+        SetCookie "set-cookie" "the response sets a cookie; set_cookie = \"strip\" stores it without"
+        Authorization "authorization" "the response to a request with credentials is not marked public; set credentials = \"partition\" to cache per user"
         TokenExpired "token-expired" "the request's JWT had expired by the end of the fetch"
         Unconfirmed "unconfirmed" "the request's claims or permissions changed, or could not be read again, by the end of the fetch"
         RewrittenUrl "rewritten-url" "a redirect is not cached for a URL that key.ignore_query, key.only_query or key.sort_query changes, since it may point at the same key"
@@ -221,10 +221,10 @@ reasons! {
     }
     Failed "fwd=miss; " {
         OriginError "origin-error" "the origin answered 408, 429 or 5xx"
-        ErrorIf "error-if" "the answer matched error_if, or was a GraphQL answer with errors"
+        ErrorIf "error-if" "the response matched error_if, or was a GraphQL response with errors"
         Unreachable "unreachable" "no connection to the origin could be made; check the upstream's url and ca"
         Timeout "timeout" "the origin took longer than the upstream's timeout"
-        CutOff "cut-off" "the origin's answer broke off, was not HTTP, or had over 1000 headers"
+        CutOff "cut-off" "the origin's response broke off, was not HTTP, or had over 1000 headers"
         Backoff "backoff" "a fetch of this key has just failed, so it is left alone for error_backoff"
         Overloaded "overloaded" "the upstream's max_concurrency or rate was reached, and so was max_queue or queue_timeout; or a slow upload was over max_slow_clients"
         BreakerOpen "breaker-open" "the origin is failing, so calls are held back until a probe succeeds"

@@ -64,7 +64,7 @@ async fn check_warns_of_what_does_nothing_or_shares_more_than_it_seems_to() {
         ("max_stale = '1m'\nmode = 'wait'", "does nothing"),
         ("status_ttl.302 = '1s'\nfreshness = 'origin'", "does nothing"),
         ("etag = true\ncache = false", "does nothing"),
-        ("response_headers.cache-control = 'no-store'\ncache = false", "only on stored answers"),
+        ("response_headers.cache-control = 'no-store'\ncache = false", "only on stored responses"),
         ("response_headers.cache-control = 'max-age=1'\nkey.cookies = ['lang']", "key.cookies"),
         ("response_headers = { expires = '0', vary = 'Origin' }\nkey.cookies = ['sid']", "key.cookies"),
         ("response_headers.cache-control = 'max-age=1'\nkey.headers = ['x-theme']", "key.headers"),

@@ -89,7 +89,7 @@ impl Liveness {
 
     /// What a call fails with when Redis does not answer it.
     pub(super) fn error(&self) -> RedisError {
-        self.fault.get().cloned().unwrap_or(RedisError::Away("no answer within redis.timeout".into()))
+        self.fault.get().cloned().unwrap_or(RedisError::Away("no reply within redis.timeout".into()))
     }
 
     /// Pings now and then, and on every suspicion. Returns when a ping goes unanswered.

@@ -49,7 +49,7 @@ pub(super) fn response_headers(table: &Table) -> Result<Option<ResponseHeaders>,
             return Err(item.error("the proxy needs this header as it is"));
         } else if name == header::ETAG && !value.is_empty() {
             return Err(
-                item.error("one tag for every answer would hide their changes; set etag = true instead")
+                item.error("one tag for every response would hide their changes; set etag = true instead")
             );
         } else if name == header::VARY && value.is_empty() {
             return Err(item.error("without it, the next cache could show one user's response to another"));
@@ -61,7 +61,7 @@ pub(super) fn response_headers(table: &Table) -> Result<Option<ResponseHeaders>,
     Ok((!all.is_empty()).then(|| ResponseHeaders::new(all)))
 }
 
-/// Refuses `response_headers` that would have the next cache show one user's answer to another.
+/// Refuses `response_headers` that would have the next cache show one user's response to another.
 /// `own` is the route's table.
 pub(super) fn check(
     route: &Route,
@@ -74,17 +74,17 @@ pub(super) fn check(
         || (rules.credentials == Some(Credentials::Bypass) && rules.key.claims.is_empty());
     if headers.is_private && has_passes {
         own.route_warning(
-            "cache-control is set only on stored answers, so requests that go to the origin uncached, such as logged-in ones, keep the origin's",
+            "cache-control is set only on stored responses, so requests that go to the origin uncached, such as logged-in ones, keep the origin's",
         );
     } else if !rules.cache {
         own.warn_unless(
             "response_headers",
             !own.has("path") || !headers.all.iter().any(|(name, _)| steers_caches(name)),
-            "cache-control and expires are set only on stored answers, and the route has cache = false",
+            "cache-control and expires are set only on stored responses, and the route has cache = false",
         );
     }
     let Some(name) = headers.shared_by.as_ref().filter(|_| rules.cache) else { return Ok(()) };
-    let danger = format!("`{name}` in response_headers lets the next cache share these answers");
+    let danger = format!("`{name}` in response_headers lets the next cache share these responses");
     let fix = r#"give the route a value such as cache-control = "private, max-age=60""#;
     let names_user = |name: &HeaderName| {
         matches!(*name, header::AUTHORIZATION | header::COOKIE)

@@ -134,7 +134,7 @@ fn lookup(
     let carrier = place.carrier();
     if upstream.is_some_and(|upstream| upstream.headers.iter().any(|(replaced, _)| replaced == carrier)) {
         let problem =
-            format!("the upstream's `headers` replace {carrier}, so every token would get the same answer");
+            format!("the upstream's `headers` replace {carrier}, so every token would get the same response");
         return Err(table.error("upstream", problem));
     }
     let refresh = table.duration_or("refresh", Duration::from_secs(30))?;

@@ -25,7 +25,7 @@ impl PurgeRequest {
         if soft { Self { hard: none, soft: targets } } else { Self { hard: targets, soft: none } }
     }
 
-    /// Purges and logs. Returns the status and the body of the answer, or what is wrong with a target.
+    /// Purges and logs. Returns the status and the body of the response, or what is wrong with a target.
     pub(crate) async fn carry_out(
         &self,
         engine: &Engine,
@@ -73,7 +73,7 @@ impl PurgeRequest {
     }
 }
 
-/// The status of the answer to a request that has appended to one of the fleet's logs.
+/// The status of the response to a request that has appended to one of the fleet's logs.
 pub(crate) fn status_of(reach: Reach) -> StatusCode {
     if reach == Reach::Fleet { StatusCode::OK } else { StatusCode::ACCEPTED }
 }

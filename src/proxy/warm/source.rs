@@ -81,7 +81,7 @@ fn is_xml(text: &[u8]) -> bool {
 
 /// Undoes gzip, and turns UTF-16 into UTF-8.
 fn decoded<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
-    // A server that compresses every answer sends sitemap.xml.gz gzipped twice.
+    // A server that compresses every response sends sitemap.xml.gz gzipped twice.
     let plain = gunzipped(gunzipped(input)?)?;
     Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain))
 }

@@ -158,8 +158,8 @@ impl Page {
             [("same", r.verified.same), ("different", r.verified.different), ("denied", r.verified.denied)]
                 .map(|(result, count)| sample(&[("route", &r.route), ("result", result)], count as f64))
         });
-        self.add(COUNTER, "refreshes_total", "Refreshes, by whether the answer had changed.", refreshes);
-        self.add(COUNTER, "verified_total", "Hits that were compared with the origin's answer.", verified);
+        self.add(COUNTER, "refreshes_total", "Refreshes, by whether the response had changed.", refreshes);
+        self.add(COUNTER, "verified_total", "Hits that were compared with the origin's response.", verified);
     }
 
     fn trust(&mut self, Stats { routes, unheard, .. }: &Stats) {

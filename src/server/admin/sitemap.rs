@@ -42,13 +42,13 @@ enum FetchError {
     TooManyRedirects,
     #[error("the origin answered {0}")]
     Status(StatusCode),
-    #[error("the answer is over {} MiB", LARGEST_SITEMAP >> 20)]
+    #[error("the response is over {} MiB", LARGEST_SITEMAP >> 20)]
     TooLarge,
-    #[error("the answer broke off: {0}")]
+    #[error("the response broke off: {0}")]
     CutOff(BoxError),
     #[error(transparent)]
     Source(#[from] SourceError),
-    #[error("cannot read the answer")]
+    #[error("cannot read the response")]
     Unread,
 }
 

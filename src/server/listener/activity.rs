@@ -23,7 +23,7 @@ pub(super) enum Order {
 
 /// Shared by a connection's socket, its requests and the listener.
 pub(super) struct Activity {
-    /// How long the connection may stay idle, or leave an answer unread.
+    /// How long the connection may stay idle, or leave a response unread.
     pub(super) idle_timeout: Duration,
     /// Seconds since the connection last made progress.
     quiet: AtomicU32,
@@ -59,7 +59,7 @@ impl Activity {
         }
     }
 
-    /// A request has arrived, or a part of an answer has gone.
+    /// A request has arrived, or a part of a response has gone.
     pub(super) fn progressed(&self) {
         self.quiet.store(0, Relaxed);
         self.in_head.store(false, Relaxed);

@@ -128,13 +128,13 @@ async fn drive<C: Future>(connection: C, finish: fn(Pin<&mut C>), activity: &Act
     }
 }
 
-/// Awaits an answer, and has its body keep the connection's timeouts informed.
+/// Awaits a response, and has its body keep the connection's timeouts informed.
 async fn respond(
     answer: impl Future<Output = Result<Response<Body>, Infallible>>,
     activity: Arc<Activity>,
     version: Version,
 ) -> Result<Response<Observed<Body, impl FnMut(Progress) + Send + Unpin + 'static>>, Infallible> {
-    // While the client waits for an answer, its silence does not count towards the idle timeout.
+    // While the client waits for a response, its silence does not count towards the idle timeout.
     let (mut answer, mut waiting) = (pin!(answer), None);
     let Ok(response) = poll_fn(|cx| {
         let polled = answer.as_mut().poll(cx);

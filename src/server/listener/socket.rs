@@ -77,7 +77,7 @@ impl<S: Stream> ClientSocket<S> {
     }
 
     /// Reads and drops the rest of an upload that was answered early. Closing a socket with unread
-    /// data resets it, and the client would see that error in place of the answer (RFC 9112 §9.6).
+    /// data resets it, and the client would see that error in place of the response (RFC 9112 §9.6).
     /// An upload that goes on and on is ended by the timeout for a request's head.
     fn poll_linger(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.activity.received();

@@ -88,7 +88,7 @@ fn read_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
     }
 }
 
-/// The request line as the client sent it, and the status of its answer.
+/// The request line as the client sent it, and the status of its response.
 fn request_and_status(line: &[u8]) -> Option<(Vec<u8>, u16)> {
     const AFTER_TIME: &[u8] = b"] \"";
     let start = line.windows(AFTER_TIME.len()).position(|bytes| bytes == AFTER_TIME)?;
