@@ -148,6 +148,7 @@ impl Server {
         let restart_needed = self.fixed.differences(&Fixed::of(&config));
         let settings = config.server.clone();
         self.instance.proxy.reload(config)?;
+        self.instance.site().engine.metrics.reloaded();
         self.listener.configure(connection_settings(&settings));
         self.health_path.set(settings.health_path.clone());
         self.settings = settings;

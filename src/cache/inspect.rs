@@ -43,6 +43,8 @@ pub(crate) struct Inspection {
     keyed_headers: Vec<String>,
     tags: Vec<String>,
     backoff: Option<BackoffReport>,
+    /// The status of this instance's last fetch, if that failed a short while ago and no entry is fresh.
+    failed_status: Option<u16>,
 }
 
 #[derive(Serialize)]
@@ -67,6 +69,10 @@ impl Inspection {
     pub(crate) fn missing() -> Self {
         Self { state: "missing", ..Self::default() }
     }
+
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.state == "fresh"
+    }
 }
 
 impl Engine {
@@ -84,6 +90,7 @@ impl Engine {
                 seconds: seconds_rounded_up(backoff.until.since(now)),
                 everyone: backoff.scope == Scope::Everyone,
             }),
+            failed_status: self.backoffs.recent_failure(&variant, now).map(u16::from),
             ..Inspection::missing()
         };
         if variant.vary.contains_any(&request.context.key.unknown_headers) {
@@ -102,6 +109,7 @@ impl Engine {
             Record::Entry(entry) => {
                 let left = entry.time_left(rules, now);
                 inspection.state = if entry.is_fresh(rules, self.purges(), now) { "fresh" } else { "stale" };
+                inspection.failed_status.take_if(|_| inspection.state == "fresh");
                 inspection.tier = Some(tier.name());
                 inspection.status = Some(entry.status.as_u16());
                 inspection.age_seconds = Some(entry.age(now).as_secs());

@@ -50,6 +50,10 @@ struct UsedCounters {
 }
 
 impl UsedCounters {
+    fn all(&self) -> impl Iterator<Item = &Arc<Counters>> {
+        self.apart.values().chain(&self.others)
+    }
+
     fn add(&mut self, route: &str) -> Arc<Counters> {
         if self.apart.len() < MOST_COUNTED_APART {
             return self.apart.entry(route.into()).or_default().clone();
@@ -93,26 +97,42 @@ impl Metrics {
     /// What every route has counted, those that a reload has dropped included, so that no sum ever falls.
     pub(crate) fn traffic(&self) -> Traffic {
         let mut traffic = Traffic::default();
-        let used = self.used.lock();
-        for counters in used.apart.values().chain(&used.others) {
+        for counters in self.used.lock().all() {
             counters.add_latencies(&mut traffic.latency);
             for stripe in &counters.stripes {
                 let outcomes = stripe.outcomes.each_ref().map(|count| count.load(Relaxed));
                 traffic.requests += outcomes.iter().sum::<u64>();
                 traffic.hits += outcomes[..Outcome::HITS.len()].iter().sum::<u64>();
-                traffic.origin_calls += stripe.origin_calls.load(Relaxed);
+                traffic.refused += outcomes[Outcome::Uncached(Reason::RateLimited).index()];
+                traffic.origin_calls +=
+                    stripe.origin_calls.iter().map(|calls| calls.load(Relaxed)).sum::<u64>();
+                traffic.origin_seconds += seconds(stripe.origin_time.load(Relaxed));
+                traffic.saved_seconds += seconds(stripe.saved.load(Relaxed));
             }
         }
         traffic
     }
+
+    /// Marks a reload, after which the reasons counted so far may no longer apply.
+    pub(crate) fn reloaded(&self) {
+        for counters in self.used.lock().all() {
+            for (before, count) in counters.reasons_before_reload.iter().zip(&counters.reasons) {
+                before.store(count.load(Relaxed), Relaxed);
+            }
+        }
+    }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize)]
 pub(crate) struct Traffic {
     pub(crate) requests: u64,
     /// The requests that spared the origin.
     pub(crate) hits: u64,
+    pub(crate) refused: u64,
     pub(crate) origin_calls: u64,
+    pub(crate) origin_seconds: f64,
+    pub(crate) saved_seconds: f64,
+    #[serde(skip)]
     pub(crate) latency: Histogram,
 }
 
@@ -157,12 +177,12 @@ struct Counters {
     /// The latencies that are too slow for a stripe. Threads share these, which keeps a route small.
     latencies: [AtomicU64; BUCKETS],
     reasons: [AtomicU64; Reason::ALL.len()],
+    reasons_before_reload: [AtomicU64; Reason::ALL.len()],
     /// Indexed by [`Change`].
     refreshes: [AtomicU64; 2],
     /// Indexed by [`Verified`].
     verified: [AtomicU64; 3],
     limited: [AtomicU64; Doubt::ALL.len()],
-    origin_statuses: [AtomicU64; STATUS_CLASSES.len()],
     /// Until when failures of the origin are not logged again.
     quiet_until: Mutex<Moment>,
 }
@@ -173,10 +193,10 @@ impl Default for Counters {
             stripes: Default::default(),
             latencies: std::array::from_fn(|_| AtomicU64::new(0)),
             reasons: std::array::from_fn(|_| AtomicU64::new(0)),
+            reasons_before_reload: std::array::from_fn(|_| AtomicU64::new(0)),
             refreshes: Default::default(),
             verified: Default::default(),
             limited: Default::default(),
-            origin_statuses: Default::default(),
             quiet_until: Mutex::default(),
         }
     }
@@ -200,7 +220,8 @@ struct Stripe {
     latencies: [AtomicU64; FAST_BUCKETS],
     latency: AtomicU64,
     saved: AtomicU64,
-    origin_calls: AtomicU64,
+    /// Indexed as [`STATUS_CLASSES`] is.
+    origin_calls: [AtomicU64; STATUS_CLASSES.len()],
     origin_time: AtomicU64,
 }
 
@@ -243,16 +264,15 @@ impl RouteMetrics {
             return;
         }
         let (stripe, now) = (self.stripe(), Moment::now());
-        stripe.origin_calls.fetch_add(1, Relaxed);
         // RFC 9110 §15 has a status above 599 read as a 5xx.
         let class = result.map_or(0, |status| usize::from(status.as_u16() / 100).min(5));
-        self.counters().origin_statuses[class].fetch_add(1, Relaxed);
+        stripe.origin_calls[class].fetch_add(1, Relaxed);
         stripe.origin_time.fetch_add(micros(now.since(began)), Relaxed);
         if let Some(failure) = failure.filter(|failure| failure.reason.class() == Class::Failed) {
             let mut quiet_until = self.counters().quiet_until.lock();
             if now >= *quiet_until {
                 *quiet_until = now + BETWEEN_WARNINGS;
-                tracing::warn!(route = self.name, "the origin gave no answer: {failure}");
+                tracing::warn!(route = self.name, "the origin gave no response: {failure}");
             }
         }
     }
@@ -277,15 +297,26 @@ impl RouteTotals {
         let sum = |counter: &dyn Fn(&Stripe) -> &AtomicU64| {
             counters.iter().flat_map(|counters| &counters.stripes).map(|s| counter(s).load(Relaxed)).sum()
         };
-        let seconds = |micros| Duration::from_micros(micros).as_secs_f64();
         let reason = |&reason: &Reason| {
             let count = counters?.reasons[reason as usize].load(Relaxed);
-            (count > 0).then_some(ReasonTotal { reason: reason.name(), count, advice: reason.advice() })
+            let since_reload =
+                count.saturating_sub(counters?.reasons_before_reload[reason as usize].load(Relaxed));
+            (count > 0).then_some(ReasonTotal {
+                reason: reason.name(),
+                count,
+                since_reload,
+                advice: reason.advice(),
+            })
         };
         let limited = |&doubt: &Doubt| {
             let count = counters?.limited[doubt as usize].load(Relaxed);
             (count > 0).then_some((doubt.name(), count))
         };
+        let origin_statuses: BTreeMap<_, u64> = STATUS_CLASSES
+            .iter()
+            .enumerate()
+            .map(|(i, &class)| (class, sum(&|s| &s.origin_calls[i])))
+            .collect();
         let mut latencies = Histogram::default();
         if let Some(counters) = counters {
             counters.add_latencies(&mut latencies);
@@ -298,12 +329,8 @@ impl RouteTotals {
                 .map(|(i, &name)| (name, sum(&|s| &s.outcomes[i])))
                 .collect(),
             reasons: Reason::ALL.iter().filter_map(reason).collect(),
-            origin_calls: sum(&|s| &s.origin_calls),
-            origin_statuses: (STATUS_CLASSES.into_iter().enumerate())
-                .map(|(i, class)| {
-                    (class, counters.map_or(0, |counters| counters.origin_statuses[i].load(Relaxed)))
-                })
-                .collect(),
+            origin_calls: origin_statuses.values().sum(),
+            origin_statuses,
             origin_seconds: seconds(sum(&|s| &s.origin_time)),
             saved_seconds: seconds(sum(&|s| &s.saved)),
             refreshes: counters.map(|counters| Comparisons::of(&counters.refreshes)).unwrap_or_default(),
@@ -321,6 +348,10 @@ impl RouteTotals {
 
 fn micros(span: Duration) -> u64 {
     crate::clock::micros(span).unsigned_abs()
+}
+
+fn seconds(micros: u64) -> f64 {
+    Duration::from_micros(micros).as_secs_f64()
 }
 
 #[derive(Serialize)]
@@ -347,7 +378,7 @@ impl RouteTotals {
     }
 }
 
-/// How often an entry was the same as a newer answer from the origin, and how often it was not.
+/// How often an entry was the same as a newer response from the origin, and how often it was not.
 #[derive(Default, Serialize)]
 pub(crate) struct Comparisons {
     pub(crate) same: u64,
@@ -384,6 +415,7 @@ impl Verifications {
 pub(crate) struct ReasonTotal {
     pub(crate) reason: &'static str,
     pub(crate) count: u64,
+    since_reload: u64,
     advice: &'static str,
 }
 

@@ -61,6 +61,22 @@ test("an outage and the restart after it are both announced", async (t) => {
   await sees("#figures", "No requests yet");
 });
 
+test("a reload lowers no total, and leaves no notice of the settings that have gone", async (t) => {
+  const { page, sees, isHit, reload } = await startRig(t, browser, { config: "defaults.shadow = true" });
+  for (const path of ["/shop/1", "/shop/2", "/count"]) await isHit(path);
+  await sees("#figures", "Requests3");
+  await sees("#reasons", "shadow");
+  await sees("#notices", "Shadow mode is on");
+
+  await reload("");
+  await sees("#reasons", "Nothing to report");
+  assert.doesNotMatch(await page.locator("#notices, #routes").allTextContents().then(String), /Shadow|\/shop/);
+  assert.ok(await page.locator("#advice").isHidden());
+  await isHit("/me");
+  await sees("#figures", "Requests4");
+  await sees("#reasons", "private");
+});
+
 test("a slow route's percentiles are near its real time, beside the origin's mean", async (t) => {
   const { page, sees, isHit } = await startRig(t, browser);
   const began = performance.now();
@@ -102,7 +118,7 @@ for (const width of [320, 390]) {
     await stop();
     await sees("#link", "unreachable");
 
-    for (const element of await page.locator(".top > *, #routes tbody tr > *").all()) {
+    for (const element of await page.locator(".top > *, #routes button, #routes tbody tr > *").all()) {
       const box = await element.boundingBox();
       assert.ok((await element.isVisible()) && box.x + box.width <= width, await element.textContent());
     }

@@ -75,6 +75,24 @@ test("the costliest URL and the parameter with most values come first, and no va
   assert.doesNotMatch(await page.locator("main").textContent(), /secret/);
 });
 
+test("a parameter is listed only where it splits the cache, and figures from a sample are marked", async (t) => {
+  const { page, sees, isHit, post, reload } = await startRig(t, browser);
+  await reload('route = [{ path = "/search", cache = false }]');
+  for (let n = 0; n < 5; n++) await Promise.all([isHit(`/search?q=${n}`), post(`/orders?nonce=${n}`)]);
+  await isHit("/shop/1?page=1");
+  await sees("#parameters", "page");
+  assert.equal(await page.locator("#parameters tbody tr").count(), 1);
+  assert.doesNotMatch(await page.locator("#costs").textContent(), /≈/);
+
+  // A busy machine may never reach the rate at which the instance samples.
+  await page.route("**/top?*", async (route) => {
+    await route.fulfill({ json: { ...(await (await route.fetch()).json()), sampled: true } });
+  });
+  await sees("#costs", /\/search≈5≈5≈/);
+  await sees("#parameters", "≥1");
+  await page.unrouteAll({ behavior: "wait" });
+});
+
 test("with no record, the costs say why there are none", async (t) => {
   const { sees } = await startRig(t, browser, { config: "memory.record = 0", expectedErrors: /409/ });
   await sees("#costs", "memory.record is 0");
@@ -86,8 +104,10 @@ test("the share of wrong hits appears once hits have been verified", async (t) =
   await sees("#figures", "Requests2");
   assert.doesNotMatch(await page.locator("#figures, #routes").allTextContents().then(String), /wrong/i);
 
-  for (const path of ["/shop/1", "/shop/1", "/shop/1", "/count"]) await isHit(path);
-  await sees("#figures", "25% wrong");
+  for (let n = 0; n < 3; n++) await isHit("/shop/1");
+  await sees("#figures", "0% wrong on /shop/{id}");
+  await isHit("/count");
+  await sees("#figures", "25% wrong on 2 verified routes");
   const wrongHits = (route) => page.locator("#routes tr", { hasText: route }).locator('[data-label="Wrong hits"]');
   assert.equal(await wrongHits("/shop/{id}").textContent(), "0% of 3");
   assert.equal(await wrongHits("(default)").textContent(), "100% of 1");

@@ -58,6 +58,19 @@ test("explain says when no route matches, and when a URL is in backoff", async (
   await sees("#explain-result", /backoff.*more after a 429, for requests like the one that failed/);
 });
 
+test("explain says that the last fetch failed, and that the breaker is open", async (t) => {
+  const { page, sees, submit, isHit, stopOrigin } = await startRig(t, browser);
+  await isHit("/shop/broken");
+  await submit("URL to explain", "/shop/broken");
+  await sees("#explain-result", "The last fetch failed, with status 500.");
+
+  stopOrigin();
+  for (let id = 0; id < 10; id++) await isHit(`/shop/${id}`);
+  await submit("URL to explain", "/shop/new");
+  await sees("#explain-result", /breaker-open.*held back/);
+  assert.doesNotMatch(await page.locator("#explain-result").textContent(), /goes to the origin/);
+});
+
 test("an explanation follows a purge and the next fetch, and its settings stay open", async (t) => {
   const { page, sees, submit, isHit } = await startRig(t, browser);
   await isHit("/shop/1");
@@ -102,13 +115,50 @@ test("a list purges each of its members", async (t) => {
   }
 });
 
-test("the prefix of every path needs the same confirmation as everything", async (t) => {
-  const { page, sees, submit } = await startRig(t, browser);
-  await page.getByRole("radio", { name: "Prefix" }).check();
-  await submit("What to purge", "https://staging.example.com/");
-  await sees("#confirm b", "Hosts are not told apart");
-  await page.getByRole("button", { name: "Purge everything" }).click();
-  await sees("#purge-result", "Every entry is gone, for every host");
+test("tags that are pasted on two lines, or with a space between them, are both purged", async (t) => {
+  const { page, sees, isHit } = await startRig(t, browser);
+  const hits = () => Promise.all(["/shop/1", "/shop/2", "/shop/3"].map(isHit));
+  const field = page.getByLabel("What to purge");
+  await hits();
+  await page.context().grantPermissions(["clipboard-write"]);
+  await page.getByRole("radio", { name: "Tag" }).check();
+  for (const [pasted, named] of [["shop:1\r\nshop:2\n", "shop:1 or shop:2 is"], ["shop:2 shop:1", "or shop:2 shop:1 is"]]) {
+    await page.evaluate((text) => navigator.clipboard.writeText(text), pasted);
+    await field.clear();
+    await field.press("ControlOrMeta+v");
+    await field.press("Enter");
+    await sees("#purge-result", named);
+    assert.deepEqual(await hits(), [false, false, true]);
+  }
+});
+
+for (const prefix of ["https://staging.example.com/", "/%2F"]) {
+  test(`the prefix ${prefix} needs the same confirmation as everything`, async (t) => {
+    const { page, sees, submit } = await startRig(t, browser);
+    await page.getByRole("radio", { name: "Prefix" }).check();
+    await submit("What to purge", prefix);
+    await sees("#confirm b", "Hosts are not told apart");
+    await page.getByRole("button", { name: "Purge everything" }).click();
+    await sees("#purge-result", "Every entry is gone, for every host");
+  });
+}
+
+test("the question stays after a double tap, whichever of its buttons the second tap lands on", async (t) => {
+  const { page, sees, isHit } = await startRig(t, browser, { viewport: { width: 390, height: 700 } });
+  await isHit("/shop/1");
+  await page.getByRole("radio", { name: "All" }).check();
+  // The page's clock stands still, so the taps are quick however busy the machine is.
+  await page.clock.pauseAt(Date.now() + 60_000);
+
+  await page.getByRole("button", { name: "Purge", exact: true }).tap();
+  for (const name of ["Purge everything", "Cancel"]) {
+    const { x, y, width, height } = await page.getByRole("button", { name }).boundingBox();
+    await page.touchscreen.tap(x + width / 2, y + height / 2);
+  }
+  await page.clock.resume();
+
+  await sees("#confirm button:enabled", "Purge everything");
+  assert.ok(await isHit("/shop/1"));
 });
 
 test("a purge that looks like a pattern is refused", async (t) => {

@@ -1,7 +1,7 @@
 // One herdless process, its origin and a browser tab, all on loopback and all ended with the test.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
@@ -15,8 +15,8 @@ import { chromium } from "playwright-core";
 
 export const HERDLESS = process.env.HERDLESS ?? fileURLToPath(new URL("../../target/debug/herdless", import.meta.url));
 const DEADLINE_MS = 20_000;
-const CONFIG = `
-server.listen = "127.0.0.1:0"
+const LISTEN = 'server.listen = "127.0.0.1:0"\n';
+const CONFIG = `${LISTEN}
 route = [{ path = "/shop/{id}", refresh = "10m", tags = ["shop:{id}"] }, { path = "/slow/{ms}" }]
 `;
 
@@ -74,6 +74,7 @@ async function absentRedis(t, directory) {
       const child = spawn("redis-server", args, { cwd: directory, stdio: "ignore" });
       t.after(() => child.kill("SIGKILL"));
     },
+    run: (...command) => execFileSync("redis-cli", ["-s", path, ...command]),
   };
 }
 
@@ -82,7 +83,7 @@ async function absentRedis(t, directory) {
  * site, or a console error that does not match `expectedErrors`.
  */
 export async function startRig(t, browser, { token, redisAway, expectedErrors, viewport, env, config } = {}) {
-  const page = await browser.newPage({ viewport });
+  const page = await browser.newPage({ viewport, hasTouch: viewport !== undefined });
   // Hooks run in this order. A page that outlived its instance would report a refused connection.
   t.after(() => page.close());
 
@@ -90,6 +91,7 @@ export async function startRig(t, browser, { token, redisAway, expectedErrors, v
   const origin = createServer((request, response) => {
     if (request.url === "/me") response.setHeader("cache-control", "private");
     if (request.url === "/shop/busy") response.writeHead(429, { "retry-after": "60" });
+    if (request.url === "/shop/broken") response.writeHead(500);
     if (request.method === "POST" && request.url === "/orders") ordered++;
     const body = request.url === "/count" ? `${++counted}` : request.url === "/sales" ? `{"total":${ordered}}` : "soup";
     setTimeout(() => response.end(body), Number(request.url.match(/^\/slow\/(\d+)/)?.[1] ?? 20));
@@ -123,6 +125,20 @@ export async function startRig(t, browser, { token, redisAway, expectedErrors, v
   return {
     page,
     startRedis: () => redis.start(),
+    redis: (...command) => redis.run(...command),
+    stopOrigin: () => origin.close().closeAllConnections(),
+    /** Starts another instance on the same Redis, with more settings. Resolves to the port of its proxy. */
+    async addInstance(more = "") {
+      const own = join(await mkdtemp(join(directory, "instance-")), "herdless.toml");
+      await writeFile(own, CONFIG + (config ?? "") + more);
+      const { proxy } = await serve(t, [...args.with(1, own), "--admin-listen", "127.0.0.1:0"], env);
+      return proxy.split(":")[1];
+    },
+    /** Replaces the routes and all other settings. */
+    async reload(text) {
+      await writeFile(file, LISTEN + text);
+      execFileSync(HERDLESS, ["reload", "--admin", home]);
+    },
     stop: () => instance.stop(),
     async restart() {
       instance = await serve(t, [...args, "--admin-listen", instance.admin], env);

@@ -62,15 +62,18 @@ impl Upstream {
         })
     }
 
+    pub(crate) fn is_breaker_open(&self) -> bool {
+        self.breaker.lock().is_open()
+    }
+
     pub(crate) fn state(&self) -> UpstreamState {
-        let is_breaker_open = self.breaker.lock().is_open();
         UpstreamState {
             name: self.settings.name.clone(),
             in_flight: self.limiter.in_flight(),
             queued: self.limiter.queued(),
             slow_clients: self.limiter.slow_clients.count(),
             max_concurrency: self.settings.max_concurrency,
-            replicas: url_states(&self.balancer, is_breaker_open, Moment::now()),
+            replicas: url_states(&self.balancer, self.is_breaker_open(), Moment::now()),
         }
     }
 

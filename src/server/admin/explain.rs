@@ -63,7 +63,10 @@ pub(super) async fn explain(
     let target = site.target(&url, headers, Intent::Read).await.map_err(Refusal::bad)?;
     let Target { ref request, bypass, refusal, .. } = target;
     let entry = if bypass.is_some() { Inspection::missing() } else { site.engine.inspect(request).await };
-    let (route, reason) = (&request.backend.route, refusal.or(bypass).or(entry.reason));
+    let route = &request.backend.route;
+    let upstream = site.upstreams.iter().find(|upstream| upstream.settings.name == route.upstream);
+    let is_held_back = !entry.is_fresh() && upstream.is_some_and(|upstream| upstream.is_breaker_open());
+    let reason = refusal.or(bypass).or(is_held_back.then_some(Reason::BreakerOpen)).or(entry.reason);
     Ok(Json(Explanation {
         url,
         route: route.name.clone(),

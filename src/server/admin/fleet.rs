@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::instance::Instance;
 use crate::fleet::Roster;
-use crate::policy::outcome::Outcome;
-use crate::telemetry::metrics::RouteTotals;
+use crate::telemetry::metrics::Traffic;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FleetReport {
@@ -28,6 +27,8 @@ pub(crate) struct InstanceReport {
     pub(crate) name: String,
     pub(crate) version: String,
     pub(crate) config: String,
+    /// Its config is not that of more than half of the fleet. Whoever lists the instances sets this.
+    pub(crate) config_differs: bool,
     pub(crate) uptime_seconds: f64,
     pub(crate) totals: Totals,
 }
@@ -52,12 +53,21 @@ pub(super) async fn fleet(State(instance): State<Arc<Instance>>) -> Json<FleetRe
         Err(_) => (if fleet.link.is_off() { "off" } else { "away" }, vec![own]),
     };
     instances.sort_by(|a, b| a.name.cmp(&b.name));
+    mark_odd_configs(&mut instances);
     Json(FleetReport {
         redis: redis.into(),
-        configs_differ: instances.windows(2).any(|pair| pair[0].config != pair[1].config),
+        configs_differ: instances.iter().any(|instance| instance.config_differs),
         totals: instances.iter().map(|instance| instance.totals).fold(Totals::default(), Totals::plus),
         instances,
     })
+}
+
+fn mark_odd_configs(instances: &mut [InstanceReport]) {
+    let configs: Vec<_> = instances.iter().map(|instance| instance.config.clone()).collect();
+    for instance in instances {
+        let alike = configs.iter().filter(|&config| *config == instance.config).count();
+        instance.config_differs = 2 * alike <= configs.len();
+    }
 }
 
 /// Keeps this instance on the fleet's list.
@@ -74,14 +84,15 @@ impl InstanceReport {
     fn of(instance: &Instance) -> Self {
         let site = instance.site();
         let metrics = &site.engine.metrics;
-        let routes = metrics.totals(site.routes.all().iter().map(|route| route.name.as_str()));
-        let purges = Totals { purges: metrics.purges.load(Ordering::Relaxed), ..Totals::default() };
+        let Traffic { requests, hits, origin_calls, saved_seconds, .. } = metrics.traffic();
+        let purges = metrics.purges.load(Ordering::Relaxed);
         Self {
             name: instance.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             config: instance.proxy.config_hash(),
+            config_differs: false,
             uptime_seconds: instance.started.elapsed().as_secs_f64(),
-            totals: routes.iter().map(Totals::of).fold(purges, Totals::plus),
+            totals: Totals { requests, hits, origin_calls, purges, saved_seconds },
         }
     }
 
@@ -91,16 +102,6 @@ impl InstanceReport {
 }
 
 impl Totals {
-    fn of(route: &RouteTotals) -> Self {
-        Self {
-            requests: route.outcomes.values().sum(),
-            hits: route.count(Outcome::HITS),
-            origin_calls: route.origin_calls,
-            purges: 0,
-            saved_seconds: route.saved_seconds,
-        }
-    }
-
     fn plus(self, other: Self) -> Self {
         Self {
             requests: self.requests.saturating_add(other.requests),

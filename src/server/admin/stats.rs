@@ -17,7 +17,7 @@ use crate::proxy::postgres::PostgresHealth;
 use crate::proxy::upstream::UpstreamState;
 use crate::purge::mirror::{Counts, Source};
 use crate::tasks::{INSTANCE, Workers};
-use crate::telemetry::metrics::{LATENCY_BUCKETS, RouteTotals};
+use crate::telemetry::metrics::{LATENCY_BUCKETS, RouteTotals, Traffic};
 
 #[derive(Serialize)]
 pub(super) struct Stats {
@@ -45,6 +45,8 @@ pub(super) struct Stats {
     pub(super) upstreams: Vec<UpstreamState>,
     /// Upper bounds, in seconds.
     pub(super) latency_buckets: [f64; LATENCY_BUCKETS.len()],
+    /// Of all routes, including those that a reload has removed.
+    totals: Traffic,
     pub(super) routes: Vec<RouteTotals>,
 }
 
@@ -105,6 +107,7 @@ impl Stats {
             unheard: Source::ALL.map(|source| (source.name(), !hearing.hears(source))).into(),
             upstreams: site.upstreams.iter().map(|upstream| upstream.state()).collect(),
             latency_buckets: LATENCY_BUCKETS.map(|micros| f64::from(micros) / 1e6),
+            totals: metrics.traffic(),
             routes: metrics.totals(site.route_names().into_iter()),
         }
     }

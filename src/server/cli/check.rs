@@ -51,7 +51,7 @@ fn overview(
         "none: memory only".into(),
         |RedisSettings { url, prefix, timeout, purge_log, purge_wait, tls }| {
             format!(
-                "{url}/{}, prefix {prefix}, timeout {}, purge_log {purge_log}, purge_wait {purge_wait}{}",
+                "{url}, database {}, prefix {prefix}, timeout {}, purge_log {purge_log}, purge_wait {purge_wait}{}",
                 url.database(),
                 format_duration(*timeout),
                 with(tls.identity.is_some(), ", a client certificate")

@@ -38,14 +38,15 @@ fn status_start(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn top(client: &Client, limit: usize) -> Result<String, BoxError> {
-    let Top { seconds, urls, parameters, headers } =
+    let Top { seconds, sampled, urls, parameters, headers } =
         client.call(&format!("/top?limit={limit}"), None).await?;
     let mut rows = vec![row(["path", "requests", "origin calls", "origin time"])];
     rows.extend(urls.iter().map(|url| {
         let time = format!("{:.2} s", url.origin_seconds);
         row([&url.path, &url.requests.to_string(), &url.origin_calls.to_string(), &time])
     }));
-    let mut sections = vec![format!("the last {seconds:.0} s\n"), columns(&rows)];
+    let basis = if sampled { ", estimated from a sample" } else { "" };
+    let mut sections = vec![format!("the last {seconds:.0} s{basis}\n"), columns(&rows)];
     for (kind, spreads) in [("parameter", parameters), ("header", headers)] {
         let mut rows = vec![row(["route", kind, "distinct values"])];
         rows.extend(

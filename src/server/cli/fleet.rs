@@ -14,7 +14,8 @@ const HEADING: [&str; 8] =
 pub(super) async fn report(client: &Client) -> Result<String, BoxError> {
     let FleetReport { redis, configs_differ, totals, instances } = client.call("/fleet", None).await?;
     let mut rows = vec![HEADING.map(String::from).to_vec()];
-    for InstanceReport { name, version, config, uptime_seconds, totals } in &instances {
+    for InstanceReport { name, version, config, config_differs, uptime_seconds, totals } in &instances {
+        let config = &if *config_differs { format!("{config} (differs)") } else { config.clone() };
         let uptime = Duration::try_from_secs_f64(uptime_seconds.floor()).unwrap_or_default();
         rows.push(row([name, version, config, &humantime::format_duration(uptime).to_string()], totals));
     }

@@ -58,6 +58,7 @@ struct EntryState {
     keyed_headers: Vec<String>,
     tags: Vec<String>,
     backoff: Option<Backoff>,
+    failed_status: Option<u16>,
 }
 
 #[derive(Deserialize)]
@@ -112,6 +113,7 @@ pub(super) async fn explain(client: &Client, url: &str, headers: &[String]) -> R
         ("check", authorize.as_ref().map(Check::summary)),
         ("values", authorize.and_then(|check| check.values).map(|values| values.to_string())),
         ("not cached", advice),
+        ("last fetch", entry.failed_status.map(|status| format!("failed with status {status}"))),
         (
             "backoff",
             entry.backoff.map(|Backoff { status, seconds, everyone }| {

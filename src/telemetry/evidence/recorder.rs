@@ -106,13 +106,16 @@ impl Recorder {
         began: Moment,
         weight: u32,
     ) {
+        // A request that would never be cached splits no entries.
+        let has_key = route.rules.cache && route.rules.caches(&head.method);
         // Headers cost more to record than all the rest, and the first requests of each second show enough of them.
-        let headers = if weight == 1 { header_fields(keyed, &[], &head.headers) } else { Box::default() };
+        let headers =
+            if has_key && weight == 1 { header_fields(keyed, &[], &head.headers) } else { Box::default() };
         for header in &headers {
             self.splits.lock().count(&route.name, header);
         }
-        let event =
-            Event::Request { route: route.clone(), parameters: Field::of_query(head.uri.query()), headers };
+        let parameters = Field::of_query(head.uri.query().filter(|_| has_key));
+        let event = Event::Request { route: route.clone(), parameters, headers };
         self.visits.lock().add(Visit::new(began, head.uri.path(), weight, event));
     }
 

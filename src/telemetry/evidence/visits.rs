@@ -86,6 +86,8 @@ impl Visits {
 pub(crate) struct Top {
     /// How far back the recording goes.
     pub(crate) seconds: f64,
+    /// Some requests were left out, so costs are estimates and there may be more distinct values.
+    pub(crate) sampled: bool,
     /// Costliest first.
     pub(crate) urls: Vec<UrlCost>,
     /// Most distinct values first. Those that the route's key ignores are left out.
@@ -107,7 +109,6 @@ pub(crate) struct UrlCost {
 pub(crate) struct Spread {
     pub(crate) route: String,
     pub(crate) name: String,
-    /// Among the requests that were sampled, so at high rates there are more.
     pub(crate) distinct: usize,
 }
 
@@ -138,7 +139,14 @@ impl Top {
         urls.sort_by(|a, b| b.origin_seconds.total_cmp(&a.origin_seconds).then(b.requests.cmp(&a.requests)));
         urls.truncate(limit);
         let seconds = visits.first().map_or(0.0, |oldest| now.since(oldest.at).as_secs_f64());
-        Self { seconds, urls, parameters: of_parameters.widest(limit), headers: of_headers.widest(limit) }
+        let sampled = visits.iter().any(|visit| visit.weight > 1);
+        Self {
+            seconds,
+            sampled,
+            urls,
+            parameters: of_parameters.widest(limit),
+            headers: of_headers.widest(limit),
+        }
     }
 }
 
@@ -186,5 +194,14 @@ mod tests {
         }
         let top = Top::of(&visits.snapshot(), 10, Moment(1_000_000_000));
         assert!((10.0..50.0).contains(&top.seconds), "{}", top.seconds);
+    }
+
+    #[test]
+    fn figures_are_marked_once_a_visit_stands_for_others() {
+        let visit = |weight| {
+            Arc::new(Visit::new(Moment(0), "/a", weight, Event::OriginCall { took: Duration::ZERO }))
+        };
+        assert!(!Top::of(&[visit(1)], 10, Moment(0)).sampled);
+        assert!(Top::of(&[visit(1), visit(2)], 10, Moment(0)).sampled);
     }
 }

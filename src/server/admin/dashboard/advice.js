@@ -1,7 +1,7 @@
 // What shadowed traffic supports, from /advice: a card for each route, and the TOML. Hidden unless a route shadows.
 
 import { curveLegend, curvePlot, nearest } from "./curve.js";
-import { $, find, h, notice, pill, prose, show } from "./dom.js";
+import { $, find, h, notice, pill, prose, quoted, show } from "./dom.js";
 import { drawEffects } from "./effects.js";
 import { describe, duration, percent, plural, share } from "./format.js";
 import { PATIENT_MS, call } from "./link.js";
@@ -27,8 +27,6 @@ const view = {
 
 /** @param {RouteAdvice} route */
 const nameOf = ({ host, path }) => (host ?? "") + path;
-/** @param {string[]} names */
-const quoted = (names) => names.flatMap((name) => [", ", h("code", name)]).slice(1);
 const chosenLimit = () => Number(new FormData(find("limit", HTMLFormElement)).get("wrong"));
 
 /** The point that is picked, or else the advised one, or else the first. @param {RouteAdvice} route */

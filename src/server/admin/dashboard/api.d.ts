@@ -1,4 +1,4 @@
-// What the admin API answers, as far as the page reads it. For the type checker only.
+// The admin API's responses, as far as the page reads them. For the type checker only.
 
 export interface Stats {
   version: string;
@@ -16,7 +16,31 @@ export interface Stats {
   shadowed: string[];
   blooms: Record<string, boolean>;
   upstreams: Upstream[];
+  totals: Omit<Totals, "purges"> & { refused: number; origin_seconds: number };
   routes: Route[];
+}
+
+export interface Totals {
+  requests: number;
+  hits: number;
+  origin_calls: number;
+  purges: number;
+  saved_seconds: number;
+}
+
+export interface Fleet {
+  redis: Stats["redis"]["state"];
+  totals: Totals;
+  instances: Instance[];
+}
+
+export interface Instance {
+  name: string;
+  version: string;
+  config: string;
+  config_differs: boolean;
+  uptime_seconds: number;
+  totals: Totals;
 }
 
 export interface Upstream {
@@ -30,7 +54,7 @@ export interface Upstream {
 export interface Route {
   route: string;
   outcomes: Record<string, number>;
-  reasons: { reason: string; count: number; advice: string | null }[];
+  reasons: { reason: string; count: number; since_reload: number; advice: string | null }[];
   origin_calls: number;
   origin_seconds: number;
   saved_seconds: number;
@@ -89,6 +113,7 @@ export interface Entry {
   keyed_headers: string[];
   tags: string[];
   backoff: Backoff | null;
+  failed_status: number | null;
 }
 
 export interface Backoff {
@@ -154,6 +179,7 @@ export interface CurvePoint {
 
 export interface Top {
   seconds: number;
+  sampled: boolean;
   urls: { path: string; requests: number; origin_calls: number; origin_seconds: number }[];
   parameters: Spread[];
   headers: Spread[];

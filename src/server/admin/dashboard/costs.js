@@ -14,26 +14,28 @@ const ROWS = 8;
  * @param {string} kind
  * @param {Spread[]} spreads
  * @param {string} setting
+ * @param {string} mark
  */
-function splits(kind, spreads, setting) {
-  const rows = spreads.map(({ name, route, distinct }) => [h("code", name), h("code", route), h("b", count(distinct))]);
+function splits(kind, spreads, setting, mark) {
+  const rows = spreads.map(({ name, route, distinct }) => [h("code", name), h("code", route), h("b", mark + count(distinct))]);
   const hint = h("p.hint", ...prose(`If one never changes the response, list it in \`${setting}\`.`));
   return rows.length ? [table([kind, "Route", "Values"], rows), hint] : [];
 }
 
 /** @param {Top} top */
-function draw({ seconds, urls, parameters, headers }) {
+function draw({ seconds, sampled, urls, parameters, headers }) {
+  const [about, atLeast] = sampled ? ["≈", "≥"] : ["", ""];
   const costs = urls.map((url) => [
     h("code", url.path),
-    count(url.requests),
-    count(url.origin_calls),
-    h("b", duration(url.origin_seconds)),
+    about + count(url.requests),
+    about + count(url.origin_calls),
+    h("b", about + duration(url.origin_seconds)),
   ]);
   const tables = [
-    ...splits("Parameter", parameters, "key.ignore_query"),
-    ...splits("Header", headers, "key.ignore_headers"),
+    ...splits("Parameter", parameters, "key.ignore_query", atLeast),
+    ...splits("Header", headers, "key.ignore_headers", atLeast),
   ];
-  show($("costs-span"), urls.length ? `In the last ${duration(Math.ceil(seconds))}` : "");
+  show($("costs-span"), urls.length ? `In the last ${duration(Math.ceil(seconds))}` : "", sampled ? ", estimated from a sample" : "");
   show(
     $("costs"),
     costs.length

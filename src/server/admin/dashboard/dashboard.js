@@ -5,7 +5,7 @@ import { followCosts } from "./costs.js";
 import { $, notice, show } from "./dom.js";
 import { wireEffects } from "./effects.js";
 import { followExplanation, wireExplain } from "./explain.js";
-import { loadFleet } from "./fleet.js";
+import { fleetTroubles, loadFleet } from "./fleet.js";
 import { clock, describe, duration } from "./format.js";
 import { call, locked, setLink, wireToken } from "./link.js";
 import { drawKey, drawPanels, troubles, wireRoutes } from "./panels.js";
@@ -25,7 +25,7 @@ async function refresh() {
     const stats = (await call("stats")).json;
     if (locked()) return;
     record(stats);
-    setLink("live", ...troubles(stats));
+    setLink("live", ...troubles(stats), ...fleetTroubles());
     show($("instance"), `${location.host} · v${stats.version} · up ${duration(Math.floor(stats.uptime_seconds))}`);
     drawPanels(stats);
     followAdvice(stats);

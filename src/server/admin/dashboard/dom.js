@@ -49,6 +49,8 @@ export const pill = (tone, text) => h(`span.pill.${tone}`, text);
 export const notice = (tone, title, ...detail) => h(`p.notice.${tone}`, h("b", title), " ", ...detail);
 /** @param {string} title @param {string} detail */
 export const empty = (title, detail) => h("p.empty", h("b", title), detail);
+/** @param {string[]} names */
+export const quoted = (names, between = ", ") => names.flatMap((name) => [between, h("code", name)]).slice(1);
 /** Advice quotes settings in backticks. @param {string | null} text */
 export const prose = (text) => (text ?? "").split("`").map((part, i) => (i % 2 ? h("code", part) : part));
 

@@ -14,7 +14,7 @@ const ENTRY = {
   stale: ["warn", "The next request refreshes it."],
   missing: ["", "Nothing is stored. The next request goes to the origin."],
   purged: ["", "The next request goes to the origin."],
-  unstorable: ["warn", "The origin's last answer could not be stored."],
+  unstorable: ["warn", "The origin's last response could not be stored."],
 };
 const TAGS_SHOWN = 100;
 /** Explaining a request checks its token, which extends a sliding session. So a forgotten tab must stop asking. */
@@ -64,13 +64,14 @@ async function ask(query) {
   const explanation = (await call(`explain?${query}`)).json;
   const { url, route, matched, upstream, key, reason, advice, settings, session, authorize, entry } = explanation;
   const [tone, meaning] = key ? ENTRY[entry.state] : ["warn", "This request does not use the cache."];
-  const { age_seconds: age, refresh_seconds: refresh, ttl_seconds: ttl, bytes, backoff, limit } = entry;
+  const { age_seconds: age, refresh_seconds: refresh, ttl_seconds: ttl, bytes, backoff, failed_status: failed, limit } = entry;
   const hidden = entry.tags.length - TAGS_SHOWN;
   const details = h("details", h("summary", "Route settings"), facts(settings));
   details.toggleAttribute("open", $("explain-result").querySelector("details[open]") !== null);
   return [
-    h("p.verdict", pill(tone, key ? entry.state : "not cached"), h("span", key && reason ? "" : meaning)),
+    h("p.verdict", pill(tone, key ? entry.state : "not cached"), h("span", key && (reason || failed) ? "" : meaning)),
     reason ? notice("warn", reason, ...prose(advice)) : "",
+    failed && !backoff ? notice("warn", "The last fetch failed,", `with status ${failed}.`) : "",
     limit ? notice("warn", `Fresh for only ${duration(limit.seconds)},`, `because ${limit.meaning}.`) : "",
     matched ? "" : notice("", "No route matches this URL.", ...prose("It gets the settings in `[defaults]`.")),
     facts({

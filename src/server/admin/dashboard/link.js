@@ -22,12 +22,12 @@ export async function call(path, body, timeoutMs = TIMEOUT_MS) {
     cache: "no-store",
     signal: AbortSignal.timeout(timeoutMs),
   }).catch(() => {
-    throw new Error("No answer from the instance");
+    throw new Error("No response from the instance");
   });
   if (response.ok) return { status: response.status, json: await response.json() };
   if (response.status === 401) lock(token !== null);
   const problem = await response.json().catch(() => null);
-  throw new Error(problem?.error ?? `The instance answered ${response.status}`);
+  throw new Error(problem?.error ?? `The instance responded with status ${response.status}`);
 }
 
 /** @param {keyof typeof LINK} link @param {Child[]} notices */

@@ -2,7 +2,7 @@
 
 import { $, bar, empty, h, notice, pill, prose, show, table } from "./dom.js";
 import { clock, count, duration, percent, plural, share, size } from "./format.js";
-import { last, now, restartedAt, total, wrongShare } from "./totals.js";
+import { hitRatio, last, now, requestsOf, restartedAt, wrongShare } from "./totals.js";
 
 /** @import {Route, Stats} from "./api" */
 /** @import {Child} from "./dom.js" */
@@ -46,13 +46,19 @@ export function drawKey() {
   show($("outcomes"), ...items);
 }
 
+/** The share of wrong hits, with the routes that it covers. @param {Route[]} routes */
+function wrongNote(routes) {
+  const verified = routes.filter((route) => !Number.isNaN(wrongShare([route])));
+  const where = verified.length === 1 ? verified[0].route : `${count(verified.length)} verified routes`;
+  return verified.length ? ` · ${share(wrongShare(verified))} wrong on ${where}` : "";
+}
+
 /** @param {Stats} stats */
-function drawFigures({ routes }) {
-  const { requests, cached, refused, origin, originSeconds, saved } = total(routes);
+function drawFigures({ totals, routes }) {
+  const { requests, hits: cached, refused, origin_calls: origin, origin_seconds: originSeconds, saved_seconds: saved } = totals;
   // Background refreshes and warming call the origin too, so not every hit is a call avoided.
   const avoided = Math.max(0, Math.min(cached, requests - refused - origin));
-  const wrong = wrongShare(routes);
-  const hits = `${count(cached)} from cache${Number.isNaN(wrong) ? "" : ` · ${share(wrong)} wrong where verified`}`;
+  const hits = `${count(cached)} from cache${wrongNote(routes)}`;
   const figures = [
     ["Hit ratio", percent(cached / requests), requests ? hits : "No requests yet"],
     ["Origin calls avoided", count(avoided), `${plural(origin, "call")} made`],
@@ -71,8 +77,8 @@ function wrongHits({ verified: { same, different, denied } }) {
 
 /** The figure that each column of Routes is sorted by, highest first. @type {Record<string, (route: Route) => number>} */
 const SORT_KEYS = {
-  "Hit ratio": (route) => total([route]).cached / total([route]).requests,
-  Requests: (route) => total([route]).requests,
+  "Hit ratio": hitRatio,
+  Requests: requestsOf,
   "Origin calls": (route) => route.origin_calls,
   "Origin mean": (route) => route.origin_seconds / route.origin_calls,
   p50: (route) => route.latency.p50 ?? 0,
@@ -99,14 +105,15 @@ function drawRoutes({ routes }) {
   // Until a column is chosen the server's order is kept, since sorting by traffic makes rows jump about.
   const figure = SORT_KEYS[sortedBy] ?? (() => 0);
   const rows = [...routes].sort((a, b) => (figure(b) || 0) - (figure(a) || 0)).map((route) => {
-    const { requests, cached, origin, originSeconds, saved } = total([route]);
+    const { origin_calls: origin, origin_seconds: originSeconds, saved_seconds: saved } = route;
+    const requests = requestsOf(route);
     /** @type {[string, number][]} */
     const parts = Object.keys(OUTCOMES).map((outcome) => [outcome, route.outcomes[outcome]]);
     const label = parts.flatMap(([outcome, n]) => (n ? `${count(n)} ${outcome}` : [])).join(", ");
     return [
       h("code", route.route),
       bar(parts, requests, label || "No requests yet"),
-      h("b", percent(cached / requests)),
+      h("b", percent(hitRatio(route))),
       count(requests),
       count(origin),
       ...[originSeconds / origin, route.latency.p50 ?? NaN, route.latency.p99 ?? NaN, saved].map(duration),
@@ -126,11 +133,12 @@ function drawRoutes({ routes }) {
 function drawReasons({ routes }) {
   const items = routes
     .flatMap(({ route, reasons }) => reasons.map((reason) => ({ route, ...reason })))
-    .sort((a, b) => b.count - a.count)
-    .map(({ route, reason, count: n, advice }) =>
+    .filter((reason) => reason.since_reload)
+    .sort((a, b) => b.since_reload - a.since_reload)
+    .map(({ route, reason, since_reload: n, advice }) =>
       h("li", pill("warn", reason), h("code", route), h("b", count(n)), h("p.hint", ...prose(advice))),
     );
-  const nothing = empty("Nothing to report", "An answer that is not cached appears here, with the setting to change.");
+  const nothing = empty("Nothing to report", "A response that is not cached appears here, with the setting to change.");
   show($("reasons"), items.length ? h("ul", ...items) : nothing);
 }
 

@@ -1,6 +1,6 @@
 // The Purge form, and what becomes of a purge that had to wait for Redis.
 
-import { $, find, h, notice, prose, show } from "./dom.js";
+import { $, find, notice, prose, quoted, show } from "./dom.js";
 import { resumeExplanation } from "./explain.js";
 import { onSubmit } from "./forms.js";
 import { call } from "./link.js";
@@ -13,6 +13,8 @@ import { now, restartedAt } from "./totals.js";
 /** The API's name for a list of each kind. @type {Record<string, string>} */
 const LISTS = { url: "urls", prefix: "prefixes", tag: "tags" };
 const WILDCARD_ADVICE = "Nothing was purged. For all below a path, purge the prefix `/path/`.";
+/** For this long the question takes no answer, since the second tap of a double tap may land on one of its buttons. */
+const READING_MS = 1000;
 
 /** The purge on the page, while other instances have yet to hear of it. @type {{effect: Child[], at: number} | null} */
 let queued = null;
@@ -22,20 +24,29 @@ async function confirmed(isByPath) {
   const dialog = find("confirm", HTMLDialogElement);
   $("confirm-hosts").hidden = !isByPath;
   dialog.returnValue = "";
+  const buttons = [...dialog.querySelectorAll("button")];
+  for (const button of buttons) button.disabled = true;
   dialog.showModal();
+  const reading = setTimeout(() => {
+    for (const button of buttons) button.disabled = false;
+    buttons[0].focus();
+  }, READING_MS);
   await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
+  clearTimeout(reading);
   return dialog.returnValue === "yes";
 }
 
 /** A URL may have commas in it and a tag spaces, so each kind of list is split in its own way.
+ * Nothing tells one tag with a space from two tags, so both readings are purged.
  * @param {string} by @param {string} text */
 function split(by, text) {
-  const separator = by === "tag" ? "," : /,*\s[\s,]*|,(?=\/|https?:\/\/|$)/i;
-  return text.split(separator).map((item) => item.trim()).filter(Boolean);
+  const items = text.split(by === "tag" ? "," : /,*\s[\s,]*|,(?=\/|https?:\/\/|$)/i).map((item) => item.trim());
+  return [...new Set(items.flatMap((item) => [...item.split(/\s+/), item]))].filter(Boolean);
 }
 
-/** Hosts are not told apart, so the prefix `https://example.com/` is every entry too. @param {string} prefix */
-const isRoot = (prefix) => /^(https?:\/\/[^/]*)?\/*(#.*)?$/i.test(prefix);
+/** Hosts are not told apart and paths are decoded, so `https://example.com/` and `/%2F` are every entry too.
+ * @param {string} prefix */
+const isRoot = (prefix) => /^(https?:\/\/[^/]*)?(\/|%2f)*(#.*)?$/i.test(prefix);
 /** A query such as `?select=*` is no pattern. @param {string} item */
 const isPattern = (item) => /^[^?]*[*{]/.test(item);
 /** @param {Child[]} effect */
@@ -55,7 +66,7 @@ async function purge(field) {
 
   const { status } = await call("purge", by === "all" ? { all: true, soft } : { [LISTS[by]]: items, soft });
   resumeExplanation();
-  const named = items.flatMap((item) => [" or ", h("code", item)]).slice(1);
+  const named = quoted(items, " or ");
   const subject = isEverything ? ["Every entry"] : [`Any entry with the ${by === "url" ? "URL" : by} `, ...named];
   const effect = [...subject, soft ? " is marked stale" : " is gone", isByPath ? ", for every host" : ""];
   if (status !== 202) return [purged(effect)];
@@ -79,8 +90,18 @@ function fitField() {
   if (what.disabled) what.value = "";
 }
 
+/** A field of one line would run the lines of a pasted list together. @param {ClipboardEvent} event */
+function pasteLines(event) {
+  const lines = event.clipboardData?.getData("text").trim().split(/\s*[\r\n]\s*/) ?? [];
+  if (lines.length < 2) return;
+  event.preventDefault();
+  const what = find("purge-what", HTMLInputElement);
+  what.setRangeText(lines.join(", "), what.selectionStart ?? 0, what.selectionEnd ?? 0, "end");
+}
+
 export function wirePurge() {
   onSubmit("purge", purge);
   $("purge").addEventListener("change", fitField);
+  $("purge-what").addEventListener("paste", pasteLines);
   fitField();
 }

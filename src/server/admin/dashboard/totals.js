@@ -1,4 +1,4 @@
-// The latest /stats: its totals over routes, and whether they count from a restart.
+// The latest /stats: sums of its figures, and whether they count from a restart.
 
 /** @import {Route, Stats} from "./api" */
 
@@ -12,19 +12,10 @@ export const now = () => Date.now() / 1000;
 /** @param {number[]} values */
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 
-/** @param {Route[]} routes */
-export function total(routes) {
-  /** @param {(route: Route) => number} read */
-  const add = (read) => sum(routes.map(read));
-  return {
-    requests: add((route) => sum(Object.values(route.outcomes))),
-    cached: add((route) => sum(CACHED.map((outcome) => route.outcomes[outcome]))),
-    refused: add((route) => route.outcomes.refused),
-    origin: add((route) => route.origin_calls),
-    originSeconds: add((route) => route.origin_seconds),
-    saved: add((route) => route.saved_seconds),
-  };
-}
+/** @param {Route} route */
+export const requestsOf = ({ outcomes }) => sum(Object.values(outcomes));
+/** @param {Route} route */
+export const hitRatio = (route) => sum(CACHED.map((outcome) => route.outcomes[outcome])) / requestsOf(route);
 
 /** The share of fresh hits that are wrong, on the routes that have verified some, or NaN if none has.
  * Routes may verify at different rates, so each counts by its hits. @param {Route[]} routes */

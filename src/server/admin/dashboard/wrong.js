@@ -1,6 +1,6 @@
 // The latest hits that differed from the origin's response, from /wrong. Hidden until there is one.
 
-import { $, empty, h, pill, show } from "./dom.js";
+import { $, empty, h, pill, quoted, show } from "./dom.js";
 import { describe, duration } from "./format.js";
 import { PATIENT_MS, call } from "./link.js";
 import { paced } from "./pacer.js";
@@ -11,15 +11,12 @@ const ROWS = 20;
 const FIELDS_SHOWN = 6;
 const WRITES_SHOWN = 3;
 
-/** @param {string[]} names @param {string} between */
-const quoted = (names, between) => names.flatMap((name) => [between, h("code", name)]).slice(1);
-
 /** @param {Difference} difference */
 function whatDiffers({ cached_status: cached, origin_status: origin, fields }) {
   if (cached !== origin) return [`The cache gave ${cached} and the origin ${origin}.`];
   const named = fields.filter(Boolean);
   const more = named.length > FIELDS_SHOWN ? ", and more." : ".";
-  return named.length ? ["It differs at ", ...quoted(named.slice(0, FIELDS_SHOWN), ", "), more] : ["The body differs."];
+  return named.length ? ["It differs at ", ...quoted(named.slice(0, FIELDS_SHOWN)), more] : ["The body differs."];
 }
 
 /** @param {Difference} difference */
