@@ -18,7 +18,10 @@ LIFETIME_SECONDS = 3600
 
 
 class Origin:
-    """Serves JSON under /small/ and /large/, the small one also gzipped under /gzip/, and /download."""
+    """Serves JSON under /small/ and /large/, the small one also gzipped under /gzip/, and /download.
+
+    /members/ is like /small/, for requests that have a token.
+    """
 
     def __init__(self, rig: Rig) -> None:
         self.port = rig.port()
@@ -38,6 +41,10 @@ class Origin:
                 add_header Cache-Control "public, max-age={LIFETIME_SECONDS}";
                 if ($request_method = PUT) {{ return 204; }}
                 location /small/ {{ try_files /small.json =404; }}
+                location /members/ {{
+                    if ($http_authorization = "") {{ return 401; }}
+                    try_files /small.json =404;
+                }}
                 location /large/ {{ try_files /large.json =404; }}
                 location /gzip/ {{
                     gzip_static on;

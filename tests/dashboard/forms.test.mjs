@@ -48,6 +48,17 @@ test("explain shows a token's claims, and why it is or is not live", async (t) =
   await sees(".session", /^session not live.*expired.*unverified.*tenant"acme"/);
 });
 
+test("explain shows a permission check, and why it did or did not pass", async (t) => {
+  const config = 'defaults.authorize = { path = "/sales", key = ["/total"] }';
+  const passing = await startRig(t, browser, { config });
+  await passing.submit("URL to explain", "/shop/1");
+  await passing.sees(".session", /^check passedthe origin answered 2xxCheck\/salesValues\{"total":0\}$/);
+
+  const failing = await startRig(t, browser, { config: config.replace("/total", "/role") });
+  await failing.submit("URL to explain", "/shop/1");
+  await failing.sees(".session", /^check not passedthe response lacks a value/);
+});
+
 test("explain says when no route matches, and when a URL is in backoff", async (t) => {
   const { sees, submit, isHit } = await startRig(t, browser);
   await submit("URL to explain", "/shpo/1");

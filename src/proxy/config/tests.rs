@@ -33,6 +33,37 @@ fn a_permission_check_can_have_only_what_its_route_gives() {
 }
 
 #[test]
+fn settings_that_would_let_the_wrong_users_share_are_warned_of() {
+    let jwks = "jwks = 'https://idp.example/keys', issuer = 'i'";
+    for (risky, safe, warning) in [
+        (
+            format!("session.jwt = {{ {jwks}, require.email_verified = true }}"),
+            format!("session.jwt = {{ {jwks}, require.client_id = 'shop' }}"),
+            "must name your client",
+        ),
+        (
+            "upstream.headers.Authorization = 'x'\ndefaults.authorize.path = '/me'".into(),
+            "upstream.headers.x-proxy = 'x'\ndefaults.authorize.path = '/me'".into(),
+            "cannot tell users apart",
+        ),
+        (
+            "upstream.headers.authorization = 'x'\nroute = [{ path = '/a', authorize.path = '/me' }]".into(),
+            "route = [{ path = '/a', authorize.path = '/me' }]".into(),
+            "cannot tell users apart",
+        ),
+        (
+            "route = [{ path = '/a', authorize.path = '/me', credentials = 'partition' }]".into(),
+            "defaults.authorize.path = '/me'\nroute = [{ path = '/a', credentials = 'partition' }]".into(),
+            "does nothing with `authorize`",
+        ),
+    ] {
+        let warns = |text| parse(text).unwrap().warnings.iter().any(|said| said.contains(warning));
+        assert!(warns(&risky), "{risky}");
+        assert!(!warns(&safe), "{safe}");
+    }
+}
+
+#[test]
 fn every_example_file_loads() {
     let files: Vec<_> =
         root().join("config").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();

@@ -20,6 +20,21 @@ pub(crate) struct Asker<'a> {
     pub(crate) context: &'a Context,
 }
 
+impl Asker<'_> {
+    /// The request's head as an anonymous client would send it. `None` if it has no credentials.
+    pub(super) fn without_credentials(self) -> Option<Parts> {
+        self.rules.credential_tag(&self.head.headers)?;
+        let mut head = self.head.clone();
+        for (name, value) in &self.head.headers {
+            let alone = HeaderMap::from_iter([(name.clone(), value.clone())]);
+            if self.rules.credential_tag(&alone).is_some() {
+                head.headers.remove(name);
+            }
+        }
+        Some(head)
+    }
+}
+
 /// Which of a request's credentials and keyed headers the origin is sent.
 pub(super) struct Selection {
     /// Whether cookies other than the session's and the keyed ones count. Many change with every response.

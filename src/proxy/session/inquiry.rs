@@ -4,17 +4,19 @@
 //! `refresh`, and a purge ends them even while they are being fetched. Redis has them under a hash of
 //! the credentials, and encrypted with the credentials.
 
+mod newcomers;
 mod probe;
 mod projection;
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Limited};
 
+use self::newcomers::Newcomers;
 pub(super) use self::probe::Probes;
 pub(super) use self::projection::Projection;
 use super::asker::{Asker, Selection};
@@ -41,12 +43,18 @@ const ODD_STATUS_LASTS: Duration = Duration::from_secs(1);
 
 pub(super) type Finding = Result<Arc<Session>, NoValue>;
 
+/// Whether the origin said yes, but would have said the same to anyone, so that the credential proved nothing.
+pub(super) fn is_guest(finding: &Finding) -> bool {
+    matches!(finding, Err(NoValue::Refused { status, .. }) if status.is_success())
+}
+
 /// An upstream, with what it takes to make inquiries there.
 #[derive(Clone)]
 pub(crate) struct Authority {
     pub(crate) upstream: Arc<Upstream>,
     pub(crate) strangers: Arc<Strangers>,
     pub(crate) engine: Arc<Engine>,
+    newcomers: Arc<Newcomers>,
 }
 
 /// What all the inquiries of `session.lookup`, or of one route's `authorize`, have in common.
@@ -76,12 +84,17 @@ pub(super) struct Inquiry {
     client: IpAddr,
     credential: Option<KeyHash>,
     purge_keys: PurgeKeys,
+    /// The same question without the credential. A guest gets its finding, and has none stored of its own.
+    pub(super) anonymous: Option<Arc<Inquiry>>,
+    /// What `anonymous` found, if the credential has to get something else to count as real.
+    public: OnceLock<Arc<Session>>,
 }
 
 impl Authority {
     pub(crate) fn new(upstream: &Arc<Upstream>, engine: &Arc<Engine>) -> Self {
         let strangers = Arc::new(Strangers::new(&upstream.settings, engine));
-        Self { upstream: upstream.clone(), strangers, engine: engine.clone() }
+        let newcomers = Arc::new(Newcomers::new(Moment::now()));
+        Self { upstream: upstream.clone(), strangers, engine: engine.clone(), newcomers }
     }
 
     /// `scope` is whatever else gives a stored result its meaning.
@@ -117,13 +130,13 @@ impl Inquirer {
         key: &KeyParts,
         url: Uri,
         purge_keys: &PurgeKeys,
-    ) -> Arc<Inquiry> {
+    ) -> Inquiry {
         let request = &asker.head.headers;
         let names = [X_FORWARDED_FOR, X_FORWARDED_PROTO, X_REQUEST_ID, header::VIA, header::USER_AGENT];
         let lines =
             names.iter().flat_map(|name| request.get_all(name).into_iter().map(move |line| (name, line)));
         let credential = asker.rules.credential_tag(request);
-        Arc::new(Inquiry {
+        Inquiry {
             inquirer: self.clone(),
             key: key.finish(),
             url,
@@ -132,7 +145,9 @@ impl Inquirer {
             client: asker.context.client,
             credential,
             purge_keys: purge_keys.with(credential),
-        })
+            anonymous: None,
+            public: OnceLock::new(),
+        }
     }
 
     fn session(&self, claims: &[u8]) -> Option<Session> {
@@ -151,14 +166,20 @@ impl Inquiry {
     }
 
     pub(super) async fn find(self: &Arc<Self>) -> Finding {
-        self.engine().get_or_load(self).await
+        let finding = self.engine().get_or_load(self).await;
+        match &self.anonymous {
+            Some(anonymous) if is_guest(&finding) => self.engine().get_or_load(anonymous).await,
+            _ => finding,
+        }
     }
 
     /// Asks the origin now, and returns whether its response `agrees` with what is remembered. If it
     /// does not, every instance forgets that. `since` is from before the fetch that is being confirmed.
     pub(super) async fn confirm(&self, since: Stamp, agrees: impl FnOnce(&Session) -> bool) -> bool {
         let (engine, now) = (self.engine(), Moment::now());
-        if engine.is_set_back(&self.key, now) {
+        let held = engine.held_value(&self.key, self.terms(), now);
+        let was_guest = self.anonymous.is_some() && held.as_ref().is_some_and(is_guest);
+        if engine.is_set_back(&self.key, now) && !was_guest {
             return false;
         }
         let fetch = Arc::new(Metadata::new(now, since, self.purge_keys.clone()));
@@ -170,7 +191,11 @@ impl Inquiry {
                 return false;
             }
         };
-        if !holds {
+        if !holds && was_guest {
+            // Only this instance remembers a guest, and invented credentials must not fill the purge log.
+            let forgotten = NoValue::Refused { status: StatusCode::OK, lasts: Duration::ZERO };
+            engine.set_back(&self.key, &forgotten, &fetch);
+        } else if !holds {
             engine.purge(&[KeyHash::entry(&self.key).into()]).await;
         }
         // A purge during the fetch tells of a change, which may have been undone since.
@@ -245,11 +270,28 @@ impl Loader for Inquiry {
             Some(tag) if !is_renewal => self.engine().knows_credential(tag).await,
             _ => is_renewal,
         };
-        if is_known { Ok(None) } else { self.inquirer.authority.strangers.admit(self.client).await.map(Some) }
+        if is_known {
+            return Ok(None);
+        }
+        let Authority { strangers, newcomers, engine, .. } = &self.inquirer.authority;
+        // This comes first because it needs a permit too, and those who held them all would wait for it.
+        if let Some(anonymous) = self.anonymous.as_ref().filter(|_| !newcomers.admits(Moment::now())) {
+            match engine.get_or_load(anonymous).await {
+                Ok(public) => drop(self.public.set(public)),
+                Err(NoValue::Failed(failure)) if failure.reason.is_local() => return Err(failure),
+                Err(_) => {}
+            }
+        }
+        strangers.admit(self.client).await.map(Some)
     }
 
     async fn load(&self) -> Result<Bytes, NoValue> {
         let claims = self.ask().await?;
+        if let Some(public) = self.public.get()
+            && self.inquirer.session(&claims).is_some_and(|own| own.digest == public.digest)
+        {
+            return Err(NoValue::Refused { status: StatusCode::OK, lasts: self.terms().refresh() });
+        }
         if let Some(tag) = self.credential {
             self.engine().note_credential(tag, self.terms().ttl()).await;
         }

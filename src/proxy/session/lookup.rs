@@ -112,7 +112,7 @@ impl Lookup {
     /// It has no path, so that only its token's tag and a purge of everything forget it.
     fn inquiry(&self, asker: Asker) -> Arc<Inquiry> {
         let purge_keys = PurgeKeys { path: Box::default(), hashes: Box::default() };
-        self.inquirer.inquiry(asker, &self.key(asker), self.path.clone().into(), &purge_keys)
+        self.inquirer.inquiry(asker, &self.key(asker), self.path.clone().into(), &purge_keys).into()
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::asker::{Asker, Selection};
 use super::identity::Forward;
-use super::inquiry::{Authority, Finding, Inquirer, Inquiry, Projection};
+use super::inquiry::{Authority, Finding, Inquirer, Inquiry, Projection, is_guest};
 use crate::cache::NoValue;
 use crate::clock::Moment;
 use crate::http::path::{canonical, path_of};
@@ -70,7 +70,7 @@ impl PermissionCheck {
     /// The request's permissions or why it is not cached, if this instance knows that without asking.
     pub(crate) fn recall(&self, asker: Asker, now: Moment) -> Option<Result<Permissions, Reason>> {
         match self.key(asker) {
-            Ok(key) => self.inquirer.recall(&key, now).map(permissions),
+            Ok(key) => self.inquirer.recall(&key, now).filter(|finding| !is_guest(finding)).map(permissions),
             Err(reason) => Some(Err(reason)),
         }
     }
@@ -128,6 +128,17 @@ impl PermissionCheck {
     }
 
     fn inquiry(&self, asker: Asker) -> Result<Arc<Inquiry>, Reason> {
+        let mut inquiry = self.inquiry_as(asker)?;
+        // A token that has claims was verified, so it cannot have been invented.
+        if asker.context.key.claims.is_none()
+            && let Some(head) = &asker.without_credentials()
+        {
+            inquiry.anonymous = Some(self.inquiry_as(Asker { head, ..asker })?.into());
+        }
+        Ok(inquiry.into())
+    }
+
+    fn inquiry_as(&self, asker: Asker) -> Result<Inquiry, Reason> {
         let (key, path, pattern) = (self.key(asker)?, path_of(asker.head), self.route.pattern.as_ref());
         let mut request = Request::new(());
         *request.uri_mut() = self.settings.url(pattern, &path).ok_or(Reason::AmbiguousPath)?;

@@ -19,6 +19,7 @@ const SETTINGS: &str = "
     path = '/repos/{repo}/members/{user}'
     invalidates.tags = ['members:{repo}']";
 const ISSUE: &str = "/repos/x/issues/1";
+const PUBLIC: &str = "/repos/public/issues/1";
 
 /// A token such as `reader-ann` has the role before its dash, and any other request gets 404.
 fn repository(seen: &Seen) -> Reply {
@@ -193,6 +194,82 @@ async fn explain_shows_the_checks_path_and_result() {
     let passed = json!({ "path": "/repos/x", "passed": true, "why": "the origin answered 2xx", "values": { "role": "reader" } });
     assert_eq!([&ann["authorize"], &ann["entry"]["state"]], [&passed, &json!("fresh")]);
     assert_eq!([&eve["authorize"]["why"], &eve["reason"]], ["the origin answered 404", "not-authorized"]);
+}
+
+#[tokio::test]
+async fn the_explain_command_prints_the_check_and_its_values() {
+    let rig = fleet(1).await;
+    let lines = async |token: &str| {
+        let (_, said) = rig.run(&["explain", ISSUE, "-H", &format!("Authorization: {token}")]).await;
+        assert!(!said.contains(token), "{said}");
+        let own = said.lines().filter(|line| line.starts_with("check ") || line.starts_with("values "));
+        own.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
+    };
+
+    assert_eq!(
+        lines("reader-ann").await,
+        ["check /repos/x passed: the origin answered 2xx", r#"values {"role":"reader"}"#]
+    );
+    assert_eq!(lines("mallory").await, ["check /repos/x did not pass: the origin answered 404"]);
+}
+
+/// `/repos/public` ignores a token that it does not know. More of them have come than are taken for real.
+async fn flooded() -> Rig {
+    let rig = fleet(1).await;
+    rig.origin.on("/repos/public", |seen| match seen.header("authorization") {
+        Some("owner-cat") => repository(seen),
+        Some("banned") => Reply::status(403),
+        _ => Reply::json(r#"{"role": "guest"}"#),
+    });
+    for n in 0..40 {
+        assert_eq!(rig.get_as(&format!("early{n}"), PUBLIC).await.text(), "v1");
+    }
+    rig
+}
+
+#[tokio::test]
+async fn invented_credentials_that_pass_a_public_check_get_hits_and_store_nothing() {
+    let rig = flooded().await;
+    let stored = async || (rig.redis.keys("*{*").await.len(), rig.stat("/memory/entries").await);
+    let (before, calls) = (stored().await, rig.origin.calls("/repos/public"));
+
+    for n in (0..30).chain(0..30) {
+        let header = ["authorization", "cookie"][n % 2];
+        assert_eq!(rig.get(PUBLIC).header(header, &format!("id=invented{n}")).await.text(), "v1");
+    }
+
+    assert_eq!(stored().await, before);
+    assert_eq!(rig.origin.calls("/repos/public"), calls + 30, "each is checked once");
+}
+
+#[tokio::test]
+async fn among_invented_credentials_each_user_still_gets_what_the_origin_would_give() {
+    let rig = flooded().await;
+
+    assert_eq!(rig.get_as("owner-cat", PUBLIC).await.text(), "v2");
+    assert_eq!(rig.get_as("banned", PUBLIC).await.detail(), "not-authorized");
+    assert_eq!(rig.get_as("reader-bob", ISSUE).await.text(), "v1");
+    rig.get_as("guest", "/repos/public/issues/2").await;
+    assert_eq!(rig.get("/repos/public/issues/2").await.text(), "v1", "a guest's fetch is stored");
+
+    rig.origin.set("/repos/public", Reply::status(404));
+    rig.purge(json!({ "tag": "members:public" })).await;
+    assert_eq!(rig.get_as("guest", PUBLIC).await.detail(), "not-authorized");
+}
+
+#[tokio::test]
+async fn a_guest_who_was_promoted_stores_nothing_for_other_guests() {
+    let rig = flooded().await;
+    rig.get_as("dan", PUBLIC).await;
+    rig.origin.on("/repos/public", |seen| {
+        let role = if seen.header("authorization") == Some("dan") { "owner" } else { "guest" };
+        Reply::json(&json!({ "role": role }).to_string())
+    });
+
+    assert_eq!(rig.get_as("dan", "/repos/public/issues/2").await.text(), "v1");
+
+    assert_eq!(rig.get("/repos/public/issues/2").await.text(), "v2");
+    assert_eq!(rig.get_as("dan", PUBLIC).await.text(), "v2");
 }
 
 #[tokio::test]
