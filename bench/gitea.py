@@ -23,6 +23,7 @@ ISSUES = 8
 FILES = [f"src/module{number}.rs" for number in range(12)]
 _PASSWORD = "only-for-this-run"
 _EVERYTHING = ["write:issue", "read:repository"]
+MAIN_TOKEN = " ".join(_EVERYTHING)
 _NARROWER = (["read:repository"], ["read:issue"], ["read:user"], [*_EVERYTHING, "public-only"])
 
 
@@ -37,9 +38,14 @@ class Response:
 class User:
     name: str
     tokens: list[str]
-    """The first has every scope that the run needs."""
+    """The first has every scope that the run needs, and the name `MAIN_TOKEN`."""
     repos: list[str]
     """The private ones that the user collaborates on."""
+
+
+def password_of(name: str) -> str:
+    """As an Authorization header. Gitea takes nothing else for managing tokens."""
+    return "Basic " + base64.b64encode(f"{name}:{_PASSWORD}".encode()).decode()
 
 
 def call(port: int, path: str, token: str | None, method: str = "GET", body: object = None) -> Response:
@@ -80,8 +86,8 @@ class Gitea:
         return json.loads(response.body or "null")
 
     def _token(self, name: str, scopes: list[str]) -> str:
-        basic = "Basic " + base64.b64encode(f"{name}:{_PASSWORD}".encode()).decode()
-        made = self._write(f"/users/{name}/tokens", {"name": " ".join(scopes), "scopes": scopes}, basic)
+        token = {"name": " ".join(scopes), "scopes": scopes}
+        made = self._write(f"/users/{name}/tokens", token, password_of(name))
         return f"token {made['sha1']}"
 
     def _add_repository(self, repo: str) -> None:

@@ -2,9 +2,11 @@
 
 import random
 import re
-import time
+from collections import Counter
+from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
+from urllib.parse import quote
 
 from bench import client, gitea, herdless, wrk
 from bench.origin import Origin
@@ -16,7 +18,8 @@ from bench.server import HOST
 from bench.verify import require
 
 USERS = 1000
-VISITS = 250
+# Sharing gains more as traffic grows, so the counts are reported after each of these numbers of visits.
+_VISITS = (250, 500, 1000)
 _PAGES_PER_VISIT = 4
 _RECIPE = Path(__file__).parents[2] / "config/gitea.toml"
 _SHARE_THAT_COMMENT = 0.05
@@ -33,7 +36,7 @@ def checked_hit(rig: Rig) -> Report:
         [[route]]
         path = "/small/{id}"
         [route.authorize]
-        path = "/small/check-{id}"
+        path = "/members/{id}"
         key = ["/products/0"]
         tags = ["members:{id}"]
         refresh = "1h"
@@ -41,8 +44,8 @@ def checked_hit(rig: Rig) -> Report:
     setup = Setup(origin.port)
     ignoring = herdless.start(rig, setup, None, name="token ignored", more='credentials = "ignore"')
     checking = herdless.start(rig, setup, None, name="check remembered", more=checked)
-    # The second has one check for each user, one fetch, and one check that confirms the fetch.
-    for proxy, calls in ((ignoring, 1), (checking, USERS + 2)):
+    # The second has one check for each user, one without a token, one fetch, and one check to confirm that.
+    for proxy, calls in ((ignoring, 1), (checking, USERS + 3)):
         with origin.expecting(calls, f"first requests with the {proxy.name}"):
             wrk.once(proxy.port, load)
 
@@ -51,43 +54,64 @@ def checked_hit(rig: Rig) -> Report:
 
 def real_gitea(rig: Rig) -> Report:
     """Each request goes to Gitea and to both caches, and their responses are compared."""
-    origin, recipe = gitea.Gitea(rig), _RECIPE.read_text()
+    # The run stands for the traffic of one `refresh`, however long a slow machine takes over it.
+    origin, recipe = gitea.Gitea(rig), _RECIPE.read_text().replace('refresh = "5m"', 'refresh = "1h"')
     for_each_user = re.sub(r"(?m)^authorize = .*", 'credentials = "partition"', recipe)
     proxies = [_start(rig, origin, "authorize", recipe), _start(rig, origin, "partition", for_each_user)]
-    rng, began = random.Random(1), time.monotonic()
-    reads, hits, wrong = 0, [0, 0], [0, 0]
-    for visit in range(VISITS):
-        user = rng.choice(origin.users)
-        token = rng.choices([*user.tokens, None], [85, 10, 5])[0]
-        repos = rng.choices([user.repos, gitea.PUBLIC, gitea.PRIVATE], [70, 25, 5])[0]
-        repo = f"/repos/{gitea.OWNER}/{rng.choice(repos)}"
-        for path in (path for _ in range(_PAGES_PER_VISIT) for path in _page(repo, rng)):
-            right, reads = gitea.call(origin.port, path, token), reads + 1
-            for index, proxy in enumerate(proxies):
-                got = gitea.call(proxy.port, path, token)
-                hits[index] += got.is_hit
-                wrong[index] += (got.status, got.body) != (right.status, right.body)
-            if right.status != HTTPStatus.OK:
-                break
-            if path.endswith("/comments") and rng.random() < _SHARE_THAT_COMMENT:
-                for proxy in proxies:
-                    gitea.call(proxy.port, path, token, "POST", {"body": f"visit {visit}"})
-
-    routes = [proxy.stats()["routes"] for proxy in proxies]
-    calls = [sum(route["origin_calls"] for route in listed) for listed in routes]
-    rows = [["", "hits", "origin calls", "for issues", "checks", "wrong responses"]]
-    for index, proxy in enumerate(proxies):
-        by_route = {route["route"]: route["origin_calls"] for route in routes[index]}
-        counts = [calls[index], by_route[_PARTITIONED], by_route.get("(permission check)", 0), wrong[index]]
-        rows.append([proxy.name, f"{hits[index] / reads:.0%}", *(f"{count:,}" for count in counts)])
-    notes = [
-        f"Origin calls, authorize / partition: {calls[0] / calls[1]:.2f}",
-        f"{reads:,} reads in {time.monotonic() - began:.0f} s. Calls include checks and writes.",
-    ]
+    rows = [["", "visits", "reads", "hits", "origin calls", "for issues", "checks", "wrong responses"]]
+    rng, tallies, ratios = random.Random(1), [_Tally(proxy) for proxy in proxies], []
+    for visit in range(1, max(_VISITS) + 1):
+        _visit(origin, tallies, rng)
+        if visit in _VISITS:
+            rows += [tally.row(visit) for tally in tallies]
+            ratios.append(f"{tallies[0].calls().total() / tallies[1].calls().total():.2f}")
     _require_removal_at_once(origin, proxies[0].port)
-    return Report(
-        rows, [*notes, "A collaborator who was removed through the API got 404 at the next request."]
-    )
+    notes = [
+        f"Origin calls, authorize / partition: {', '.join(ratios)}. They include checks and writes.",
+        "A collaborator and a token that were removed through the API were refused at the next request.",
+    ]
+    return Report(rows, notes)
+
+
+@dataclass
+class _Tally:
+    proxy: herdless.Herdless
+    reads: int = 0
+    hits: int = 0
+    wrong: int = 0
+
+    def read(self, path: str, token: str | None, right: gitea.Response) -> None:
+        got = gitea.call(self.proxy.port, path, token)
+        self.reads += 1
+        self.hits += got.is_hit
+        self.wrong += (got.status, got.body) != (right.status, right.body)
+
+    def calls(self) -> Counter[str]:
+        """By route."""
+        return Counter({route["route"]: route["origin_calls"] for route in self.proxy.stats()["routes"]})
+
+    def row(self, visits: int) -> list[str]:
+        calls = self.calls()
+        counts = [calls.total(), calls[_PARTITIONED], calls["(permission check)"], self.wrong]
+        traffic = [f"{visits:,}", f"{self.reads:,}", f"{self.hits / self.reads:.0%}"]
+        return [self.proxy.name, *traffic, *(f"{count:,}" for count in counts)]
+
+
+def _visit(origin: gitea.Gitea, tallies: list[_Tally], rng: random.Random) -> None:
+    """One user reads a few pages of one repository, and leaves at the first refusal."""
+    user = rng.choice(origin.users)
+    token = rng.choices([*user.tokens, None], [85, 10, 5])[0]
+    repos = rng.choices([user.repos, gitea.PUBLIC, gitea.PRIVATE], [70, 25, 5])[0]
+    repo = f"/repos/{gitea.OWNER}/{rng.choice(repos)}"
+    for path in (path for _ in range(_PAGES_PER_VISIT) for path in _page(repo, rng)):
+        right = gitea.call(origin.port, path, token)
+        for tally in tallies:
+            tally.read(path, token, right)
+        if right.status != HTTPStatus.OK:
+            return
+        if path.endswith("/comments") and rng.random() < _SHARE_THAT_COMMENT:
+            for tally in tallies:
+                gitea.call(tally.proxy.port, path, token, "POST", {"body": "Another comment"})
 
 
 def _page(repo: str, rng: random.Random) -> list[str]:
@@ -111,11 +135,14 @@ def _start(rig: Rig, origin: gitea.Gitea, name: str, config: str) -> herdless.He
 
 def _require_removal_at_once(origin: gitea.Gitea, port: int) -> None:
     user = origin.users[0]
-    repo = f"/repos/{gitea.OWNER}/{user.repos[0]}"
-    paths = [f"{repo}/contents", f"{repo}/issues/1", f"{repo}/issues/1/comments"]
-    before = [gitea.call(port, path, user.tokens[0]).status for path in paths]
-    gitea.call(port, f"{repo}/collaborators/{user.name}", origin.owner, "DELETE")
-    after = [gitea.call(port, path, user.tokens[0]).status for path in paths]
-    require(
-        (before, after) == ([200] * 3, [404] * 3), f"a removed collaborator got {before}, and then {after}"
-    )
+    first, second = (f"/repos/{gitea.OWNER}/{repo}" for repo in user.repos)
+    token = f"/users/{user.name}/tokens/{quote(gitea.MAIN_TOKEN)}"
+    for repo, removed, remover, refusal in (
+        (first, f"{first}/collaborators/{user.name}", origin.owner, HTTPStatus.NOT_FOUND),
+        (second, token, gitea.password_of(user.name), HTTPStatus.UNAUTHORIZED),
+    ):
+        paths = [f"{repo}/issues/1/comments", f"{repo}/contents/{gitea.FILES[0]}", f"{repo}/issues/1"]
+        before = {gitea.call(port, path, user.tokens[0]).status for path in paths}
+        gitea.call(port, removed, remover, "DELETE")
+        after = {gitea.call(port, path, user.tokens[0]).status for path in paths}
+        require((before, after) == ({HTTPStatus.OK}, {refusal}), f"{removed}: {before}, and then {after}")
