@@ -36,7 +36,9 @@ pub(crate) use self::purges::ENOUGH_WRITES;
 use self::purges::{Forecast, Writes};
 use self::replay::Replay;
 use self::report::real;
-pub(crate) use self::report::{Advice, Point, Recommendation, RouteAdvice, SharedBy, WriteAdvice};
+pub(crate) use self::report::{
+    Advice, Point, Prediction, Recommendation, RouteAdvice, SharedBy, WriteAdvice,
+};
 use self::sample::{Ignored, Sample};
 use self::tags::Purged;
 use crate::clock::Moment;
@@ -85,16 +87,15 @@ pub(crate) fn advise(recording: &Recording, routes: &Routes, config: &str, wrong
     for (write, gain) in write_advice.iter_mut().zip(&study.gains) {
         write.gain = gain / study.requests.max(1.0);
     }
-    let overall = |share: fn(&RouteAdvice) -> Option<f64>| {
-        let count = routes.iter().filter_map(|route| Some(share(route)? * real(route.requests)));
-        count.fold(0.0, |sum, count| sum + count) / study.requests.max(1.0)
-    };
+    let predicted = Prediction::of(&routes, study.requests, RouteAdvice::advised);
+    let offers_force = routes.iter().any(|route| route.with_force.is_some());
     let mut advice = Advice {
         wrong,
         requests,
         watched_seconds: routes.iter().map(|route| route.watched_seconds).fold(0.0, f64::max),
-        predicted_hit_ratio: overall(|route| route.hit_ratio),
-        predicted_wrong: overall(|route| route.wrong),
+        predicted_hit_ratio: predicted.hit_ratio,
+        predicted_wrong: predicted.wrong,
+        with_force: offers_force.then(|| Prediction::of(&routes, study.requests, RouteAdvice::plan)),
         has_every_write,
         toml: String::new(),
         routes,
@@ -179,9 +180,7 @@ impl Study<'_> {
         }
         if let Some(point) = point {
             self.purged.push(Purged { group: index, sources: reads.sources, rules: learned.rules });
-            if !needs_force {
-                model.add_losses_to_doubt(point.refresh_seconds, &mut self.gains);
-            }
+            model.add_losses_to_doubt(point.refresh_seconds, &mut self.gains);
         } else if !needs_force {
             let mut samples = samples.clone();
             for sample in &mut samples {

@@ -51,6 +51,12 @@ pub(super) fn write(advice: &Advice, groups: &[Group], kept: &Kept) -> String {
 
 fn heading(advice: &Advice) -> Vec<String> {
     let Advice { requests, watched_seconds, wrong, predicted_hit_ratio, predicted_wrong, .. } = advice;
+    let with_force = advice.with_force.map(|forced| {
+        format!(
+            r#" With each freshness = "force" below, it predicts {}."#,
+            figures(forced.hit_ratio, forced.wrong)
+        )
+    });
     let mut lines = vec![
         format!(
             "{} {requests} reads and {} writes over {watched_seconds:.0} s, for at most {:.2}% wrong responses.",
@@ -58,7 +64,7 @@ fn heading(advice: &Advice) -> Vec<String> {
             advice.writes.iter().map(|write| write.requests).sum::<usize>(),
             wrong * 100.0
         ),
-        format!("# It predicts {}.", figures(*predicted_hit_ratio, *predicted_wrong)),
+        format!("# It predicts {}.{}", figures(*predicted_hit_ratio, *predicted_wrong), with_force.unwrap_or_default()),
         "# Use it in place of the [defaults] and all the routes of your config. It has their settings.".into(),
         "#".into(),
         "# The purges are evidence, not proof. One marked `seen` follows changes in the traffic. One marked".into(),

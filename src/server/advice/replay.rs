@@ -32,10 +32,13 @@ struct Stored {
     ready: Moment,
     fresh_until: Moment,
     stale_answer: Option<u64>,
+    /// The write route whose purge in doubt led to this fetch, if `settle` then cut its freshness short.
+    settles_for: Option<usize>,
     forecast: Forecast,
 }
 
 /// What became of one request.
+#[derive(Clone, Copy)]
 enum Served {
     Hit {
         is_wrong: bool,
@@ -96,7 +99,7 @@ impl<'s, 'a> Replay<'s, 'a> {
             for sample in requests {
                 let served = entry.map_or(Served::Miss, |entry| entry.serve(sample));
                 if !matches!(served, Served::Hit { .. }) {
-                    entry = self.can_store(sample).then(|| self.fetch(sample, entry, refresh));
+                    entry = self.can_store(sample).then(|| self.fetch(sample, served, entry, refresh));
                 }
                 count(sample, served);
             }
@@ -111,6 +114,7 @@ impl<'s, 'a> Replay<'s, 'a> {
     fn fetch(
         &self,
         &Sample { seen, answer, forecast, .. }: &Sample,
+        served: Served,
         old: Option<Stored>,
         refresh: Duration,
     ) -> Stored {
@@ -123,7 +127,18 @@ impl<'s, 'a> Replay<'s, 'a> {
         let fresh_until =
             settled.filter(|&at| seen.at < at).map_or(ready + refresh, |at| at.min(ready + refresh));
         let stale = old.filter(|old| old.purged_at().is_none_or(|at| seen.at < at));
-        Stored { answer, ready, fresh_until, stale_answer: stale.map(|stale| stale.answer), forecast }
+        let settles_for = match served {
+            Served::Doubted(writer) if fresh_until < ready + refresh => Some(writer),
+            _ => None,
+        };
+        Stored {
+            answer,
+            ready,
+            fresh_until,
+            stale_answer: stale.map(|stale| stale.answer),
+            settles_for,
+            forecast,
+        }
     }
 }
 
@@ -133,13 +148,12 @@ impl Stored {
     }
 
     fn serve(&self, &Sample { seen, answer, .. }: &Sample) -> Served {
+        let is_needless = answer == self.answer && self.forecast.next_needed.is_none_or(|at| seen.at < at);
+        let miss =
+            |writer: Option<usize>| writer.filter(|_| is_needless).map_or(Served::Miss, Served::Doubted);
         match self.forecast.next {
-            _ if seen.at >= self.fresh_until => Served::Miss,
-            Some(purge) if purge.span.ended <= seen.at => {
-                let is_needless =
-                    answer == self.answer && self.forecast.next_needed.is_none_or(|at| seen.at < at);
-                purge.writer.filter(|_| is_needless).map_or(Served::Miss, Served::Doubted)
-            }
+            _ if seen.at >= self.fresh_until => miss(self.settles_for),
+            Some(purge) if purge.span.ended <= seen.at => miss(purge.writer),
             next => {
                 // While a write is under way, the response from before it is as right as the one from after.
                 let is_racing = next.is_some_and(|purge| purge.span.began <= seen.at + seen.cost);

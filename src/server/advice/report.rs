@@ -11,6 +11,8 @@ pub(crate) struct Advice {
     /// This and the next are shares of all reads, with the advised purges counted.
     pub(crate) predicted_hit_ratio: f64,
     pub(crate) predicted_wrong: f64,
+    /// The same two if `freshness = "force"` is set wherever it is offered. `None` if it is offered nowhere.
+    pub(crate) with_force: Option<Prediction>,
     /// False if some instance's writes could not be had, and so every write purges everything.
     pub(crate) has_every_write: bool,
     pub(crate) toml: String,
@@ -20,11 +22,42 @@ pub(crate) struct Advice {
     pub(crate) writes: Vec<WriteAdvice>,
 }
 
+/// Shares of all reads.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Prediction {
+    pub(crate) hit_ratio: f64,
+    pub(crate) wrong: f64,
+}
+
+impl Prediction {
+    /// If each route has the point that `point_of` gives it, and a route with none is not cached.
+    pub(super) fn of(
+        routes: &[RouteAdvice],
+        reads: f64,
+        point_of: fn(&RouteAdvice) -> Option<Point>,
+    ) -> Self {
+        let mut all = Self::default();
+        for (route, point) in routes.iter().filter_map(|route| Some((route, point_of(route)?))) {
+            let share = real(route.requests) / reads;
+            all.hit_ratio += point.hit_ratio * share;
+            all.wrong += point.wrong * share;
+        }
+        all
+    }
+}
+
 impl Advice {
     /// How `toml` starts.
     pub(super) const OPENING: &str = "# Advised from";
     pub(crate) const MISSING_WRITES: &str = "Not all of the fleet's writes could be gathered, so every write purges \
         everything. Check that each instance reaches Redis, runs this version, and has a memory.record above 0.";
+
+    /// How far the hit ratio may be off because the writes with purges in doubt were so few. Their number in
+    /// a stretch of traffic varies by its square root, and this is twice that, in the hits that they cost.
+    pub(crate) fn margin(&self) -> f64 {
+        let variance = |write: &WriteAdvice| write.gain.powi(2) / real(write.requests.max(1));
+        2.0 * self.writes.iter().map(variance).sum::<f64>().sqrt()
+    }
 
     /// Whether a file starts as the `toml` of some advice does.
     pub(crate) fn is_config_text(file: &[u8]) -> bool {
@@ -84,8 +117,12 @@ impl RouteAdvice {
 
     /// The point that the route's settings and tags are written for.
     pub(super) fn plan(&self) -> Option<Point> {
-        let advised = self.curve.iter().find(|point| Some(point.refresh_seconds) == self.refresh_seconds);
-        advised.copied().or(self.with_force)
+        self.advised().or(self.with_force)
+    }
+
+    /// The point that the advice gets with none of its offers taken.
+    pub(super) fn advised(&self) -> Option<Point> {
+        self.curve.iter().find(|point| Some(point.refresh_seconds) == self.refresh_seconds).copied()
     }
 
     pub(crate) fn name(&self) -> String {

@@ -8,8 +8,11 @@ use tower::BoxError;
 use super::client::Client;
 use super::text::{columns, row};
 use crate::server::advice::{
-    Advice, ENOUGH_WRITES, Point, Recommendation, RouteAdvice, SharedBy, WriteAdvice,
+    Advice, ENOUGH_WRITES, Point, Prediction, Recommendation, RouteAdvice, SharedBy, WriteAdvice,
 };
+
+/// A smaller margin of the predicted hits is not mentioned.
+const NOTABLE_MARGIN: f64 = 0.02;
 
 #[derive(Flags)]
 pub(super) struct AdviseFlags {
@@ -40,13 +43,21 @@ pub(super) async fn advise(
         );
     }
     let heading = row(["route", "requests", "refresh", "hits", "wrong", "saves", "shared by", ""]);
+    let with_force = advice.with_force.map(|Prediction { hit_ratio, wrong }| {
+        format!(
+            "With freshness = \"force\" wherever it is offered, {:.0}% would be hits and {:.2}% wrong.\n",
+            hit_ratio * 100.0,
+            wrong * 100.0
+        )
+    });
     let mut sections = vec![
         format!(
-            "{} reads over {:.0} s. With this advice, {:.0}% would be hits and {:.2}% wrong.\n",
+            "{} reads over {:.0} s. With this advice, {:.0}% would be hits and {:.2}% wrong.\n{}",
             advice.requests,
             advice.watched_seconds,
             advice.predicted_hit_ratio * 100.0,
-            advice.predicted_wrong * 100.0
+            advice.predicted_wrong * 100.0,
+            with_force.unwrap_or_default()
         ),
         columns(&[heading].into_iter().chain(advice.routes.iter().map(read_row)).collect::<Vec<_>>()),
     ];
@@ -61,6 +72,12 @@ pub(super) async fn advise(
     } else if advice.writes.iter().any(|write| write.doubts() > 0) {
         sections.push(format!(
             "A purge in doubt is dropped once {ENOUGH_WRITES} writes have shown it to be needless."
+        ));
+    }
+    if advice.margin() >= NOTABLE_MARGIN {
+        sections.push(format!(
+            "The predicted hits may be off by {:.0} points, since they depend on writes that were seldom seen.",
+            advice.margin() * 100.0
         ));
     }
     sections.push(match output {

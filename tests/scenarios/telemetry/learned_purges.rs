@@ -100,7 +100,11 @@ async fn private_responses_are_offered_force_with_partition_from_the_first_run()
     })
     .await;
 
+    assert_eq!(advice["predicted_hit_ratio"], 0.0);
+    assert_eq!(advice["with_force"]["hit_ratio"], advice["routes"][0]["with_force"]["hit_ratio"]);
+    assert!(rig.run(&["advise"]).await.1.contains(r#"With freshness = "force" wherever it is offered"#));
     let toml = advice["toml"].as_str().unwrap();
+    assert!(toml.contains(r#"With each freshness = "force" below"#), "{toml}");
     rig.add(toml).await;
     rig.add(&toml.replace("# freshness = ", "freshness = ")).await;
     assert_eq!(rig[1].get("/cart").header("authorization", "ann").await.detail(), "private");

@@ -80,14 +80,15 @@ function card(route, limit) {
 function draw() {
   if (!view.advice) return;
   const { wrong, requests, watched_seconds: watched, routes, toml } = view.advice;
-  const { predicted_hit_ratio: hits, predicted_wrong: wrongs } = view.advice;
+  const { predicted_hit_ratio: hits, predicted_wrong: wrongs, with_force: forced } = view.advice;
   const names = routes.map(nameOf);
   view.order = [...new Set([...view.order.filter((name) => names.includes(name)), ...names])];
   const cards = view.order.map((name) => card(routes[names.indexOf(name)], wrong));
   const focused = document.activeElement instanceof HTMLElement ? document.activeElement.dataset.route : undefined;
   const rest = cards.splice(ROUTES_IN_VIEW);
   const basis = `From ${plural(requests, "shadowed request")} over ${duration(Math.round(watched))}`;
-  show($("advice-basis"), basis, routes.length ? `. It predicts ${percent(hits)} hits and ${share(wrongs)} wrong.` : "");
+  const offer = forced ? ` With force where it is offered, ${percent(forced.hit_ratio)} and ${share(forced.wrong)}.` : "";
+  show($("advice-basis"), basis, routes.length ? `. It predicts ${percent(hits)} hits and ${share(wrongs)} wrong.` : "", offer);
   find("advice-copy", HTMLButtonElement).disabled = !routes.some((route) => route.verdict !== "too-little");
   show($("advice-routes"), ...cards);
   $("advice-more").hidden = !rest.length;

@@ -129,6 +129,7 @@ export interface Advice {
   toml: string;
   predicted_hit_ratio: number;
   predicted_wrong: number;
+  with_force: { hit_ratio: number; wrong: number } | null;
   has_every_write: boolean;
   routes: RouteAdvice[];
   writes: WriteAdvice[];

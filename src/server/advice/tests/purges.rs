@@ -86,6 +86,34 @@ fn a_write_that_was_seldom_seen_keeps_purges_in_doubt_and_more_traffic_would_gai
 }
 
 #[test]
+fn the_gain_of_a_seldom_seen_write_is_what_its_purges_cost_with_settle_and_without() {
+    for config in [format!("{SHADOW}\nsettle = 0"), format!("{SHADOW}\nsettle = '5s'")] {
+        let ping = |number: u32| {
+            let at = moment(f64::from(number) * 45.0 + 0.01);
+            let (method, path) = ("POST".into(), "/ping".into());
+            Arc::new(ObservedWrite {
+                began: at,
+                ended: at,
+                method,
+                path,
+                has_succeeded: true,
+                ..Default::default()
+            })
+        };
+        let [with, without] = [6, 0].map(|pings| {
+            let mut recording = blog(&config, 20, 0);
+            recording.writes.writes.extend((1..=pings).map(ping));
+            advise_under(&config, &recording)
+        });
+
+        let (cost, gain) = (without.predicted_hit_ratio - with.predicted_hit_ratio, with.writes[1].gain);
+
+        assert!((0.7..1.3).contains(&(gain / cost)), "{config}: {gain} for {cost}");
+        assert!(with.margin() > gain / 2.0 && without.margin() < gain / 10.0);
+    }
+}
+
+#[test]
 fn nothing_is_narrowed_if_the_writes_of_some_instance_are_missing() {
     let mut recording = blog(SHADOW, 20, 10);
     recording.writes.gaps.push(moment(20.0)..ALL_TIME.end);
@@ -140,4 +168,40 @@ fn the_configs_own_settings_are_kept_and_earlier_advice_is_learned_anew() {
         assert!(setting(advice, "/posts/{post}", "tags").starts_with("mine:{post}"));
     }
     assert_eq!(setting(&later, "/posts/{post}", "invalidates.prefixes"), "/ (except on PUT)");
+}
+
+/// 300 s of a list that changes with each new comment, about every two seconds. `query` is given a random number.
+fn busy_list(query: fn(u32) -> String, body: fn(usize, &str) -> Value) -> Recording {
+    let (mut recording, mut rng) = (blog(SHADOW, 25, 0), Rng::with_seed(2));
+    let read = |step: u32| {
+        let (at, query) = (f64::from(step) / 4.0 + 0.02, query(rng.u32(..)));
+        let comments = recording.writes.writes.partition_point(|write| write.ended < moment(at));
+        Read { at, body: body(comments, &query), url: format!("/latest?{query}"), user: None }
+    };
+    let reads: Vec<_> = (0..1200).map(read).collect();
+    recording.timelines.extend(recorded(ROOMY, &reads).timelines);
+    recording
+}
+
+#[test]
+fn a_tracking_parameter_is_ignored_on_a_route_that_other_routes_writes_keep_changing() {
+    let tracked = |number| format!("utm_source=mail{number}");
+
+    let advice = advise(&busy_list(tracked, |comments, _| json!({ "comments": comments })));
+
+    assert_eq!(setting(&advice, "/latest", "key.ignore_query"), "utm_source", "{}", advice.toml);
+    assert!(purges_of(&advice, "POST").contains(&("latest", true)), "{}", advice.toml);
+}
+
+#[test]
+fn on_such_a_route_a_parameter_stays_in_the_key_if_it_changes_the_response_or_is_not_known_to_track() {
+    let echoed =
+        busy_list(|number| format!("utm_source=mail{}", number % 3), |count, query| json!([count, query]));
+    let unknown =
+        busy_list(|number| format!("view=v{number}"), |comments, _| json!({ "comments": comments }));
+
+    for advice in [advise(&echoed), advise(&unknown)] {
+        let latest = advice.routes.iter().find(|route| route.path == "/latest").unwrap();
+        assert_eq!(latest.ignore_query, [""; 0], "{}", advice.toml);
+    }
 }
