@@ -24,6 +24,7 @@ from bench.scenarios import (
     entries,
     fleet,
     footprint,
+    full_record,
     growth,
     herd,
     latency,
@@ -85,6 +86,7 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
     "advice": ("Predicted against measured, for at most 1% wrong answers", advice.advice),
     "learning": ("Learned refresh against a fixed one", learning.learning),
     "record": ("What the traffic recording adds to a hit", record.record),
+    "full-record": ("Advice from a traffic recording that fills up", full_record.full_record),
     "gitea": ("Permission checks in front of Gitea, which must be on the PATH", permissions.real_gitea),
     "soak": ("Memory under mixed traffic", soak.soak),
 }
