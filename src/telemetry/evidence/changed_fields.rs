@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::field::is_plain;
+use super::field::is_field_name;
 use crate::http::json::{FieldPointer, Json, Kind};
 
 const MOST_FIELDS: usize = 20;
@@ -49,8 +49,7 @@ impl Search<'_> {
                     }
                 }
                 for (name, sides) in fields {
-                    let is_name = is_plain(&name, "") && name.bytes().filter(u8::is_ascii_digit).count() <= 3;
-                    self.compare_member(if is_name { name } else { "*".into() }, sides);
+                    self.compare_member(if is_field_name(&name) { name } else { "*".into() }, sides);
                 }
             }
         }

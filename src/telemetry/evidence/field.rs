@@ -79,7 +79,7 @@ impl JsonFields {
     /// `place` is a hash of the steps to `json`, with the indexes that `pointer` leaves out.
     fn visit(&mut self, json: Json, pointer: &mut String, depth: usize, place: u64) {
         let has_name = |(step, _)| match step {
-            Step::Name(name) => is_plain(&name.decode(), "@"),
+            Step::Name(name) => is_field_name(&name.decode()),
             Step::Index(_) => true,
         };
         if depth == DEEPEST_JSON_FIELD || !json.is_container() || !json.members().all(has_name) {
@@ -124,6 +124,15 @@ pub(super) fn user_claims(claims: &Value) -> impl Iterator<Item = (&String, &Val
             && !value.is_null()
     };
     claims.as_object().into_iter().flatten().filter(is_of_user).take(MOST_CLAIMS)
+}
+
+/// Whether the key of a JSON object looks like the name of a field, such as `@odata.etag`. Other keys are taken
+/// for values, as those of a map by id or by email address are, and are never recorded or shown.
+pub(super) fn is_field_name(key: &str) -> bool {
+    is_plain(key.strip_prefix('@').unwrap_or(key), "")
+        && (key.starts_with('@') || !key.contains('.'))
+        && !key.starts_with(|c: char| c.is_ascii_digit())
+        && key.bytes().filter(u8::is_ascii_digit).count() <= 3
 }
 
 /// Whether a name that a client or an origin chose can go into a terminal or a config file as it is.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::field::{ALLOCATION, is_plain, user_claims};
+use super::field::{ALLOCATION, is_field_name, is_plain, user_claims};
 use super::id::Id;
 use super::words::{is_id_word, is_quantity, is_secret, words};
 use crate::http::json::{Event, Json, Step};
@@ -121,12 +121,12 @@ impl IdsBuilder {
     /// A value that is not `is_likely` to be an id is kept only if its `name` says that it is one.
     fn add(&mut self, placeholder: &str, name: &str, value: &str, is_likely: bool) {
         if !self.0.contains_key(placeholder) && self.0.len() < MOST_EXAMINED {
-            let words = words(name);
+            let (all_words, words) = (words(placeholder), words(name));
             let is_named_as_id = words.last().is_some_and(|word| is_id_word(word));
             // A quantity names nothing, but one that a write sends helps to explain a wrong hit.
             let may_be_quantity =
                 !is_named_as_id && !placeholder.ends_with("[*]") && !placeholder.starts_with("request.");
-            let is_left_out = is_secret(&words) || (may_be_quantity && is_quantity(&words));
+            let is_left_out = is_secret(&all_words) || (may_be_quantity && is_quantity(&words));
             let found = Found { is_named_as_id, is_left_out, values: Vec::new() };
             self.0.insert(placeholder.into(), found);
         }
@@ -163,9 +163,7 @@ impl IdsBuilder {
 fn push_step(placeholder: &mut String, step: Step) {
     let Step::Name(name) = step else { return placeholder.push_str("[*]") };
     match &*name.decode() {
-        name if !is_plain(name, "@") || name.starts_with(|c: char| c.is_ascii_digit()) => {
-            placeholder.push_str("[*]");
-        }
+        name if !is_field_name(name) => placeholder.push_str("[*]"),
         name if name.contains(['-', '.', '@']) => placeholder.extend(["['", name, "']"]),
         name => placeholder.extend([".", name]),
     }
@@ -203,7 +201,13 @@ mod tests {
 
     #[test]
     fn secrets_are_not_even_hashed() {
-        let body = r#"{"author":"ann","newPassword":"hunter2","api_key":"k","card":{"cvv":123}}"#;
+        let body = r#"{"author":"ann","newPassword":"hunter2","api_key":"k","card":{"number":42}}"#;
         assert_eq!(placeholders(body, Document::Request), ["request.$.author"]);
+    }
+
+    #[test]
+    fn a_key_that_may_be_a_value_is_not_recorded() {
+        let body = r#"{"roles":{"ann@example.com":"a","bob.jones":"a","u12345":"a"},"@odata.id":"d"}"#;
+        assert_eq!(placeholders(body, Document::Request), ["request.$['@odata.id']", "request.$.roles[*]"]);
     }
 }
