@@ -24,7 +24,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::lease::{LONGEST_CATCH_UP, Lease};
-use self::notice::Notice;
+use self::notice::{Leaseholder, Notice};
 use self::remote::Remote;
 use self::sync::{Renewal, Synchronizer};
 pub(super) use self::watch::Watch;
@@ -316,23 +316,28 @@ impl Log {
                 _ = due.tick() => {
                     let connection = self.link.connection();
                     self.synchronizer.lease.on_renewal_due(Moment::now(), connection.is_ok());
+                    let lost = self.synchronizer.peers.take_lost();
                     if let Some(watch) = &mut watch {
-                        if self.synchronizer.peers.take_lost() {
+                        if !lost.is_empty() {
                             self.make_all_stale("an instance has gone without shutting down, and its last purges may be lost");
                         }
                         watch.update(&self.synchronizer, &self.link);
                     }
-                    renewals.extend(connection.map(|connection| self.renew(connection)));
+                    renewals.extend(connection.map(|connection| self.renew(connection, lost)));
                 }
             }
         }
     }
 
-    async fn renew(&self, connection: Arc<Connection>) {
+    async fn renew(&self, connection: Arc<Connection>, lost: Vec<Leaseholder>) {
         match self.synchronizer.renew(&connection).await {
             Ok(Renewal::Current) | Err(_) => {}
             Ok(Renewal::CaughtUp) => self.acknowledge_on(self.synchronizer.remote.channel.clone()),
             Ok(Renewal::NeedsSync) => self.notify(),
+        }
+        // If this fails, the next instance to start misses them too, and only makes the entries stale once more.
+        if !lost.is_empty() && self.synchronizer.deliver(&connection, u64::MAX).await.is_ok() {
+            let _ = self.synchronizer.remote.forget(&connection, lost).await;
         }
     }
 

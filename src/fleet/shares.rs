@@ -14,13 +14,13 @@ use parking_lot::Mutex;
 
 use crate::clock::Moment;
 use crate::fleet::redis::{Link, RedisError, Script};
-use crate::tasks::subscriber;
+use crate::tasks::{INSTANCE, subscriber};
 
 /// What clients have added is counted afresh this often.
 const PERIOD: Duration = Duration::from_mins(10);
 /// Clients are counted by a hash, so that any number of them takes the same memory.
 const COUNTERS: usize = 4096;
-/// Redis is not asked about its memory for a client that has added less than this.
+/// Less than this is no reason to limit a client, or to count on others needing room.
 const NEGLIGIBLE: u64 = 1 << 20;
 /// How long its reply is used.
 const REMEMBERED: Duration = Duration::from_secs(1);
@@ -40,6 +40,7 @@ struct Added {
     since: Moment,
     by_client: Vec<u64>,
     by_all: u64,
+    has_warned: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -69,16 +70,28 @@ impl Shares {
 
     /// Whether a client may add `bytes` under a new `key`. If so, they are counted.
     pub(crate) async fn admit(&self, client: IpAddr, key: &str, bytes: u64) -> bool {
+        // That is an operator who warms or refreshes the cache, or a program that uses the library.
+        if client == INSTANCE {
+            return true;
+        }
         let counter =
             usize::try_from(self.hasher.hash_one(subscriber(client)) % COUNTERS as u64).unwrap_or(0);
         let (own, others) = self.added.lock().by_client_and_others(counter, Moment::now());
-        // Behind a load balancer, all may seem to be one client, and that may fill Redis as it likes.
-        let is_contested = others > 0 || self.has_logins.load(Ordering::Relaxed);
+        // Behind a load balancer, all may seem to be one client, and that may fill Redis as it likes. A health
+        // check or a developer beside the balancer must not change that.
+        let is_contested = others > NEGLIGIBLE || self.has_logins.load(Ordering::Relaxed);
         let excess = (own + bytes).saturating_sub(others * 3);
         if is_contested
             && excess > NEGLIGIBLE
             && Box::pin(self.usage(key)).await.is_ok_and(|usage| usage.has_no_room_for(excess))
         {
+            if !std::mem::replace(&mut self.added.lock().has_warned, true) {
+                tracing::warn!(
+                    %client,
+                    "a client has used up its share of Redis, so its new entries stay in this instance's memory; \
+                     if it is a load balancer, list it in server.trusted_proxies"
+                );
+            }
             return false;
         }
         self.added.lock().add(counter, bytes);
@@ -105,7 +118,7 @@ impl Shares {
 
 impl Added {
     fn new(since: Moment) -> Self {
-        Self { since, by_client: vec![0; COUNTERS], by_all: 0 }
+        Self { since, by_client: vec![0; COUNTERS], by_all: 0, has_warned: false }
     }
 
     fn by_client_and_others(&mut self, counter: usize, now: Moment) -> (u64, u64) {

@@ -36,7 +36,7 @@ struct Known {
     last_listing: Option<Moment>,
     /// When listings last resumed after a gap.
     end_of_outage: Option<Moment>,
-    has_lost_one: bool,
+    lost: Vec<Leaseholder>,
 }
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ struct Missing {
 impl Peers {
     /// Takes in the leaseholders that Redis lists, apart from this instance.
     pub(super) fn on_listed(&self, holders: impl Iterator<Item = Leaseholder>, now: Moment) {
-        let Known { peers, missing, last_listing, end_of_outage, has_lost_one } = &mut *self.known.lock();
+        let Known { peers, missing, last_listing, end_of_outage, lost } = &mut *self.known.lock();
         let last_listed = last_listing.replace(now).unwrap_or(now);
         if now.since(last_listed) > REMEMBERED {
             *end_of_outage = Some(now);
@@ -72,7 +72,7 @@ impl Peers {
             missing.remove(&holder);
         }
         peers.retain(|_, peer| peer.missing_since.is_none_or(|since| now.since(since) < REMEMBERED));
-        *has_lost_one |= missing.extract_if(|_, missing| now >= missing.lost_at).count() > 0;
+        lost.extend(missing.extract_if(|_, missing| now >= missing.lost_at).map(|(holder, _)| holder));
     }
 
     /// Takes in instances that lost their leases without leaving, perhaps before this one started.
@@ -88,9 +88,9 @@ impl Peers {
         self.known.lock().missing.values().map(|missing| missing.last_listed).min()
     }
 
-    /// Whether an instance has been given up for lost since this was last asked.
-    pub(super) fn take_lost(&self) -> bool {
-        std::mem::take(&mut self.known.lock().has_lost_one)
+    /// The instances that have been given up for lost since this was last asked.
+    pub(super) fn take_lost(&self) -> Vec<Leaseholder> {
+        std::mem::take(&mut self.known.lock().lost)
     }
 
     /// An acknowledgement can overtake the reply that first lists its sender, so it counts as a listing.
@@ -163,10 +163,13 @@ mod tests {
 
             peers.on_listed([].into_iter(), noticed);
             peers.on_listed([].into_iter(), noticed + patience - REMEMBERED);
-            assert_eq!((peers.unheard_since(), peers.take_lost()), (Some(Moment(7)), false));
+            assert_eq!((peers.unheard_since(), peers.take_lost()), (Some(Moment(7)), vec![]));
 
             peers.on_listed([].into_iter(), noticed + patience);
-            assert_eq!((peers.unheard_since(), peers.take_lost(), peers.take_lost()), (None, true, false));
+            assert_eq!(
+                (peers.unheard_since(), peers.take_lost(), peers.take_lost()),
+                (None, vec![PEER], vec![])
+            );
         }
     }
 
@@ -179,6 +182,6 @@ mod tests {
         peers.on_listed([].into_iter(), Moment(0));
         peers.on_listed([PEER].into_iter(), Moment(0) + LOST_AFTER);
 
-        assert_eq!((peers.unheard_since(), peers.take_lost()), (None, false));
+        assert_eq!((peers.unheard_since(), peers.take_lost()), (None, vec![]));
     }
 }

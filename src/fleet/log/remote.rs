@@ -22,6 +22,7 @@ const RESHARDING_PAUSE: Duration = Duration::from_millis(10);
 static EXCHANGE: Script = Script::new(include_str!("exchange.lua"));
 static SCORES: Script = Script::new(include_str!("scores.lua"));
 static RESTART: Script = Script::new(include_str!("restart.lua"));
+static FORGET: Script = Script::new(include_str!("forget.lua"));
 static JOIN: Script = Script::new(include_str!("join.lua"));
 static LEAVE: Script = Script::new(include_str!("leave.lua"));
 
@@ -159,6 +160,18 @@ impl Remote {
         let args = args![holder.to_string(), LISTED.as_micros(), if is_new { "new" } else { "known" }];
         let gone = connection.control().eval(&JOIN, &[&self.leases, &self.joined], args).await?;
         Ok(gone.into_list().iter().filter_map(|holder| Leaseholder::parse(holder.text())).collect())
+    }
+
+    /// Notes that the loss of these instances has been made up for.
+    pub(super) async fn forget(
+        &self,
+        connection: &Connection,
+        lost: Vec<Leaseholder>,
+    ) -> Result<(), RedisError> {
+        let mut lost: Vec<_> = lost.iter().map(ToString::to_string).collect();
+        // Their order differs from run to run, and a simulated run has to replay exactly.
+        lost.sort_unstable();
+        connection.eval(&FORGET, &[&self.joined], lost.into_iter().map(Value::from).collect()).await.map(drop)
     }
 
     pub(super) async fn leave(&self, connection: &Connection, holder: Leaseholder) -> Result<(), RedisError> {

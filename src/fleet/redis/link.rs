@@ -267,7 +267,7 @@ impl Link {
                 *last_full = Some(Moment::now());
                 if since.is_none() {
                     tracing::warn!(
-                        "Redis is full, so this instance fills for itself; raise maxmemory or let it evict"
+                        "Redis is full, so this instance fetches for itself; raise maxmemory or let it evict"
                     );
                 }
             }

@@ -44,9 +44,12 @@ async fn a_flood_of_urls_evicts_no_login_and_is_still_cached_in_memory() {
 #[tokio::test]
 async fn a_flood_of_urls_leaves_room_for_the_entries_of_other_clients() {
     let rig = rig_with("").await;
-    get_as(&rig, OTHER, "/before").await;
+    for id in 0..6 {
+        get_as(&rig, OTHER, &format!("/before/{id}")).await;
+    }
 
     flood(&rig).await;
+    rig[0].process.until_log("has used up its share of Redis").await;
     let held = rig.redis.keys("herdless:{*}").await.len();
     get_as(&rig, OTHER, "/after").await;
 
@@ -55,8 +58,9 @@ async fn a_flood_of_urls_leaves_room_for_the_entries_of_other_clients() {
 }
 
 #[tokio::test]
-async fn a_client_that_is_alone_may_fill_redis() {
+async fn a_client_that_is_all_but_alone_may_fill_redis() {
     let rig = rig_with("").await;
+    get_as(&rig, OTHER, "/health").await;
 
     flood(&rig).await;
 

@@ -33,8 +33,8 @@ async fn entries_have_a_limit_for_as_long_as_the_link_to_redis_stalls() {
 }
 
 #[tokio::test]
-async fn an_instance_that_dies_in_an_outage_with_a_queued_purge_turns_the_others_entries_stale() {
-    let rig = Rig::fleet(2, &format!("{LONG}{}", super::IMPATIENT)).await;
+async fn an_instance_that_dies_in_an_outage_with_a_queued_purge_turns_the_others_entries_stale_once() {
+    let mut rig = Rig::fleet(2, &format!("{LONG}{}", super::IMPATIENT)).await;
     rig.assert_united().await;
     rig.origin.set("/menu", "old");
     rig.read_everywhere("/menu").await;
@@ -48,6 +48,14 @@ async fn an_instance_that_dies_in_an_outage_with_a_queued_purge_turns_the_others
 
     until("the change shows", async || rig[0].get("/menu").await.text() == "new").await;
     rig[0].process.until_log("its last purges may be lost").await;
+
+    let joined = rig.redis.keys("*:joined:*purge*").await.remove(0);
+    until("it is forgotten", async || {
+        rig.redis.run(&["ZCOUNT", &joined, "1", "1"]).await.as_u64() == Some(1)
+    })
+    .await;
+    rig.add(LONG).await;
+    assert_eq!(rig[2].get("/menu").await.doubt(), None);
 }
 
 #[tokio::test]
