@@ -19,6 +19,8 @@ pub(crate) enum BadSocketPath {
     Relative,
     #[error("the path of a Unix socket is at most 107 bytes long, none of them NUL")]
     Unusable,
+    #[error("write a Unix socket as unix:/run/app.sock, with no http:// before it and no :/path after it")]
+    AsInNginx,
 }
 
 impl Address {
@@ -27,9 +29,12 @@ impl Address {
     }
 }
 
-/// The path in `unix:/path`, as gunicorn and nginx write it, or in Puma's `unix:///path`.
+/// The path in `unix:/path`, as gunicorn writes it, or in Puma's `unix:///path`.
 /// `None` for text that does not name a Unix socket.
 pub(crate) fn socket_path(text: &str) -> Result<Option<Arc<Path>>, BadSocketPath> {
+    if text.to_ascii_lowercase().contains("://unix:/") {
+        return Err(BadSocketPath::AsInNginx);
+    }
     let Some((_, rest)) = text.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("unix"))
     else {
         return Ok(None);
@@ -37,6 +42,9 @@ pub(crate) fn socket_path(text: &str) -> Result<Option<Arc<Path>>, BadSocketPath
     // A host can be named `unix` too.
     if rest.parse::<u16>().is_ok() {
         return Ok(None);
+    }
+    if rest.contains(":/") || rest.ends_with(".sock:") {
+        return Err(BadSocketPath::AsInNginx);
     }
     let path = Path::new(rest.strip_prefix("//").unwrap_or(rest));
     if !path.is_absolute() {
@@ -81,6 +89,9 @@ mod tests {
         }
         for text in ["unix:", "unix:a.sock", "unix://run/a.sock"] {
             assert_eq!(socket_path(text), Err(BadSocketPath::Relative));
+        }
+        for text in ["http://unix:/run/a.sock:/", "unix:/run/a.sock:/api", "unix:/run/a.sock:"] {
+            assert_eq!(socket_path(text), Err(BadSocketPath::AsInNginx));
         }
         assert_eq!(socket_path(&format!("unix:/{}", "a".repeat(107))), Err(BadSocketPath::Unusable));
     }

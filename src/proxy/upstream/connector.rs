@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::io;
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +25,7 @@ use crate::policy::outcome::{Failure, Reason};
 use crate::tls::ClientTls;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const BACKLOG_PAUSE: Duration = Duration::from_millis(20);
 const LARGEST_RESPONSE_HEAD: usize = 408 << 10;
 const MOST_RESPONSE_HEADERS: usize = 1000;
 
@@ -63,9 +65,7 @@ impl Connector {
         let connecting = async {
             match address {
                 Address::Tcp(address) => self.over_tcp(address).await,
-                Address::Unix(path) => {
-                    handshake(OriginSocket(Either::Right(UnixStream::connect(path).await?))).await
-                }
+                Address::Unix(path) => over_unix(path).await,
             }
         };
         tokio::time::timeout(timeout, connecting).await?
@@ -78,6 +78,16 @@ impl Connector {
         let Some(tls) = &self.tls else { return handshake(socket).await };
         let name = ServerName::try_from(self.url.host.clone()).map_err(io::Error::other)?;
         handshake(tls.connect(name, socket).await?).await
+    }
+}
+
+/// A Unix socket whose backlog is full turns a connection away at once, where TCP would try again by itself.
+async fn over_unix(path: &Path) -> io::Result<Connection> {
+    loop {
+        match UnixStream::connect(path).await {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => sleep(BACKLOG_PAUSE).await,
+            stream => return handshake(OriginSocket(Either::Right(stream?))).await,
+        }
     }
 }
 

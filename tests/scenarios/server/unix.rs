@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Empty};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tempfile::TempDir;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 use crate::harness::{Origin, Process, Redis, Rig, Setup, free_port, herdless};
 
@@ -92,4 +92,23 @@ async fn a_fleet_shares_a_redis_on_a_unix_socket() {
     assert!(rig.redis.run(&["CLIENT", "LIST"]).await.as_str().unwrap().contains("user=ann"));
     assert!(rig.redis.keys("*").await.is_empty(), "database 0 is not used");
     assert!(rig.process.logs("sesame").is_empty());
+}
+
+#[tokio::test]
+async fn an_origin_whose_backlog_is_full_is_waited_for() {
+    let folder = TempDir::new().unwrap();
+    let (path, socket) = (folder.path().join("app.sock"), UnixSocket::new_stream().unwrap());
+    socket.bind(&path).unwrap();
+    let listener = socket.listen(1).unwrap();
+    let proxy = Setup::new(&format!("unix:{}", path.display())).start().await;
+
+    let crowd =
+        futures_util::future::join_all((0..8).map(|id| proxy.get(&format!("/menu/{id}")).into_future()));
+    let serve_late = async {
+        proxy.until_stat("/upstreams/0/in_flight", 8).await;
+        tokio::spawn(axum::serve(listener, Router::new().fallback(get("soup"))).into_future());
+    };
+
+    let (responses, ()) = tokio::join!(crowd, serve_late);
+    assert!(responses.iter().all(|response| response.text() == "soup"));
 }
