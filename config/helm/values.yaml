@@ -30,6 +30,10 @@ podMonitor:
   enabled: false
   labels: {}
 
+# For the files that the config names, such as certificates and keys. Both are as in a pod's spec.
+extraVolumes: []
+extraVolumeMounts: []
+
 imagePullSecrets: []
 podAnnotations: {}
 nodeSelector: {}

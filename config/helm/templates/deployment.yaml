@@ -58,6 +58,12 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/herdless, readOnly: true }
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: config
           configMap: { name: {{ include "herdless.name" . }} }
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
