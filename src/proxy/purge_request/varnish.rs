@@ -1,7 +1,9 @@
 //! The purge requests that plugins for Varnish send, from Wagtail's to Magento's.
 
-use http::Method;
+use std::sync::Once;
+
 use http::request::Parts;
+use http::{HeaderName, Method};
 
 use super::error::PurgeError;
 use super::pattern::{self, PatternError};
@@ -65,8 +67,22 @@ fn by_url(request: &Parts) -> Result<Vec<Target>, PurgeError> {
         ("BAN", Some(pattern)) => {
             field("x-url", pattern.as_bytes(), |pattern| pattern::paths(pattern, false))
         }
-        ("BAN", None) => url_as_pattern(),
+        ("BAN", None) => {
+            warn_of_unknown_header(request);
+            url_as_pattern()
+        }
         _ => Err(PurgeError::NoTagHeader),
+    }
+}
+
+/// A plugin may name its tags in a header of its own. Then each of its edits purges the whole site.
+fn warn_of_unknown_header(request: &Parts) {
+    static WARNING: Once = Once::new();
+    let narrows = |name: &&str| ["ban", "invalidat", "purge", "tag"].iter().any(|part| name.contains(part));
+    if let Some(header) = request.headers.keys().map(HeaderName::as_str).find(narrows) {
+        WARNING.call_once(|| {
+            tracing::warn!(header, "a BAN has no known header, so it purges all that is under its URL");
+        });
     }
 }
 

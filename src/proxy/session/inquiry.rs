@@ -48,6 +48,11 @@ pub(super) fn is_guest(finding: &Finding) -> bool {
     matches!(finding, Err(NoValue::Refused { status, .. }) if status.is_success())
 }
 
+/// The finding that a credential is a guest's, which is remembered for as long as it `lasts`.
+fn guest(lasts: Duration) -> NoValue {
+    NoValue::Refused { status: StatusCode::OK, lasts }
+}
+
 /// An upstream, with what it takes to make inquiries there.
 #[derive(Clone)]
 pub(crate) struct Authority {
@@ -193,8 +198,7 @@ impl Inquiry {
         };
         if !holds && was_guest {
             // Only this instance remembers a guest, and invented credentials must not fill the purge log.
-            let forgotten = NoValue::Refused { status: StatusCode::OK, lasts: Duration::ZERO };
-            engine.set_back(&self.key, &forgotten, &fetch);
+            engine.set_back(&self.key, &guest(Duration::ZERO), &fetch);
         } else if !holds {
             engine.purge(&[KeyHash::entry(&self.key).into()]).await;
         }
@@ -290,7 +294,7 @@ impl Loader for Inquiry {
         if let Some(public) = self.public.get()
             && self.inquirer.session(&claims).is_some_and(|own| own.digest == public.digest)
         {
-            return Err(NoValue::Refused { status: StatusCode::OK, lasts: self.terms().refresh() });
+            return Err(guest(self.terms().refresh()));
         }
         if let Some(tag) = self.credential {
             self.engine().note_credential(tag, self.terms().ttl()).await;

@@ -53,9 +53,14 @@ impl Page {
             (GAUGE, "connections", "Client connections that are open.", stats.connections as f64),
             (GAUGE, "waiters", "Requests waiting for another's fill.", stats.waiters as f64),
             (GAUGE, "fills", "Fetches in flight that may be stored.", stats.fills as f64),
-            (GAUGE, "memory_entries", "Records in the memory tier.", memory.entries as f64),
-            (GAUGE, "memory_bytes", "What the memory tier holds.", memory.bytes as f64),
-            (GAUGE, "memory_capacity_bytes", "What the memory tier may hold.", memory.capacity as f64),
+            (GAUGE, "memory_entries", "Entries in memory.", memory.entries as f64),
+            (GAUGE, "memory_bytes", "The size of the entries in memory.", memory.bytes as f64),
+            (
+                GAUGE,
+                "memory_capacity_bytes",
+                "The most that the entries in memory may take.",
+                memory.capacity as f64,
+            ),
             (
                 COUNTER,
                 "redis_outages_total",
@@ -63,7 +68,12 @@ impl Page {
                 redis.outages as f64,
             ),
             (COUNTER, "purges_total", "Purges made here, by the API or by writes.", stats.purges as f64),
-            (GAUGE, "purge_log_markers", "Markers in the mirror of the purge log.", log.markers as f64),
+            (
+                GAUGE,
+                "purge_log_markers",
+                "Purges in this instance's copy of the purge log.",
+                log.markers as f64,
+            ),
             (GAUGE, "purge_log_queued", "Markers that Redis has yet to hear of.", log.queued as f64),
             (
                 COUNTER,

@@ -112,6 +112,7 @@ export interface Entry {
   vary: string[];
   keyed_headers: string[];
   tags: string[];
+  cache_requires: string[];
   backoff: Backoff | null;
   failed_status: number | null;
 }

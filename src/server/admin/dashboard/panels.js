@@ -24,7 +24,7 @@ const COLUMNS = ["Outcomes", "Hit ratio", "Requests", "Origin calls", "Origin me
 const REDIS = {
   off: ["", "Not configured: memory only"],
   up: ["good", "Sharing entries with the fleet"],
-  full: ["warn", "Out of memory: each instance fills for itself"],
+  full: ["warn", "Out of memory: each instance fetches for itself"],
   stalled: ["warn", "Slow to answer: purges are not being heard"],
   away: ["bad", "Serving from memory and the origin"],
 };
@@ -153,7 +153,7 @@ function drawHealth({ redis, postgres, memory, purge_log: log, purges, upstreams
   const gauge = (used, limit) => bar([["memory", used]], limit, `${percent(used / limit)} used`);
   const [tone, meaning] = REDIS[redis.state];
 
-  show($("activity"), line(plural(connections, "connection"), plural(fills, "fill"), plural(waiters, "waiter")));
+  show($("activity"), line(plural(connections, "connection"), plural(fills, "origin call"), plural(waiters, "waiter")));
   show(
     $("health"),
     row("Redis", line(meaning, redis.outages && plural(redis.outages, "outage")), pill(tone, redis.state)),

@@ -23,7 +23,7 @@ function whatDiffers({ cached_status: cached, origin_status: origin, fields }) {
 function item(difference) {
   const { path, origin_status: status, age_seconds: age, seconds_ago: ago, writes } = difference;
   const isDenied = status === 401 || status === 403;
-  const suspects = writes.slice(0, WRITES_SHOWN).map((write) => `${write.method} ${write.path}`);
+  const suspects = [...new Set(writes.map((write) => `${write.method} ${write.path}`))].slice(0, WRITES_SHOWN);
   const cause = suspects.length
     ? ["The likeliest cause is ", ...quoted(suspects, ", or else "), "."]
     : ["No write has passed since the fetch."];
