@@ -48,6 +48,9 @@ impl CacheRequest {
 
     /// The tags of a response with this decoded body, or why it cannot be stored.
     pub(super) fn examine(&self, response: &Parts, body: &[u8], budget: &Budget) -> Result<Tags, Reason> {
+        if !self.backend.route.has_required_values(self.tag_sources(None)) {
+            return Err(Reason::MissingValue);
+        }
         let mut tags = self.examine_body(response.status, &response.headers, body, budget)?;
         tags.add_from(&response.headers)?;
         Ok(tags)
@@ -98,17 +101,16 @@ impl CacheRequest {
         tags.names()
     }
 
+    fn tag_sources<'a>(&'a self, json: Option<&'a Selection>) -> TagSources<'a> {
+        let (claims, request) = (self.context.key.claims.as_deref(), self.head.extensions.get());
+        TagSources { path: &self.path, query: self.head.uri.query(), claims, request, json }
+    }
+
     fn route_tags(&self, json: Option<&Selection>) -> Result<Tags, TooManyTags> {
-        let (mut tags, query) = (Tags::default(), self.head.uri.query());
-        let claims = self.context.key.claims.as_deref();
-        let request = self.head.extensions.get();
-        self.backend
-            .route
-            .add_tags(TagSources { path: &self.path, query, claims, request, json }, &mut tags)?;
+        let (mut tags, sources) = (Tags::default(), self.tag_sources(json));
+        self.backend.route.add_tags(sources, &mut tags)?;
         for other in &self.context.other_interpretations {
-            other
-                .route
-                .add_tags(TagSources { path: &other.path, query, claims, request, json }, &mut tags)?;
+            other.route.add_tags(TagSources { path: &other.path, ..sources }, &mut tags)?;
         }
         for route in self.context.routes(&self.backend.route).filter(|route| route.rules.tracks_entities()) {
             entities::tag_query(

@@ -215,6 +215,7 @@ reasons! {
         NoLifetime "no-lifetime" "the origin gave no lifetime and no validator; freshness = \"route\" uses the route's own"
         TooLarge "too-large" "the body is over max_body"
         NotJson "not-json" "the route is for GraphQL or takes tags from the JSON of the request or the response, and that is not JSON"
+        MissingValue "missing-value" "the request has no value for one of the route's cache_requires"
         TooManyTags "too-many-tags" "the response has over 10,000 tags, or over 1 MiB of them; tag a long list as a whole"
         EventStream "event-stream" "an event stream, a multipart GraphQL response, or a response with X-Accel-Buffering: no, is relayed, never cached"
         BuffersFull "buffers-full" "too many bodies were being buffered at once; lower max_body or max_concurrency"

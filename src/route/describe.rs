@@ -121,6 +121,7 @@ impl Route {
             ("ignore_cookies", list(&rules.ignore_cookies.0)),
             ("set_cookie", rules.set_cookie.word().into()),
             ("cache_methods", list(&rules.cache_methods)),
+            ("cache_requires", list(&self.cache_requires)),
             ("graphql", flag(rules.graphql.is_some())),
             ("graphql.entities", flag(rules.tracks_entities())),
             ("graphql.apq", flag(rules.graphql.is_some_and(|graphql| graphql.apq))),

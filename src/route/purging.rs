@@ -27,6 +27,10 @@ impl Route {
         self.tags.iter().try_for_each(|tag| tag.fill(self.pattern.as_ref(), sources, tags))
     }
 
+    pub(crate) fn has_required_values(&self, sources: TagSources) -> bool {
+        self.cache_requires.iter().all(|placeholder| placeholder.has_values(self.pattern.as_ref(), sources))
+    }
+
     /// The entries of `invalidates` that apply to a request.
     pub(crate) fn invalidates_by(&self, method: &Method) -> impl Iterator<Item = &Invalidates> {
         self.invalidates.iter().filter(move |entry| {
@@ -47,9 +51,8 @@ impl Route {
         let is_read =
             !matches!(*method, Method::GET | Method::HEAD) && self.rules.cache && self.rules.caches(method);
         let may_write = !method.is_safe() && Operation::Mutation.changes_origin(method, &self.rules);
-        let own = if is_read { &self.tags[..] } else { &[] };
-        own.iter()
-            .chain(self.purged_tags(method).take_while(move |_| may_write))
+        let own = self.tags.iter().chain(&self.cache_requires).take_while(move |_| is_read);
+        own.chain(self.purged_tags(method).take_while(move |_| may_write))
             .flat_map(TagTemplate::request_paths)
     }
 

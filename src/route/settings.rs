@@ -31,6 +31,8 @@ pub(crate) struct Route {
     /// A fingerprint of the sharing settings alone, without the origin and tags.
     pub(crate) sharing: Fingerprint,
     pub(crate) tags: Vec<TagTemplate>,
+    /// Each is one placeholder, which a request must have a value for if its response is to be stored.
+    pub(crate) cache_requires: Vec<TagTemplate>,
     pub(crate) invalidates: Vec<Invalidates>,
     pub(crate) allow_methods: Option<Vec<Method>>,
     pub(crate) bloom: Option<BloomSettings>,
@@ -112,6 +114,7 @@ impl Route {
             sharing: fingerprint,
             rules,
             tags: Vec::new(),
+            cache_requires: Vec::new(),
             invalidates: Vec::new(),
             allow_methods: None,
             bloom: None,

@@ -127,6 +127,10 @@ impl TagTemplate {
         self.claims().all(|name| claim_values(claims, name).next().is_some())
     }
 
+    pub(super) fn has_values(&self, pattern: Option<&Pattern>, sources: TagSources) -> bool {
+        self.values(pattern, sources).iter().all(|values| !values.is_empty())
+    }
+
     /// Adds one tag for each combination of the holes' values, and so none if a hole has no value.
     pub(super) fn fill(
         &self,

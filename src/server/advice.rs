@@ -23,6 +23,7 @@ mod sharing;
 mod tags;
 #[cfg(test)]
 mod tests;
+mod unwatched;
 mod volatile;
 
 use std::cmp::Reverse;
@@ -63,8 +64,7 @@ pub(crate) fn advise(recording: &Recording, routes: &Routes, config: &str, wrong
     let (mut groups, strays) = grouping::group(routes, samples, history.writes.iter().map(AsRef::as_ref));
     let gaps = if has_every_write { history.gaps.clone() } else { vec![ALL_TIME] };
     let (writes, writers) = effects::writes(&groups, strays, gaps);
-    // A route that is caching would lose the purges that earlier advice gave it, and get no new ones.
-    let kept = Kept::of(config, routes.all().iter().all(|route| route.rules.shadow || !route.rules.cache));
+    let kept = Kept::of(config);
 
     let requests = groups.iter().map(Group::requests).sum();
     let mut busiest: Vec<_> = (0..groups.len()).filter(|&index| !groups[index].samples.is_empty()).collect();
@@ -82,10 +82,14 @@ pub(crate) fn advise(recording: &Recording, routes: &Routes, config: &str, wrong
 
     let (mut write_advice, tags) = tags::assign(&groups, &study.purged, &writes, &writers);
     for (route, tags) in routes.iter_mut().filter(|route| route.plan().is_some()).zip(tags) {
+        route.cache_requires.retain(|name| tags.iter().any(|tag| tag.contains(&format!("{{{name}}}"))));
         route.tags = tags;
     }
-    for (write, gain) in write_advice.iter_mut().zip(&study.gains) {
+    for ((write, writer), gain) in write_advice.iter_mut().zip(&writers).zip(&study.gains) {
         write.gain = gain / study.requests.max(1.0);
+        if !write.purges_everything {
+            unwatched::keep_purging(write, &groups[writer.group], &groups, &kept);
+        }
     }
     let predicted = Prediction::of(&routes, study.requests, RouteAdvice::advised);
     let offers_force = routes.iter().any(|route| route.with_force.is_some());
@@ -179,6 +183,7 @@ impl Study<'_> {
             advice.recommend(point);
         }
         if let Some(point) = point {
+            advice.cache_requires = reads.usual_in_requests();
             self.purged.push(Purged { group: index, sources: reads.sources, rules: learned.rules });
             model.add_losses_to_doubt(point.refresh_seconds, &mut self.gains);
         } else if !needs_force {

@@ -1,4 +1,4 @@
-//! `tags` and `invalidates`, and the purges that can match nothing.
+//! `tags`, `cache_requires` and `invalidates`, and the purges that can match nothing.
 
 use http::Method;
 
@@ -53,6 +53,19 @@ pub(super) fn tag_templates(
 ) -> Result<Vec<TagTemplate>, ConfigError> {
     let template = |item| TagTemplate::parse(&plain_text(item)?, pattern).map_err(|error| item.error(error));
     table.members("tags").into_iter().map(template).collect()
+}
+
+/// Placeholders for a part of the request, with or without their braces.
+pub(super) fn cache_requires(table: &Table) -> Result<Vec<TagTemplate>, ConfigError> {
+    let placeholder = |item: Item| {
+        let text = String::read(item)?;
+        let name = text.strip_prefix('{').and_then(|name| name.strip_suffix('}')).unwrap_or(&text);
+        if !name.starts_with("query.") && !name.starts_with("request.") {
+            return Err(item.error(r#"expected a placeholder such as "query.project" or "request.$.id""#));
+        }
+        TagTemplate::parse(&format!("{{{name}}}"), None).map_err(|error| item.error(error))
+    };
+    table.members("cache_requires").into_iter().map(placeholder).collect()
 }
 
 /// Warns of each purged tag that no route gives. `tables` are those of `routes`, in the same order.

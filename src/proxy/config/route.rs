@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::header;
 
-use super::purging::{check_param, invalidates, tag_templates, warn_of_unknown_tags};
+use super::purging::{cache_requires, check_param, invalidates, tag_templates, warn_of_unknown_tags};
 use super::setting::Word;
 use super::table::{ConfigError, Keys, Table, suggestion};
 use super::{authorize, rewriting, rules, sharing};
@@ -36,6 +36,7 @@ pub(super) const DEFAULTS: Keys = &[
     "ignore_cookies",
     "set_cookie",
     "cache_methods",
+    "cache_requires",
     "graphql",
     "compress",
     "etag",
@@ -115,6 +116,7 @@ impl<'a> RouteReader<'a> {
         let setter = |key| if own.has(key) { own } else { &self.defaults };
         let upstream = self.upstream(setter("upstream"))?;
         let tags = tag_templates(setter("tags"), pattern.as_ref())?;
+        let cache_requires = cache_requires(setter("cache_requires"))?;
         let session = setter("session").get("session")?.map_or(SessionUse::Optional, |Word(session)| session);
         let has_sessions = self.session.is_some();
         setter("session").check(
@@ -147,6 +149,7 @@ impl<'a> RouteReader<'a> {
         scope.push(session_use.into());
         scope.extend(tags.iter().map(TagTemplate::to_string));
         scope.extend(tags.iter().any(TagTemplate::reads_path).then(|| name.clone()));
+        scope.extend(cache_requires.iter().map(|placeholder| format!("requires {placeholder}")));
         // An entry that was stored without its entities' tags would outlive their mutations.
         scope.extend(rules.tracks_entities().then(|| format!("entities of {name}")));
         if !rules.key.claims.is_empty() {
@@ -169,6 +172,7 @@ impl<'a> RouteReader<'a> {
             pattern,
             rules,
             tags,
+            cache_requires,
             allow_methods,
             session,
             authorize,

@@ -45,6 +45,7 @@ const ONLY_FOR_CACHING: Keys = &[
     "error_if",
     "key",
     "tags",
+    "cache_requires",
     "verify",
 ];
 

@@ -7,6 +7,7 @@ use http::request::Parts;
 
 use crate::cache::{Answer, Context};
 use crate::clock::Moment;
+use crate::http::path::path_of;
 use crate::policy::conditional::answers_range_or_condition;
 use crate::policy::exchange::{Arrival, Exchange};
 use crate::policy::key::vary::Vary;
@@ -39,6 +40,7 @@ pub(super) fn observation(
         }
         other => (other.as_ref().err().copied(), other),
     };
+    let is_ambiguous = is_ambiguous(route, head, context);
     let vary = stored.as_ref().map(|stored| stored.vary.clone()).unwrap_or_default();
     let credentials: Vec<_> = rules.credentials_in(&head.headers).collect();
     // Without `[session]` a JWT's claims are taken on trust. They can only lead to a comment in the advice.
@@ -59,8 +61,17 @@ pub(super) fn observation(
         }),
         ids: Ids::default(),
         reply: Arc::default(),
-        is_forceable: unstorable.is_some() && stored.is_ok(),
-        unstorable,
+        is_forceable: unstorable.is_some() && stored.is_ok() && !is_ambiguous,
+        unstorable: is_ambiguous.then_some(Reason::AmbiguousPath).or(unstorable),
+    })
+}
+
+/// Whether the path has two routes, depending on how it is read, or would have with the patterns of the advice.
+fn is_ambiguous(route: &Route, head: &Parts, context: &Context) -> bool {
+    let depth = |path: &str| path.matches('/').count();
+    context.other_interpretations.iter().any(|other| {
+        other.route.name != route.name
+            || (route.pattern.is_none() && depth(&other.path) != depth(&path_of(head)))
     })
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use http::Method;
 use humantime::format_duration;
 use toml::Value;
 
@@ -11,6 +12,7 @@ use super::kept::{ADVISED, DOUBT, Kept, SEEN, Settings, members};
 use super::patterns::may_overlap;
 use super::purges::ENOUGH_WRITES;
 use super::report::{Advice, Point, PurgeAdvice, Recommendation, RouteAdvice, SharedBy, WriteAdvice};
+use super::unwatched::whole_tag;
 use super::volatile::is_bookkeeping;
 
 const MOST_LISTED_WITHOUT_ADVICE: usize = 10;
@@ -38,7 +40,7 @@ pub(super) fn write(advice: &Advice, groups: &[Group], kept: &Kept) -> String {
     lines.extend(defaults(kept));
     for group in listed {
         let mut table = Table::new(kept, group.position);
-        table.caching(group, judged(group));
+        table.caching(group, judged(group), &advice.writes);
         table.purges(writes.get(&group.name()).map_or(&[], Vec::as_slice));
         lines.extend([String::new(), "[[route]]".into()]);
         if group.position.is_none() {
@@ -90,10 +92,10 @@ fn heading(advice: &Advice) -> Vec<String> {
 
 fn defaults(kept: &Kept) -> Vec<String> {
     let mut table = Table { own: kept.defaults.clone(), ..Table::new(kept, None) };
-    table.set("cache", false, "a path that was not seen is not cached");
+    table.set("cache", false, "a path that no route has is not cached");
     table.list(
         "invalidates",
-        [format!(r#"{{ prefixes = ["/"] }}, {DOUBT} a write that was not seen purges everything"#)],
+        [format!(r#"{{ prefixes = ["/"] }}, {DOUBT} a write that no route has purges everything"#)],
     );
     if !kept.defaults.0.contains_key("verify") {
         table.comment(
@@ -161,20 +163,38 @@ impl<'a> Table<'a> {
         self.lines.extend([format!("{key} = [")].into_iter().chain(members).chain(["]".into()]));
     }
 
-    fn caching(&mut self, group: &Group, advice: Option<&RouteAdvice>) {
+    fn caching(&mut self, group: &Group, advice: Option<&RouteAdvice>, writes: &[WriteAdvice]) {
         let rules = &group.route.rules;
         match advice.map(|advice| (advice, advice.plan())) {
             _ if !rules.cache && self.own.0.contains_key("cache") => {}
-            None if group.position.is_some() && rules.cache && !rules.shadow => {
-                self.own.0.insert("cache".into(), true.into());
-                self.comment(
-                    "This route was not in shadow mode, so nothing was learned about what changes it.",
-                );
-            }
+            None if group.is_unwatched() => self.unwatched(group, writes),
             None if group.samples.is_empty() => drop(self.own.0.remove("cache")),
             None => self.set("cache", false, "too little was seen"),
             Some((advice, None)) => self.uncached(advice),
             Some((advice, Some(point))) => self.cached(group, advice, point),
+        }
+    }
+
+    fn unwatched(&mut self, group: &Group, writes: &[WriteAdvice]) {
+        self.own.0.insert("cache".into(), true.into());
+        self.comment("This route was not in shadow mode, so nothing was learned about what changes it.");
+        for (key, value) in self.kept.advised(self.position) {
+            self.set(key, value.clone(), "earlier");
+        }
+        let (mut tags, whole) = (self.kept.advised_tags(self.position), whole_tag(group));
+        let mut purged = writes.iter().flat_map(|write| &write.purges).flat_map(|purge| &purge.tag);
+        if purged.any(|tag| *tag == whole) && !tags.contains(&whole) {
+            tags.push(whole);
+        }
+        self.tags(&tags);
+    }
+
+    fn tags(&mut self, tags: &[String]) {
+        if !tags.is_empty() {
+            self.list(
+                "tags",
+                tags.iter().map(|tag| format!("{}, {ADVISED} for the purges", Value::from(&**tag))),
+            );
         }
     }
 
@@ -230,12 +250,17 @@ impl<'a> Table<'a> {
         {
             self.sharing(&advice.shared_by);
         }
-        if !advice.tags.is_empty() {
-            self.list(
-                "tags",
-                advice.tags.iter().map(|tag| format!("{}, {ADVISED} for the purges", Value::from(&**tag))),
+        if rules.graphql.is_none() && rules.caches(&Method::POST) {
+            self.comment("A repeated POST does not reach the origin. If any POST here writes, do not cache this route.");
+        }
+        if !advice.cache_requires.is_empty() && self.kept.get(self.position, "cache_requires").is_none() {
+            self.set(
+                "cache_requires",
+                advice.cache_requires.clone(),
+                "the purges would miss any other request",
             );
         }
+        self.tags(&advice.tags);
     }
 
     fn sharing(&mut self, shared_by: &SharedBy) {

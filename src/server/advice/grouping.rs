@@ -34,6 +34,11 @@ impl<'a> Group<'a> {
         [self.host.as_deref().unwrap_or_default(), &self.path].concat()
     }
 
+    /// Whether it is a route of the config that is caching, and so is not being recorded.
+    pub(super) fn is_unwatched(&self) -> bool {
+        self.position.is_some() && self.route.rules.cache && !self.route.rules.shadow
+    }
+
     /// An estimate, if the recording holds only a sample of the paths.
     pub(super) fn requests(&self) -> u64 {
         self.samples.iter().map(|sample| u64::from(sample.weight)).sum()

@@ -7,31 +7,57 @@ pub(super) const ADVISED: &str = "# advised:";
 pub(super) const SEEN: &str = "# seen:";
 pub(super) const DOUBT: &str = "# doubt:";
 
+/// The settings that advice writes on one line, and the arrays that it adds lines to.
+const SETTINGS: [&str; 7] = [
+    "cache",
+    "cache_requires",
+    "credentials",
+    "key.ignore_headers",
+    "key.ignore_query",
+    "refresh",
+    "volatile",
+];
+const ARRAYS: [&str; 2] = ["invalidates", "tags"];
+
 /// One table's settings. Those in `key` are under dotted names, such as `key.headers`.
 #[derive(Clone, Default)]
 pub(super) struct Settings(pub(super) Table);
 
 pub(super) struct Kept {
+    /// This and `routes` lack what earlier advice wrote.
     pub(super) defaults: Settings,
     /// In the order of the file.
     routes: Vec<Settings>,
+    with_advice: Vec<Settings>,
     none: Settings,
 }
 
 impl Kept {
-    /// What earlier advice wrote is left out of the defaults, and with `relearns` out of the routes too.
-    pub(super) fn of(config: &str, relearns: bool) -> Self {
-        let is_advised = |line: &&str| [ADVISED, SEEN, DOUBT].iter().any(|mark| line.contains(mark));
-        let own: Vec<_> = config.lines().filter(|line| !is_advised(line)).collect();
+    pub(super) fn of(config: &str) -> Self {
         let whole: Table = config.parse().unwrap_or_default();
         // A user's edit may have left lines that are no TOML without the marked ones.
-        let own = own.join("\n").parse().unwrap_or_else(|_| whole.clone());
-        let routes = if relearns { own.get("route") } else { whole.get("route") };
+        let own = without_advice(config).parse().unwrap_or_else(|_| whole.clone());
+        let routes =
+            |config: &Table| members(config.get("route")).iter().cloned().map(Settings::of).collect();
         Self {
             defaults: own.get("defaults").cloned().map(Settings::of).unwrap_or_default(),
-            routes: members(routes).iter().cloned().map(Settings::of).collect(),
+            routes: routes(&own),
+            with_advice: routes(&whole),
             none: Settings::default(),
         }
+    }
+
+    /// The settings of the route at this position that earlier advice wrote, other than its arrays of lines.
+    pub(super) fn advised(&self, position: Option<usize>) -> impl Iterator<Item = (&String, &Value)> {
+        let all = position.and_then(|position| self.with_advice.get(position)).unwrap_or(&self.none);
+        all.0.iter().filter(move |(key, _)| !self.own(position).0.contains_key(*key))
+    }
+
+    /// The tags that earlier advice gave the route at this position.
+    pub(super) fn advised_tags(&self, position: Option<usize>) -> Vec<String> {
+        let all = position.and_then(|position| self.with_advice.get(position)?.0.get("tags"));
+        let advised = members(all).iter().filter(|tag| !members(self.get(position, "tags")).contains(tag));
+        advised.filter_map(Value::as_str).map(String::from).collect()
     }
 
     /// What the route at this position sets itself. A pattern that was found sets nothing.
@@ -54,6 +80,25 @@ impl Settings {
         }
         Self(table)
     }
+}
+
+/// A marked line counts as the advice's only where advice could have written it, since a user's own comment
+/// may start in the same way.
+fn without_advice(config: &str) -> String {
+    let mut open_key = "";
+    let own = config.lines().filter(|&line| {
+        let is_key =
+            |key: &&str| key.chars().all(|letter| letter.is_alphanumeric() || "_-.".contains(letter));
+        let Some(key) = line.split_once('=').map(|(key, _)| key.trim()).filter(is_key) else {
+            let is_marked = [ADVISED, SEEN, DOUBT].iter().any(|mark| line.contains(mark));
+            return !(is_marked
+                && ARRAYS.contains(&open_key)
+                && line.trim_start().starts_with(['"', '\'', '{']));
+        };
+        open_key = key;
+        !(SETTINGS.contains(&key) && line.contains(ADVISED))
+    });
+    own.collect::<Vec<_>>().join("\n")
 }
 
 /// The members of an array. Any other value is a list of one.

@@ -143,6 +143,11 @@ mod tests {
             ("/café/1", "/café/{id}"),
             ("/api/2.0/shops/7/items/8.json", "/api/2.0/shops/{shop}/items/{id}.json"),
             ("/users/c56a4180-65aa-42ec-a945-5fd21dec0538/", "/users/{id}/"),
+            ("/v1/jobs/7:cancel", "/v1/jobs/{id}:cancel"),
+            ("/v1/jobs:batchGet", "/v1/jobs:batchGet"),
+            ("/feeds/user:ann", "/feeds/{id}"),
+            ("/share/kXqPzRtLmWvBnHsJdFgYcA", "/share/{id}"),
+            ("/rpc/ListObjectsByPrefix", "/rpc/ListObjectsByPrefix"),
             ("/a/${HOME}\"\n/{*b}", "/a/{parent}/{id}"),
         ] {
             assert_eq!(patterns(&[path]), [pattern]);

@@ -43,10 +43,10 @@ pub(super) struct Learned {
 pub(super) fn learn(reads: &Reads, writes: &Writes, share: f64) -> Learned {
     let intervals = Intervals::of(reads, writes, share);
     let pairings = Pairing::all(reads, writes, &intervals);
-    let rules_without = |held_out: Range<usize>, enough: usize| {
+    let rules_without = |held_out: Range<usize>| {
         let cases = Cases::new(&intervals, &pairings, &held_out);
         let seen = cases.cover();
-        let doubted = doubt::widen(&cases, &seen, enough);
+        let doubted = doubt::widen(&cases, &seen, &enough_without(writes, &held_out));
         let mut rules = Vec::new();
         for (writer, pairing) in pairings.iter().enumerate() {
             let changes = |&atoms| (atoms, pairing.purged_by(atoms).and(&cases.changed).count());
@@ -55,10 +55,23 @@ pub(super) fn learn(reads: &Reads, writes: &Writes, share: f64) -> Learned {
         }
         rules
     };
-    // A fold learns from fewer writes than the advice does, so it is content with fewer.
-    let enough_for_fold = (ENOUGH_WRITES * (FOLDS - 1)).div_ceil(FOLDS);
     let count = writes.all.len();
     let folds = (0..FOLDS).map(|fold| fold * count / FOLDS..(fold + 1) * count / FOLDS);
-    let folds: Vec<_> = folds.map(|run| (run.clone(), rules_without(run, enough_for_fold))).collect();
-    Learned { rules: rules_without(0..0, ENOUGH_WRITES), forecasts: forecast::of(reads, writes, &folds) }
+    let folds: Vec<_> = folds.map(|run| (run.clone(), rules_without(run))).collect();
+    Learned { rules: rules_without(0..0), forecasts: forecast::of(reads, writes, &folds) }
+}
+
+/// For each write route, how many trials rule a rule out. A fold learns from only a share of the route's
+/// writes, so it asks for that share of the trials. Otherwise it would keep doubts that the advice has dropped.
+fn enough_without(writes: &Writes, held_out: &Range<usize>) -> Vec<usize> {
+    let mut counts = vec![(0, 0); writes.routes.len()];
+    for (index, write) in writes.all.iter().enumerate() {
+        let (learned_from, all) = &mut counts[write.route];
+        *learned_from += usize::from(!held_out.contains(&index));
+        *all += 1;
+    }
+    let enough = |(learned_from, all): (usize, usize)| {
+        (ENOUGH_WRITES * learned_from).checked_div(all).unwrap_or(ENOUGH_WRITES).max(1)
+    };
+    counts.into_iter().map(enough).collect()
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Advice {
-    /// The share of wrong answers that was allowed.
+    /// The share of wrong responses that was allowed.
     pub(crate) wrong: f64,
     pub(crate) requests: u64,
     pub(crate) watched_seconds: f64,
@@ -75,7 +75,7 @@ pub(crate) struct RouteAdvice {
     pub(crate) requests: u64,
     pub(crate) watched_seconds: f64,
     pub(crate) verdict: Recommendation,
-    /// What to do about answers that cannot be stored.
+    /// What to do about responses that cannot be stored.
     pub(crate) obstacle: Option<String>,
     /// This and the next three are those of the advised point of the curve, if there is one.
     pub(crate) refresh_seconds: Option<f64>,
@@ -92,6 +92,8 @@ pub(crate) struct RouteAdvice {
     pub(crate) volatile: Vec<String>,
     /// The templates that the purges of writes need.
     pub(crate) tags: Vec<String>,
+    /// The placeholders of `tags` that next to every request had. One that lacks any is of a kind that was not seen.
+    pub(crate) cache_requires: Vec<String>,
     pub(crate) curve: Vec<Point>,
 }
 
@@ -186,7 +188,7 @@ pub(crate) struct Point {
     pub(crate) saved_seconds: f64,
 }
 
-/// Who got the same answers.
+/// Who got the same responses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum SharedBy {

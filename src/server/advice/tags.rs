@@ -99,7 +99,7 @@ fn qualified_names(base: &str, sources: &Sources, by: &[u8]) -> Vec<String> {
 }
 
 /// Names for the tags of a route, the shortest first: `comments`, and then `issues-comments`.
-fn names_for(pattern: &str) -> Vec<String> {
+pub(super) fn names_for(pattern: &str) -> Vec<String> {
     let mut words: Vec<_> = literals(pattern).map(plain).collect();
     if let Some(last) = words.last_mut().filter(|_| pattern.trim_end_matches('/').ends_with('}')) {
         *last = singular(last);

@@ -64,10 +64,40 @@ async fn a_write_through_an_instance_that_is_not_in_shadow_mode_gets_its_rule() 
     post(&rig[2], "/runs/log", 1).await;
     assert_ne!(post(&rig[2], "/runs/search", 1).await.json(), before);
     assert_eq!(post(&rig[2], "/runs/search", 2).await.detail(), "memory");
+    rig.origin.set("/runs/search", Reply::json("{}"));
+    let of_another_kind = rig[2].call("POST", "/runs/search").json(&json!({ "run_name": "first" })).await;
+    assert_eq!(of_another_kind.detail(), "missing-value");
     rig.origin.set("/unseen", Reply::ok("done"));
     assert_eq!(rig[2].get("/unseen").await.detail(), "cache-off");
     rig[2].call("DELETE", "/unseen").await;
     assert_eq!(post(&rig[2], "/runs/search", 2).await.ttl(), "None");
+}
+
+#[tokio::test]
+async fn a_request_without_a_required_value_is_not_cached() {
+    let rig = Rig::with("defaults.cache_requires = ['query.project']").await;
+
+    for (target, detail) in [("/tasks?project=7", "memory"), ("/tasks?page=2", "missing-value")] {
+        rig.get(target).await;
+        assert_eq!(rig.get(target).await.detail(), detail);
+    }
+}
+
+#[tokio::test]
+async fn paths_with_an_encoded_slash_are_not_predicted_to_be_hits() {
+    let rig = Rig::with(SHADOW).await;
+    rig.origin.set("*", Reply::json("[]"));
+
+    let route = until_some("the route is judged", async || {
+        for _ in 0..20 {
+            rig.get("/projects/team%2Fsite/issues").await;
+        }
+        let route = rig.admin_get("/advice").await.json()["routes"][0].take();
+        Some(route).filter(|route| route["verdict"].as_str().is_some_and(|verdict| verdict != "too-little"))
+    })
+    .await;
+
+    assert!(route["obstacle"].as_str().unwrap().contains("one {*rest} route"), "{route}");
 }
 
 #[tokio::test]

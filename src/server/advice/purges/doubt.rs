@@ -34,8 +34,8 @@ impl Trials {
     }
 }
 
-/// The rules to add to each write route's `seen` ones.
-pub(super) fn widen(cases: &Cases, seen: &[Vec<Atoms>], enough: usize) -> Vec<Vec<Atoms>> {
+/// The rules to add to each write route's `seen` ones. `enough` is how many trials rule one out, for each route.
+pub(super) fn widen(cases: &Cases, seen: &[Vec<Atoms>], enough: &[usize]) -> Vec<Vec<Atoms>> {
     let trials: Vec<_> = cases
         .pairings
         .iter()
@@ -50,7 +50,7 @@ struct Doubt<'a> {
     cases: &'a Cases<'a>,
     seen: &'a [Vec<Atoms>],
     trials: Vec<Trials>,
-    enough: usize,
+    enough: &'a [usize],
 }
 
 impl Doubt<'_> {
@@ -58,7 +58,7 @@ impl Doubt<'_> {
         let (pairing, seen, trials) =
             (&self.cases.pairings[writer], &self.seen[writer], &self.trials[writer]);
         let mut candidates = self.likely(writer);
-        if trials.count(|_| true) < self.enough {
+        if trials.count(|_| true) < self.enough[writer] {
             let scope = self.trusted_scope(writer);
             // What the scope's other routes have shown of the entries outside it holds for this one too.
             candidates.retain(|&rule| scope != WHOLE_ROUTE && rule & scope == 0);
@@ -71,7 +71,7 @@ impl Doubt<'_> {
             let others: Vec<_> = seen.iter().chain(&added).chain(&own_path).copied().collect();
             let adds_nothing =
                 others.iter().any(|&other| includes(rule, other)) || is_within(pairing, rule, &others);
-            if trials.count(|atoms| includes(atoms, rule)) < self.enough && !adds_nothing {
+            if trials.count(|atoms| includes(atoms, rule)) < self.enough[writer] && !adds_nothing {
                 added.push(rule);
             }
         }
@@ -135,7 +135,7 @@ impl Doubt<'_> {
                 }
                 outside += self.trials[other].count(|atoms| !includes(atoms, theirs));
             }
-            outside >= self.enough
+            outside >= ENOUGH_WRITES
         };
         scopes(&pairings[writer]).find(is_trusted).unwrap_or(WHOLE_ROUTE)
     }

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::source::{Source, Sources, Values};
+use super::source::{Place, Source, Sources, Values};
 use crate::clock::Moment;
 use crate::telemetry::evidence::Id;
 
 /// A rule uses a source of a write only if this many in ten of its route's writes have that.
 const USUAL: usize = 9;
+/// Fewer than one read in this many are too few to learn from.
+const RARE: usize = 50;
 
 /// From a request's arrival to the head of its response. The origin acted at some time in between.
 #[derive(Clone, Copy)]
@@ -69,6 +71,18 @@ pub(crate) struct Writes {
 impl Read {
     pub(super) fn values(&self) -> impl Iterator<Item = (u8, Id)> {
         self.request.iter().chain(&*self.response).copied()
+    }
+}
+
+impl Reads {
+    /// The placeholders for the query and the body that reads have only rarely lacked.
+    pub(crate) fn usual_in_requests(&self) -> Vec<String> {
+        let sources = self.sources.distinct(self.all.iter().map(|read| [&*read.request, &[]]));
+        let is_usual = |source: &&Source| {
+            matches!(source.place, Place::Query | Place::Body)
+                && (self.all.len() - source.uses) * RARE < self.all.len()
+        };
+        sources.iter().filter(is_usual).map(|source| self.sources.placeholder(source.index).into()).collect()
     }
 }
 

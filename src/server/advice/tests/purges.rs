@@ -205,3 +205,62 @@ fn on_such_a_route_a_parameter_stays_in_the_key_if_it_changes_the_response_or_is
         assert_eq!(latest.ignore_query, [""; 0], "{}", advice.toml);
     }
 }
+
+#[test]
+fn a_users_comment_that_looks_like_a_mark_of_the_advice_loses_no_setting() {
+    let config = format!(
+        "{SHADOW}\n[[route]]\npath = '/posts/{{post}}' # seen: in the logs\nmode = 'wait' # advised: by Ops
+        allow_methods = [\n'GET',\n'PUT', # doubt: still used?\n]"
+    );
+
+    let advice = advise_under(&config, &blog(&config, 20, 10));
+
+    let kept = ["mode", "allow_methods"].map(|name| setting(&advice, "/posts/{post}", name));
+    assert_eq!(kept, ["wait", "GET, PUT"], "{}", advice.toml);
+}
+
+#[test]
+fn writes_go_on_purging_a_route_that_was_caching_while_another_was_watched() {
+    let first = advise(&blog(SHADOW, 20, 0));
+    let config = first.toml.replace(r#"path = "/about""#, "path = '/about'\nshadow = true");
+    let mut recording = blog(&config, 20, 10);
+    recording.timelines.retain(|timeline| &*timeline.path == "/about");
+
+    let second = advise_under(&config, &recording);
+    let config = second.toml.replace(r#"path = "/about""#, "path = '/about'\nshadow = true");
+    let third = advise_under(&config, &recording);
+
+    for advice in [&second, &third] {
+        // The first was narrowed by the earlier advice, and the second purged everything under it.
+        assert_eq!(purges_of(advice, "POST"), [("comments:{request.$.post_id}", false)], "{}", advice.toml);
+        assert!(purges_of(advice, "PUT").contains(&("all-posts", false)), "{}", advice.toml);
+        assert_eq!(setting(advice, "/posts", "tags"), "all-posts");
+        assert_eq!(setting(advice, "/posts", "refresh"), setting(&first, "/posts", "refresh"));
+        assert_eq!(setting(advice, "/comments", "invalidates.prefixes"), "/ (except on POST)");
+    }
+}
+
+#[test]
+fn a_write_that_was_seen_just_often_enough_is_not_predicted_to_purge_everything() {
+    let ping = |number: u32| {
+        // They come in a burst, so that most are in one fold.
+        let at = moment(f64::from(number) * 4.0 + if number < 9 { 0.01 } else { 150.01 });
+        let (method, path) = ("POST".into(), "/ping".into());
+        Arc::new(ObservedWrite {
+            began: at,
+            ended: at,
+            method,
+            path,
+            has_succeeded: true,
+            ..Default::default()
+        })
+    };
+    let [with, without] = [14, 0].map(|pings| {
+        let mut recording = blog(SHADOW, 20, 0);
+        recording.writes.writes.extend((1..=pings).map(ping));
+        advise(&recording)
+    });
+
+    assert_eq!(with.writes[1].doubts(), 0, "{}", with.toml);
+    assert!(without.predicted_hit_ratio - with.predicted_hit_ratio < 0.01, "{}", with.toml);
+}
