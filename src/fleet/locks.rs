@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use self::held::{Claim, Shared};
+use self::held::{Claim, RELEASE, Shared};
 pub(crate) use self::held::{LEASE, Lock, Release};
 use self::wakeups::{ReleaseListener, Wakeups};
 use super::namespace::{Address, Namespace};
 use super::store::{LONGEST_QUEUE, Store, Stored};
 use crate::clock::Moment;
-use crate::fleet::redis::{Connection, Link, RedisError, Script, args};
+use crate::fleet::redis::{Batcher, Connection, Link, RedisError, Script, args};
 use crate::policy::backoff::Backoff;
 use crate::policy::record::format::ID_END;
 use crate::tasks::Tasks;
@@ -30,6 +30,7 @@ const BACKING_OFF: u64 = 3;
 
 pub(crate) struct Locks {
     shared: Arc<Shared>,
+    requests: Batcher,
     wakeups: Wakeups,
     last_read_was_small: AtomicBool,
 }
@@ -59,9 +60,15 @@ impl Locks {
             link: link.clone(),
             store: store.clone(),
             channel: names.events(),
+            releases: Batcher::new(&RELEASE, tasks),
             tasks: tasks.clone(),
         };
-        Self { shared: Arc::new(shared), wakeups: Wakeups::default(), last_read_was_small: false.into() }
+        Self {
+            shared: Arc::new(shared),
+            requests: Batcher::new(&LOCK, tasks),
+            wakeups: Wakeups::default(),
+            last_read_was_small: false.into(),
+        }
     }
 
     /// Call this before [`Self::acquire`], or a release between the two would go unheard.
@@ -124,7 +131,7 @@ impl Locks {
         let mut lock = Lock(None);
         let claim =
             lock.0.insert(Box::new(Claim { shared: self.shared.clone(), keys, token, id: Bytes::new() }));
-        let reply = commands.eval(&LOCK, &[&claim.keys[0], &claim.keys[1]], args).await;
+        let reply = self.requests.eval(&connection, &commands, &[&claim.keys[0], &claim.keys[1]], args).await;
         drop(commands);
         let [outcome, value, number] = match reply {
             Ok(reply) => reply.into_tuple(),

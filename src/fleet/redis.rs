@@ -3,6 +3,7 @@
 //! It knows nothing of caching. A [`Link`] keeps a [`Connection`] up, and every call on that either
 //! answers in time or fails with a [`RedisError`], so that its caller can go on without Redis.
 
+mod batch;
 mod bounded;
 #[cfg(not(test))]
 mod client;
@@ -20,6 +21,7 @@ pub(crate) mod simulated;
 mod subscription;
 mod value;
 
+pub(crate) use self::batch::Batcher;
 pub(crate) use self::commands::Commands;
 pub(crate) use self::connection::{Connection, Purpose};
 pub(crate) use self::error::RedisError;

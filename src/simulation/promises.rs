@@ -224,9 +224,9 @@ impl Judge<'_> {
             let has_aged = second.began + CLOCK_ERROR >= first.began + FRESH_WHILE_UNKNOWN;
             matches && ((has_settled && !settle.is_zero()) || (is_unknown && has_aged))
         });
-        let is_disturbed = self.history.faults.iter().any(|Injected { fault, process, began }| {
+        let is_disturbed = self.history.faults.iter().any(|injected @ Injected { fault, process, began }| {
             // An instance that has gone missing makes the others turn every entry stale.
-            if fault.kind == Kind::Crash && *began + Duration::from_secs(5) < second.began {
+            if self.leaves_unheard(injected) && *began + Duration::from_secs(5) < second.began {
                 return true;
             }
             // Any instance may be the one that sweeps.
@@ -242,6 +242,21 @@ impl Judge<'_> {
             || is_disturbed
             || second.began + CLOCK_ERROR >= first.began + self.plan.refresh
             || self.plan.purge_log == PurgeLog::Tiny
+    }
+
+    /// Whether an instance crashes, or shuts down while it cannot tell Redis so.
+    fn leaves_unheard(&self, end: &Injected) -> bool {
+        let cuts_off = |Injected { fault, process, began }: &Injected| {
+            fault.kind != Kind::Restart
+                && !fault.is_slight()
+                && process.is_none_or(|process| Some(process) == end.process)
+                && overlap(
+                    &(*began..*began + fault.length + RECONNECTION),
+                    &(end.began..end.began + RECONNECTION),
+                )
+        };
+        end.fault.kind == Kind::Crash
+            || (end.fault.kind == Kind::Restart && self.history.faults.iter().any(cuts_off))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Several instances and their Redis.
 
+mod batches;
 mod faults;
 mod history;
 mod locks;

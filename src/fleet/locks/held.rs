@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::wakeups::RECHECK;
 use crate::clock::Moment;
 use crate::fleet::namespace::Address;
-use crate::fleet::redis::{Connection, Link, RedisError, Script, args};
+use crate::fleet::redis::{Batcher, Connection, Link, RedisError, Script, args};
 use crate::fleet::store::{LONGEST_QUEUE, Store, Upload};
 use crate::policy::backoff::Backoff;
 use crate::policy::record::entry::Record;
@@ -21,7 +21,7 @@ use crate::tasks::Tasks;
 pub(crate) const LEASE: Duration = Duration::from_secs(3);
 
 static RENEW: Script = Script::new(include_str!("renew.lua"));
-static RELEASE: Script = Script::new(include_str!("release.lua"));
+pub(super) static RELEASE: Script = Script::new(include_str!("release.lua"));
 
 /// The replies of `release.lua`, besides the one for plain success.
 const SUPERSEDED: u64 = 0;
@@ -33,6 +33,7 @@ pub(super) struct Shared {
     pub(super) link: Arc<Link>,
     pub(super) store: Arc<Store>,
     pub(super) channel: String,
+    pub(super) releases: Batcher,
     pub(super) tasks: Tasks,
 }
 
@@ -145,11 +146,11 @@ impl Claim {
     /// Records are encoded only once there is room for them, since each is a second copy of its body.
     async fn send(
         &self,
-        connection: &Connection,
+        connection: &Arc<Connection>,
         uploads: &[Upload<'_>],
         backoff: Option<&Backoff>,
     ) -> Result<u64, RedisError> {
-        let Shared { link, store, channel, .. } = &*self.shared;
+        let Shared { link, store, channel, releases, .. } = &*self.shared;
         let commands = connection.reserve(uploads.iter().map(Upload::size).sum(), LONGEST_QUEUE).await?;
         let kept_from = uploads.first().and_then(|upload| upload.kept_from).unwrap_or(0);
         let mut keys = vec![self.keys[0].as_str(), &self.keys[1]];
@@ -161,7 +162,13 @@ impl Claim {
         if let Some(backoff) = backoff {
             args.extend(args![backoff.encode(), backoff.until.since(Moment::now()).as_millis().max(1)]);
         }
-        let reply = commands.eval(&RELEASE, &keys, args).await;
-        Ok(if uploads.is_empty() { reply } else { link.wrote(reply) }?.number())
+        // A release that stores nothing goes alone. It deletes its lock, and after that a full Redis
+        // would let the rest of its batch store their records.
+        let reply = if uploads.is_empty() {
+            Box::pin(commands.eval(&RELEASE, &keys, args)).await
+        } else {
+            link.wrote(releases.eval(connection, &commands, &keys, args).await)
+        };
+        Ok(reply?.number())
     }
 }

@@ -24,8 +24,36 @@ pub(crate) struct Commands<'a> {
     pub(super) liveness: &'a Liveness,
     /// How much longer than `redis.timeout` a round trip is waited for, unless Redis goes away first.
     pub(super) extension: Option<Duration>,
+    /// Whether a script may go to Redis in one call with those for other keys.
+    pub(super) may_batch: bool,
     /// The caller's share of the bytes in flight.
     pub(super) _reservation: Option<OwnedSemaphorePermit>,
+}
+
+/// The keys and arguments of one call of a script.
+pub(super) struct Invocation {
+    keys: Vec<Key>,
+    args: Vec<fred::types::Value>,
+}
+
+impl Invocation {
+    pub(super) fn new(keys: &[&str], args: Vec<Value>) -> Self {
+        Self {
+            keys: keys.iter().map(|&key| key.into()).collect(),
+            args: args.into_iter().map(|arg| arg.0).collect(),
+        }
+    }
+
+    /// As `batch.lua` takes them.
+    pub(super) fn together<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
+        let (mut keys, mut args) = (Vec::new(), Vec::new());
+        for call in all {
+            keys.extend_from_slice(&call.keys);
+            args.extend([call.keys.len(), call.args.len()].map(|count| Value::from(count).0));
+            args.extend_from_slice(&call.args);
+        }
+        Self { keys, args }
+    }
 }
 
 impl Commands<'_> {
@@ -36,18 +64,17 @@ impl Commands<'_> {
         args: Vec<Value>,
     ) -> Result<Value, RedisError> {
         let span = Span::of_redis_call("EVALSHA");
-        self.run_script(script, keys, args).await.inspect_err(|error| span.fail(error.kind()))
+        self.run_script(script, Invocation::new(keys, args))
+            .await
+            .inspect_err(|error| span.fail(error.kind()))
     }
 
-    async fn run_script(
+    pub(super) async fn run_script(
         &self,
         script: &Script,
-        keys: &[&str],
-        args: Vec<Value>,
+        Invocation { keys, args }: Invocation,
     ) -> Result<Value, RedisError> {
         let client = &self.client;
-        let keys: Vec<Key> = keys.iter().map(|&key| key.into()).collect();
-        let args: Vec<_> = args.into_iter().map(|arg| arg.0).collect();
         let mut reply = self.round_trip(client.evalsha(script, keys.clone(), args.clone())).await?;
         // An unknown script is sent in full. Loading it on every node would wait for a dead one.
         if reply

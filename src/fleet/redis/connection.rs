@@ -36,6 +36,8 @@ pub(crate) struct Connection {
     small: BoundedClient,
     large: BoundedClient,
     subscriber: Arc<Client>,
+    /// Whether one script may have any keys. Those of a cluster must share a slot.
+    pub(super) takes_any_keys: bool,
 }
 
 impl Connection {
@@ -60,6 +62,7 @@ impl Connection {
             small: BoundedClient::new(small),
             large: BoundedClient::new(large),
             subscriber,
+            takes_any_keys: false,
         })
     }
 
@@ -85,19 +88,32 @@ impl Connection {
         longest_wait: Duration,
     ) -> Result<Commands<'_>, RedisError> {
         let bounded = if bytes <= Self::SMALL { &self.small } else { &self.large };
+        let may_batch = self.takes_any_keys && bytes <= Self::SMALL;
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
         let reservation = bounded.reserve(bytes, longest_wait).await.ok_or(RedisError::Congested)?;
         Ok(Commands {
+            may_batch,
             _reservation: Some(reservation),
             ..self.commands(bounded.client(), bytes.max(bounded.in_flight()))
         })
+    }
+
+    /// For calls whose callers have each reserved their room.
+    pub(super) fn for_batch(&self) -> Commands<'_> {
+        self.commands(self.small.client(), self.small.in_flight())
     }
 
     /// The deadline grows with the `bytes` that a reply may have to wait for. It is well past the
     /// grace period, so that a silence of all of Redis is never blamed on one socket.
     fn commands(&self, client: Arc<Client>, bytes: u32) -> Commands<'_> {
         let extension = self.liveness.grace() * 3 + TIME_PER_BYTE * bytes;
-        Commands { client, liveness: &self.liveness, extension: Some(extension), _reservation: None }
+        Commands {
+            client,
+            liveness: &self.liveness,
+            extension: Some(extension),
+            may_batch: false,
+            _reservation: None,
+        }
     }
 
     pub(crate) async fn subscribe(&self, channels: &[&str]) -> Result<Subscription, RedisError> {

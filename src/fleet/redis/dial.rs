@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::client::{Client, Node};
 use super::connection::{Connection, Purpose};
 use super::error::RedisError;
+use super::script::Script;
 use super::settings::RedisSettings;
 use super::value::Value;
 
@@ -65,8 +66,11 @@ impl Dialer {
         let control = select_ok(attempts).await?.0;
         *self.primaries.lock() = control.primaries().into_iter().take(REMEMBERED).collect();
         let _finishing = self.finishing.lock().await;
-        let connection = Connection::around(control, self.purpose, timeout).await?;
+        let mut connection = Connection::around(control, self.purpose, timeout).await?;
         refuse_lone_cluster_node(&connection).await?;
+        if let Purpose::Cache = self.purpose {
+            connection.takes_any_keys = takes_any_keys(&connection, &self.settings.prefix).await;
+        }
         Ok(connection)
     }
 
@@ -129,4 +133,12 @@ async fn refuse_lone_cluster_node(connection: &Connection) -> Result<(), RedisEr
         return Err(RedisError::Away("this is a node of a Redis Cluster, so write redis-cluster:// in the URL (rediss-cluster:// with TLS)".into()));
     }
     Ok(())
+}
+
+/// A hosted service may be sharded behind one address, so the server is asked and not only its URL.
+async fn takes_any_keys(connection: &Connection, prefix: &str) -> bool {
+    static NOTHING: Script = Script::new("return 1");
+    let (control, keys) = (&connection.control, ["a", "b"].map(|tag| format!("{prefix}:{{{tag}}}").into()));
+    let try_both = async { Ok(control.eval(&NOTHING, keys.into(), Vec::new()).await) };
+    !control.config().server.is_clustered() && matches!(connection.control().run(try_both).await, Ok(Ok(_)))
 }
