@@ -15,6 +15,10 @@ const CALLS_TO_READ: usize = 3;
 const CALLS_TO_CATCH_UP: usize = 5;
 /// How long after a fault's end its instance may still be without Redis.
 const RECONNECTION: Duration = Duration::from_millis(2500);
+/// How long others wait for a lock whose holder they do not hear from.
+const LOCK: Duration = Duration::from_secs(3);
+/// The soonest that a missing instance is given up for lost.
+const LOST_AFTER: Duration = Duration::from_secs(5);
 /// How far an instance may be wrong about an entry's age.
 const CLOCK_ERROR: Duration = Duration::from_millis(60);
 /// How long an entry is fresh after a write whose outcome is unknown, and while purges cannot be heard.
@@ -165,7 +169,26 @@ impl Judge<'_> {
             fetch.row == read.row && fetch.began > end && fetch.began + fetch.takes + LEASE < read.began
         };
         let may_be_stale = !self.plan.faults.is_empty() || !self.history.fetches.iter().any(is_refreshed);
-        read.began > end + self.leeway() && !(read.is_stale && may_be_stale) && !self.seemed_settled(read)
+        read.began > end + self.leeway()
+            && !(read.is_stale && may_be_stale)
+            && !self.seemed_settled(read)
+            && !self.waited_for_held_up_fetch(read)
+    }
+
+    /// A read that waits for a fetch gets its response, however long a fault keeps that from Redis.
+    fn waited_for_held_up_fetch(&self, read: &Read) -> bool {
+        let is_held_up = |fetch: &Fetch| {
+            self.history.faults.iter().any(|Injected { fault, process, began }| {
+                process.is_none_or(|process| process == fetch.process)
+                    && *began < fetch.began + fetch.takes + CLOCK_ERROR
+                    && read.began
+                        < (*began + fault.length + CLOCK_ERROR).min(fetch.began + fetch.takes + LOCK)
+            })
+        };
+        let gave_it = |fetch: &&Fetch| {
+            fetch.row == read.row && Some(self.history.version(fetch.row, fetch.began)) == read.version
+        };
+        read.ended > read.began + TICK && self.history.fetches.iter().filter(gave_it).any(is_held_up)
     }
 
     /// The exception to `settle`: the content had changed since an earlier fetch, with one purge between the two.
@@ -226,7 +249,7 @@ impl Judge<'_> {
         });
         let is_disturbed = self.history.faults.iter().any(|injected @ Injected { fault, process, began }| {
             // An instance that has gone missing makes the others turn every entry stale.
-            if self.leaves_unheard(injected) && *began + Duration::from_secs(5) < second.began {
+            if self.goes_missing(injected) && *began + LOST_AFTER < second.began {
                 return true;
             }
             // Any instance may be the one that sweeps.
@@ -244,8 +267,8 @@ impl Judge<'_> {
             || self.plan.purge_log == PurgeLog::Tiny
     }
 
-    /// Whether an instance crashes, or shuts down while it cannot tell Redis so.
-    fn leaves_unheard(&self, end: &Injected) -> bool {
+    /// Whether an instance crashes, is cut off for long, or shuts down while it cannot tell Redis so.
+    fn goes_missing(&self, end: &Injected) -> bool {
         let cuts_off = |Injected { fault, process, began }: &Injected| {
             fault.kind != Kind::Restart
                 && !fault.is_slight()
@@ -256,6 +279,7 @@ impl Judge<'_> {
                 )
         };
         end.fault.kind == Kind::Crash
+            || (end.process.is_some() && end.fault.length > LOST_AFTER)
             || (end.fault.kind == Kind::Restart && self.history.faults.iter().any(cuts_off))
     }
 }
