@@ -169,10 +169,12 @@ impl Judge<'_> {
             fetch.row == read.row && fetch.began > end && fetch.began + fetch.takes + LEASE < read.began
         };
         let may_be_stale = !self.plan.faults.is_empty() || !self.history.fetches.iter().any(is_refreshed);
-        read.began > end + self.leeway()
-            && !(read.is_stale && may_be_stale)
-            && !self.seemed_settled(read)
-            && !self.waited_for_held_up_fetch(read)
+        let is_allowed = || {
+            (read.is_stale && may_be_stale)
+                || self.seemed_settled(read)
+                || self.waited_for_held_up_fetch(read)
+        };
+        read.began > end + self.leeway() && !is_allowed()
     }
 
     /// A read that waits for a fetch gets its response, however long a fault keeps that from Redis.
