@@ -27,6 +27,7 @@ class Load:
     connections: int = CONNECTIONS
     pause_ms: int = 0
     may_be_refused: bool = False
+    timeout_seconds: int = 10
     words: Path | None = None
     """A file with a line for each key, to put in the request in place of its number."""
 
@@ -59,8 +60,9 @@ def at_random(port: int, load: Load, seconds: int = 1) -> Totals:
 
 
 def _run(port: int, load: Load, order: str, seconds: int) -> Totals:
-    command = ["wrk", "-t1", f"-c{load.connections}", f"-d{seconds}s", "--timeout=10s", f"-s{_SCRIPT}"]
-    command += [f"http://{HOST}:{port}", "--", order, number(load.keys.start), str(len(load.keys))]
+    command = ["wrk", "-t1", f"-c{load.connections}", f"-d{seconds}s", f"-s{_SCRIPT}"]
+    command += [f"--timeout={load.timeout_seconds}s", f"http://{HOST}:{port}"]
+    command += ["--", order, number(load.keys.start), str(len(load.keys))]
     command += [str(load.pause_ms), *load.request.split(NUMBER)]
     command += [str(load.words)] if load.words else []
     line = ""

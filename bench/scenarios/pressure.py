@@ -7,6 +7,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from bench import client, files, herdless, wrk
 from bench.origin import LARGE_BYTES, SMALL_BYTES, document
@@ -92,7 +93,7 @@ def _trial(rig: Rig, origin_port: int, redis: Server | None) -> tuple[int, list[
     proxy = herdless.start(rig, Setup(origin_port, cache_mib=TIER_MIB), redis, more=_ROUTES)
     with ThreadPoolExecutor(len(_FAST_READERS) + len(_JSON_LOADS)) as pool, ExitStack() as stack:
         loads = [pool.submit(_read_fast, proxy.port, *readers) for readers in _FAST_READERS]
-        json_loads = [pool.submit(wrk.at_random, proxy.port, load, _SECONDS) for load in _JSON_LOADS.values()]
+        json_loads = [pool.submit(_drive, proxy.port, load) for load in _JSON_LOADS.values()]
         slow: list[SlowReader | StalledStreams] = []
         for second in range(_SECONDS):
             sizes = (_SIZES_MIB[index % len(_SIZES_MIB)] for index in range(_NEW_SLOW_EACH_SECOND))
@@ -115,4 +116,9 @@ def _trial(rig: Rig, origin_port: int, redis: Server | None) -> tuple[int, list[
 
 def _read_fast(port: int, coding: str, size: int, connections: int) -> wrk.Totals:
     request = client.request(f"/{size}/{coding}-{wrk.NUMBER}", headers={"Accept-Encoding": coding})
-    return wrk.at_random(port, wrk.Load(request, _KEYS, connections), _SECONDS)
+    return _drive(port, wrk.Load(request, _KEYS, connections))
+
+
+def _drive(port: int, load: wrk.Load) -> wrk.Totals:
+    """The proxy's one core is overloaded on purpose, so a response may take most of the run."""
+    return wrk.at_random(port, replace(load, timeout_seconds=_SECONDS), _SECONDS)

@@ -249,6 +249,11 @@ impl Judge<'_> {
             let has_aged = second.began + CLOCK_ERROR >= first.began + FRESH_WHILE_UNKNOWN;
             matches && ((has_settled && !settle.is_zero()) || (is_unknown && has_aged))
         });
+        // The same goes for the purges that fill a small log, which are sent for as long as the traffic lasts.
+        let is_doubted = is_doubted
+            || (self.plan.purge_log != PurgeLog::Roomy
+                && !self.plan.settle.is_zero()
+                && first.began < self.plan.length + self.plan.settle);
         let is_disturbed = self.history.faults.iter().any(|injected @ Injected { fault, process, began }| {
             // An instance that has gone missing makes the others turn every entry stale.
             if self.goes_missing(injected) && *began + LOST_AFTER < second.began {
