@@ -28,7 +28,7 @@ pub(crate) use self::hearing::{Deafness, Hearing, Source};
 pub(crate) use self::state::Recent;
 use self::state::State;
 pub(crate) use self::status::{LastCheck, PurgeStatus, Stamp};
-use super::marker::{Marker, PurgeKeys};
+use super::marker::{Effect, Marker, PurgeKeys};
 use crate::clock::Moment;
 
 /// Room above twice the capacity, so that even a small mirror holds a large purge until memory is checked.
@@ -157,9 +157,14 @@ impl Mirror {
             }
             // A queue that outgrows the log becomes one purge of everything, so that it stays bounded.
             if state.queued.len() > self.capacity {
-                state.queued = HashMap::default();
+                let dropped = std::mem::take(&mut state.queued);
                 state.recent_trimmed = state.recent;
                 state.insert_queued(Marker::all(), 0, state.recent.purge.unwrap_or_default());
+                // The other instances must still hear that a write may yet commit.
+                if dropped.keys().any(|marker| marker.effect() == Effect::Doubt) {
+                    let at = state.recent.unknown_outcome.unwrap_or_default();
+                    state.insert_queued(Marker::all().with(Effect::Doubt), 0, at);
+                }
             }
         });
     }

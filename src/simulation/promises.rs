@@ -173,8 +173,23 @@ impl Judge<'_> {
             (read.is_stale && may_be_stale)
                 || self.seemed_settled(read)
                 || self.waited_for_held_up_fetch(read)
+                || self.never_heard_of_writer(purge, read)
         };
         read.began > end + self.leeway() && !is_allowed()
+    }
+
+    /// Whether the writer was cut off before the reader could hear of it, and Redis has no note of it either.
+    fn never_heard_of_writer(&self, purge: &Purge, read: &Read) -> bool {
+        let first_reply = self.history.log_reads.iter().find(|call| call.process == read.process);
+        let has_met =
+            first_reply.is_some_and(|first| self.read_the_log(purge.process, &(first.read..purge.began)));
+        let was_noted = self.read_the_log(purge.process, &(Time::ZERO..purge.began))
+            && self.history.faults.iter().all(|injected| lost_appends(injected).is_none());
+        purge.process != read.process
+            && purge.spread.is_none_or(|spread| spread > read.began)
+            && !has_met
+            && !was_noted
+            && !self.was_out_of_touch(read.process, &(read.began..read.ended))
     }
 
     /// A read that waits for a fetch gets its response, however long a fault keeps that from Redis.
@@ -184,7 +199,7 @@ impl Judge<'_> {
                 process.is_none_or(|process| process == fetch.process)
                     && *began < fetch.began + fetch.takes + CLOCK_ERROR
                     && read.began
-                        < (*began + fault.length + CLOCK_ERROR).min(fetch.began + fetch.takes + LOCK)
+                        < (*began + fault.length + RECONNECTION).min(fetch.began + fetch.takes + LOCK)
             })
         };
         let gave_it = |fetch: &&Fetch| {

@@ -20,7 +20,7 @@ local clock = redis.call('TIME')
 local time = clock[1] * 1000000 + clock[2]
 
 -- Leases are a sorted set from holder to expiry. An expiry that is too far ahead is from before
--- the clock was set back, and would otherwise keep a dead instance waited for.
+-- the clock was set back. Its holder may be alive or dead, so it gets one more lease.
 local function renew_lease()
   if type(redis.pcall('ZADD', leases, time + lease, caller)) == 'table' then
     redis.call('DEL', leases)
@@ -28,7 +28,10 @@ local function renew_lease()
   end
   local holders = redis.call('ZRANGE', leases, time, time + lease, 'BYSCORE')
   if redis.call('ZCARD', leases) > #holders then
-    redis.call('ZREMRANGEBYRANK', leases, #redis.call('ZRANGE', leases, '-inf', time + lease, 'BYSCORE'), -1)
+    for _, holder in ipairs(redis.call('ZRANGE', leases, time + lease + 1, '+inf', 'BYSCORE')) do
+      redis.call('ZADD', leases, time + lease, holder)
+      holders[#holders + 1] = holder
+    end
     redis.call('ZREMRANGEBYRANK', leases, 0, -#holders - 1)
   end
   return holders

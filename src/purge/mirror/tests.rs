@@ -125,3 +125,14 @@ fn trimming_in_redis_costs_the_mirror_only_what_it_had_not_read() {
         assert_eq!(purge_status(&mirror, Stamp::default()), status);
     }
 }
+
+#[test]
+fn a_queue_that_outgrows_the_log_still_tells_of_a_write_that_may_yet_commit() {
+    let mirror = Mirror::new(3);
+    mirror.enqueue(&[Marker::prefix("/shop").with(Effect::Doubt)], Moment(0));
+
+    mirror.defer(mirror.enqueue(&others(3), Moment(0)));
+
+    let queued = mirror.queued(9).into_iter().map(|(marker, _)| marker).collect::<foldhash::HashSet<_>>();
+    assert_eq!(queued, [Marker::all(), Marker::all().with(Effect::Doubt)].into_iter().collect());
+}
