@@ -163,8 +163,8 @@ impl Claim {
             args.extend(args![backoff.encode(), backoff.until.since(Moment::now()).as_millis().max(1)]);
         }
         // A release that stores nothing goes alone. It deletes its lock, and after that a full Redis
-        // would let the rest of its batch store their records.
-        let reply = if uploads.is_empty() {
+        // would let the rest of its batch store their records. So does one that has Redis copy a large body.
+        let reply = if uploads.is_empty() || kept_from > 0 {
             Box::pin(commands.eval(&RELEASE, &keys, args)).await
         } else {
             link.wrote(releases.eval(connection, &commands, &keys, args).await)

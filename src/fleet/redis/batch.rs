@@ -74,7 +74,8 @@ async fn send(
     batch.close();
     let mut calls = Vec::new();
     while batch.recv_many(&mut calls, LARGEST_BATCH).await > 0 {}
-    // A caller that has left may already have sent what undoes its call.
+    // A caller that has left may already have sent what undoes its call. One that leaves while a script is
+    // sent again in full is too late for this, and may leave a lock until its lease ends.
     calls.retain(|(_, caller)| !caller.is_closed());
 
     let commands = connection.for_batch();

@@ -8,7 +8,7 @@ use humantime::format_duration;
 use toml::Value;
 
 use super::grouping::Group;
-use super::kept::{ADVISED, DOUBT, Kept, SEEN, Settings, members};
+use super::kept::{ADDED_TO, ADVISED, DOUBT, Kept, REPLACED, SEEN, Settings, members};
 use super::patterns::may_overlap;
 use super::purges::ENOUGH_WRITES;
 use super::report::{Advice, Point, PurgeAdvice, Recommendation, RouteAdvice, SharedBy, WriteAdvice};
@@ -135,6 +135,9 @@ impl<'a> Table<'a> {
 
     fn finish(self) -> Vec<String> {
         let mut own: Vec<_> = self.own.0.into_iter().collect();
+        // What is left of `tags` if all were advised.
+        let has_default_tags = self.kept.defaults.0.contains_key("tags");
+        own.retain(|(key, value)| key != "tags" || has_default_tags || !members(Some(value)).is_empty());
         own.sort_by_key(|(key, _)| (key != "path", key != "host"));
         own.into_iter().map(|(key, value)| format!("{key} = {value}")).chain(self.lines).collect()
     }
@@ -178,23 +181,29 @@ impl<'a> Table<'a> {
     fn unwatched(&mut self, group: &Group, writes: &[WriteAdvice]) {
         self.own.0.insert("cache".into(), true.into());
         self.comment("This route was not in shadow mode, so nothing was learned about what changes it.");
-        for (key, value) in self.kept.advised(self.position) {
-            self.set(key, value.clone(), "earlier");
+        for key in REPLACED {
+            if let Some(value) = self.kept.advised(self.position, key).pop() {
+                self.set(key, value, "earlier");
+            }
         }
-        let (mut tags, whole) = (self.kept.advised_tags(self.position), whole_tag(group));
+        let whole = whole_tag(group);
         let mut purged = writes.iter().flat_map(|write| &write.purges).flat_map(|purge| &purge.tag);
-        if purged.any(|tag| *tag == whole) && !tags.contains(&whole) {
-            tags.push(whole);
+        let whole = purged.any(|tag| *tag == whole).then(|| Value::from(whole));
+        for key in ADDED_TO {
+            let mut values = self.kept.advised(self.position, key);
+            values.extend(whole.clone().filter(|whole| key == "tags" && !values.contains(whole)));
+            self.add_to(key, values, "earlier");
         }
-        self.tags(&tags);
     }
 
-    fn tags(&mut self, tags: &[String]) {
-        if !tags.is_empty() {
-            self.list(
-                "tags",
-                tags.iter().map(|tag| format!("{}, {ADVISED} for the purges", Value::from(&**tag))),
-            );
+    /// Adds to an array. Only the lines that it adds are marked, so that later advice leaves the user's members.
+    fn add_to(&mut self, key: &str, values: Vec<impl Into<Value>>, why: &str) {
+        let had = members(self.kept.get(self.position, key));
+        let new: Vec<_> = values.into_iter().map(Into::into).filter(|value| !had.contains(value)).collect();
+        match (&new[..], had) {
+            ([], _) => {}
+            (_, []) if key != "tags" => self.set(key, new, why),
+            _ => self.list(key, new.iter().map(|value| format!("{value}, {ADVISED} {why}"))),
         }
     }
 
@@ -240,9 +249,7 @@ impl<'a> Table<'a> {
             ("key.ignore_query", &advice.ignore_query, "these never changed a response"),
             ("key.ignore_headers", &advice.ignore_headers, "these never changed a response"),
         ] {
-            if values.len() > members(self.kept.get(self.position, key)).len() {
-                self.set(key, values.clone(), why);
-            }
+            self.add_to(key, values.clone(), why);
         }
         if ["credentials", "key.claims", "authorize"]
             .iter()
@@ -253,14 +260,12 @@ impl<'a> Table<'a> {
         if rules.graphql.is_none() && rules.caches(&Method::POST) {
             self.comment("A repeated POST does not reach the origin. If any POST here writes, do not cache this route.");
         }
-        if !advice.cache_requires.is_empty() && self.kept.get(self.position, "cache_requires").is_none() {
-            self.set(
-                "cache_requires",
-                advice.cache_requires.clone(),
-                "the purges would miss any other request",
-            );
-        }
-        self.tags(&advice.tags);
+        self.add_to(
+            "cache_requires",
+            advice.cache_requires.clone(),
+            "the purges would miss any other request",
+        );
+        self.add_to("tags", advice.tags.clone(), "for the purges");
     }
 
     fn sharing(&mut self, shared_by: &SharedBy) {

@@ -7,17 +7,10 @@ pub(super) const ADVISED: &str = "# advised:";
 pub(super) const SEEN: &str = "# seen:";
 pub(super) const DOUBT: &str = "# doubt:";
 
-/// The settings that advice writes on one line, and the arrays that it adds lines to.
-const SETTINGS: [&str; 7] = [
-    "cache",
-    "cache_requires",
-    "credentials",
-    "key.ignore_headers",
-    "key.ignore_query",
-    "refresh",
-    "volatile",
-];
-const ARRAYS: [&str; 2] = ["invalidates", "tags"];
+/// The settings that advice replaces, and the arrays that it adds to, besides `invalidates`.
+pub(super) const REPLACED: [&str; 3] = ["cache", "refresh", "credentials"];
+pub(super) const ADDED_TO: [&str; 5] =
+    ["volatile", "key.ignore_query", "key.ignore_headers", "cache_requires", "tags"];
 
 /// One table's settings. Those in `key` are under dotted names, such as `key.headers`.
 #[derive(Clone, Default)]
@@ -47,17 +40,27 @@ impl Kept {
         }
     }
 
-    /// The settings of the route at this position that earlier advice wrote, other than its arrays of lines.
-    pub(super) fn advised(&self, position: Option<usize>) -> impl Iterator<Item = (&String, &Value)> {
-        let all = position.and_then(|position| self.with_advice.get(position)).unwrap_or(&self.none);
-        all.0.iter().filter(move |(key, _)| !self.own(position).0.contains_key(*key))
+    /// The value that earlier advice gave a setting of the route at this position. For an array, only its members.
+    pub(super) fn advised(&self, position: Option<usize>, key: &str) -> Vec<Value> {
+        let own = members(self.own(position).0.get(key));
+        members(self.with_advice(position, key))
+            .iter()
+            .filter(|member| !own.contains(member))
+            .cloned()
+            .collect()
     }
 
-    /// The tags that earlier advice gave the route at this position.
-    pub(super) fn advised_tags(&self, position: Option<usize>) -> Vec<String> {
-        let all = position.and_then(|position| self.with_advice.get(position)?.0.get("tags"));
-        let advised = members(all).iter().filter(|tag| !members(self.get(position, "tags")).contains(tag));
-        advised.filter_map(Value::as_str).map(String::from).collect()
+    /// Whether earlier advice, and not the user, has the route at this position purge a tag.
+    pub(super) fn is_advised_purge(&self, position: Option<usize>, tag: &str) -> bool {
+        let purges = |invalidates| {
+            let mut tags = members(invalidates).iter().flat_map(|entry| members(entry.get("tags")));
+            tags.any(|purged| purged.as_str() == Some(tag))
+        };
+        purges(self.with_advice(position, "invalidates")) && !purges(self.get(position, "invalidates"))
+    }
+
+    fn with_advice(&self, position: Option<usize>, key: &str) -> Option<&Value> {
+        self.with_advice.get(position?)?.0.get(key)
     }
 
     /// What the route at this position sets itself. A pattern that was found sets nothing.
@@ -92,11 +95,11 @@ fn without_advice(config: &str) -> String {
         let Some(key) = line.split_once('=').map(|(key, _)| key.trim()).filter(is_key) else {
             let is_marked = [ADVISED, SEEN, DOUBT].iter().any(|mark| line.contains(mark));
             return !(is_marked
-                && ARRAYS.contains(&open_key)
+                && (open_key == "invalidates" || ADDED_TO.contains(&open_key))
                 && line.trim_start().starts_with(['"', '\'', '{']));
         };
         open_key = key;
-        !(SETTINGS.contains(&key) && line.contains(ADVISED))
+        !((REPLACED.contains(&key) || ADDED_TO.contains(&key)) && line.contains(ADVISED))
     });
     own.collect::<Vec<_>>().join("\n")
 }

@@ -20,15 +20,13 @@ pub(super) fn keep_purging(write: &mut WriteAdvice, own: &Group, groups: &[Group
     let covers_all = |entry: &Invalidates| entry.prefixes.iter().any(|prefix| prefix.to_string() == "/");
     let purges_everything_now = own.route.invalidates_by(&method).any(covers_all);
     for group in groups.iter().filter(|group| group.is_unwatched()) {
-        // The purges of tags that the user wrote are carried over with the user's other settings.
-        let advised = kept.advised_tags(group.position);
-        let advised: Vec<_> =
-            group.route.tags.iter().filter(|tag| advised.contains(&tag.to_string())).collect();
         let tags = if purges_everything_now {
             vec![whole_tag(group)]
         } else {
-            let is_advised = |purged: &&TagTemplate| advised.iter().any(|tag| tag.may_equal(purged));
-            own.route.purged_tags(&method).filter(is_advised).map(ToString::to_string).collect()
+            let reaches_it = |purged: &&TagTemplate| group.route.tags.iter().any(|tag| tag.may_equal(purged));
+            let purged = own.route.purged_tags(&method).filter(reaches_it).map(ToString::to_string);
+            // The purges that the user wrote are carried over with the user's other settings.
+            purged.filter(|tag| kept.is_advised_purge(own.position, tag)).collect()
         };
         let purge = |tag| PurgeAdvice { route: group.name(), tag: Some(tag), changes: 0 };
         write.purges.extend(tags.into_iter().map(purge));

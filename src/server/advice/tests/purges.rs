@@ -264,3 +264,29 @@ fn a_write_that_was_seen_just_often_enough_is_not_predicted_to_purge_everything(
     assert_eq!(with.writes[1].doubts(), 0, "{}", with.toml);
     assert!(without.predicted_hit_ratio - with.predicted_hit_ratio < 0.01, "{}", with.toml);
 }
+
+#[test]
+fn a_purge_of_a_tag_that_the_user_has_kept_outlasts_advice_that_did_not_watch_its_route() {
+    let first = advise(&blog(SHADOW, 20, 0));
+    let config = first.toml.replace("# advised: for the purges", "");
+    let config = config.replace(r#"path = "/about""#, "path = '/about'\nshadow = true");
+    let mut recording = blog(&config, 20, 0);
+    recording.timelines.retain(|timeline| &*timeline.path == "/about");
+
+    let second = advise_under(&config, &recording);
+
+    assert_eq!(purges_of(&second, "POST"), [("comments:{request.$.post_id}", false)], "{}", second.toml);
+}
+
+#[test]
+fn advice_adds_to_the_users_lists_and_later_advice_takes_out_only_its_own_members() {
+    let config = format!("{SHADOW}\n[[route]]\npath = '/latest'\nkey.ignore_query = ['mine']");
+    let tracked = busy_list(|number| format!("utm_source=mail{number}"), |count, _| json!(count));
+
+    let first = advise_under(&config, &tracked);
+    let config = first.toml.replace("\n[defaults]", &format!("\n{SHADOW}"));
+    let second = advise_under(&config, &busy_list(|_| String::new(), |count, _| json!(count)));
+
+    let ignored = [first, second].map(|advice| setting(&advice, "/latest", "key.ignore_query"));
+    assert_eq!(ignored, ["mine, utm_source", "mine"]);
+}

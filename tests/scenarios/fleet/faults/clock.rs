@@ -42,6 +42,17 @@ async fn a_clients_bucket_goes_on_filling() {
 }
 
 #[tokio::test]
+async fn a_lease_from_the_future_is_cut_short_and_not_dropped() {
+    let rig = Rig::start().await;
+    let leases = rig.redis.keys("*:leases:*purges*").await.remove(0);
+
+    rig.redis.run(&["ZADD", &leases, "9000000000000000", "1/250000"]).await;
+
+    // Only an instance that has been listed can be missed.
+    rig[0].until_stat("/unheard/peer", true).await;
+}
+
+#[tokio::test]
 async fn a_backoff_does_not_outlast_its_length() {
     let rig = Rig::fleet(2, "defaults.error_backoff = '30s'").await;
     rig.origin.set("/menu", Reply::status(500));
