@@ -65,7 +65,11 @@ impl<'a> Judge<'a> {
             let own = history.log_reads.iter().filter(|call| call.process == process);
             let replies: Vec<_> = own.map(|call| call.read).chain([Time::MAX]).collect();
             let caught_up = |first: usize| {
-                replies.get(first + CALLS_TO_CATCH_UP - 1).unwrap_or(&Time::MAX).saturating_add(TICK)
+                let reply = |index: usize| *replies.get(index).unwrap_or(&Time::MAX);
+                // Replies may come in a bunch, while it still serves as it was last allowed to.
+                reply(first + CALLS_TO_CATCH_UP - 1)
+                    .max(reply(first).saturating_add(LEASE))
+                    .saturating_add(TICK)
             };
             if !start.has_redis {
                 out_of_touch
@@ -174,8 +178,17 @@ impl Judge<'_> {
                 || self.seemed_settled(read)
                 || self.waited_for_held_up_fetch(read)
                 || self.never_heard_of_writer(purge, read)
+                || self.clock_skipped_ahead(purge.began..change.visible)
         };
         read.began > end + self.leeway() && !is_allowed()
+    }
+
+    /// An instance that reads a purge only after such a jump takes it for older than it is.
+    fn clock_skipped_ahead(&self, during: Range<Time>) -> bool {
+        let skips = |injected: &Injected| {
+            injected.fault.kind == Kind::ClockForward && during.contains(&injected.began)
+        };
+        self.history.faults.iter().any(skips)
     }
 
     /// Whether the writer was cut off before the reader could hear of it, and Redis has no note of it either.
@@ -289,12 +302,11 @@ impl Judge<'_> {
             || self.plan.purge_log == PurgeLog::Tiny
     }
 
-    /// Whether an instance crashes, is cut off for long, or shuts down while it cannot tell Redis so.
+    /// Whether an instance crashes, is cut off for long, or shuts down while a fault may keep that from another.
     fn goes_missing(&self, end: &Injected) -> bool {
-        let cuts_off = |Injected { fault, process, began }: &Injected| {
+        let cuts_off = |Injected { fault, began, .. }: &Injected| {
             fault.kind != Kind::Restart
-                && !fault.is_slight()
-                && process.is_none_or(|process| Some(process) == end.process)
+                && (!fault.is_slight() || fault.kind == Kind::LoseMessages)
                 && overlap(
                     &(*began..*began + fault.length + RECONNECTION),
                     &(end.began..end.began + RECONNECTION),

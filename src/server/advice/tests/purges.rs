@@ -279,14 +279,14 @@ fn a_purge_of_a_tag_that_the_user_has_kept_outlasts_advice_that_did_not_watch_it
 }
 
 #[test]
-fn advice_adds_to_the_users_lists_and_later_advice_takes_out_only_its_own_members() {
+fn advice_marks_only_the_members_that_it_adds_to_a_users_list() {
     let config = format!("{SHADOW}\n[[route]]\npath = '/latest'\nkey.ignore_query = ['mine']");
     let tracked = busy_list(|number| format!("utm_source=mail{number}"), |count, _| json!(count));
 
     let first = advise_under(&config, &tracked);
-    let config = first.toml.replace("\n[defaults]", &format!("\n{SHADOW}"));
-    let second = advise_under(&config, &busy_list(|_| String::new(), |count, _| json!(count)));
+    let second = advise_under(&first.toml.replace("\n[defaults]", &format!("\n{SHADOW}")), &tracked);
 
-    let ignored = [first, second].map(|advice| setting(&advice, "/latest", "key.ignore_query"));
-    assert_eq!(ignored, ["mine, utm_source", "mine"]);
+    for Advice { toml, .. } in [first, second] {
+        assert!(toml.contains("  \"mine\",\n  \"utm_source\", # advised"), "{toml}");
+    }
 }
