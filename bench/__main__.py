@@ -83,7 +83,7 @@ SCENARIOS: dict[str, tuple[str, Callable[[Rig], Report]]] = {
         replicas.replicas,
     ),
     "bloom": ("Bloom filter", bloom.bloom),
-    "advice": ("Predicted against measured, for at most 1% wrong answers", advice.advice),
+    "advice": ("Predicted against measured, for at most 1% wrong responses", advice.advice),
     "learning": ("Learned refresh against a fixed one", learning.learning),
     "record": ("What the traffic recording adds to a hit", record.record),
     "full-record": ("Advice from a traffic recording that fills up", full_record.full_record),

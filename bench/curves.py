@@ -1,4 +1,4 @@
-"""Origin calls against wrong answers as an SVG line chart, a panel for each population of items."""
+"""Origin calls against wrong responses as an SVG line chart, a panel for each population of items."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _TONES = {"fixed": "peer", "learned": "ours"}
 
 def svg(panels: Mapping[str, Mapping[str, Curve]]) -> str:
     """Draws the curves of a fixed and a learned refresh, given by population and then by their name."""
-    title = "Origin calls per 100 reads, against wrong answers"
+    title = "Origin calls per 100 reads, against wrong responses"
     shapes = [
         text(MARGIN, 34, title, "heading"),
         text(MARGIN, 54, "Lower is better. Each point is one setting of refresh. Scales differ.", "quiet"),
@@ -35,7 +35,7 @@ def _panel(left: int, curves: Mapping[str, Curve]) -> list[str]:
     def y(count: float) -> int:
         return _TOP + round((1 - count / calls[-1]) * _HEIGHT)
 
-    shapes = [text(x(wrongs[-1] / 2) - 44, y(0) + 40, "wrong answers", "quiet")]
+    shapes = [text(x(wrongs[-1] / 2) - 44, y(0) + 40, "wrong responses", "quiet")]
     shapes += [text(x(tick) - 8, y(0) + 20, f"{tick}%", "quiet") for tick in wrongs]
     for tick in calls:
         shapes.append(f'<path class="card" d="M{x(0)} {y(tick)}h{_PLOT_WIDTH}"/>')

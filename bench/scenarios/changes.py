@@ -1,4 +1,4 @@
-"""Logged-in users read and write through two instances: how many origin calls, and how many wrong answers?
+"""Logged-in users read and write through two instances: how many origin calls, and how many wrong responses?
 
 Every proxy gets the same requests at the same pace. An answer is wrong if it is another company's, or
 older than a write that had returned before it was asked for. The fewest calls that avoid this are one
@@ -52,7 +52,7 @@ def changes(rig: Rig) -> Report:
     fleets: dict[str, Callable[[Rig, int], list[int]]] = {"herdless": _start_herdless}
     fleets |= {f"nginx, {lifetime}": partial(_start_nginx, lifetime) for lifetime in _NGINX_LIFETIMES}
     visits, tokens = _plan(), [helpdesk.token(user % COMPANIES, user) for user in range(_USERS)]
-    rows = [["", "origin calls", "times the fewest", "wrong answers", "of reads"]]
+    rows = [["", "origin calls", "times the fewest", "wrong responses", "of reads"]]
     for name, start in fleets.items():
         with Rig(rig.options) as own, closing(Helpdesk()) as origin:
             ledger = replay(visits, start(own, origin.server_port), partial(_send, tokens))

@@ -44,7 +44,7 @@ def herd(rig: Rig) -> Report:
     for phase, results in (("cold", cold), ("at refresh", stale)):
         rows += [_row(f"{phase}: {fleet[0].name}", each) for fleet, each in zip(fleets, results, strict=True)]
     notes = [
-        "Origin calls are those of the worst round. Waits count from the origin's answer.",
+        "Origin calls are those of the worst round. Waits count from the origin's response.",
         "herdless's waiters are those on the instances that did not fetch. A peer's instances all fetch.",
         "With no waiters, each request either got a stale copy at once or made its own origin call.",
     ]

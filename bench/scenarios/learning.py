@@ -1,4 +1,4 @@
-"""Learned refresh against a fixed one: origin calls at the same share of wrong answers.
+"""Learned refresh against a fixed one: origin calls at the same share of wrong responses.
 
 Every setting is a route of one instance, and all routes get the same reads of the same items. Half of the
 items change at random, at rates that span three orders of magnitude. The other half never change.
@@ -61,6 +61,6 @@ def learning(rig: Rig) -> Report:
 def _calls_at(curve: Curve, wrong: float) -> float:
     """Interpolates on logarithmic axes, where the curve is nearly straight."""
     spans = [pair for pair in pairwise(curve) if pair[0][0] <= wrong <= pair[1][0]]
-    require(bool(spans), f"no fixed refresh came near {wrong:.2f}% wrong answers")
+    require(bool(spans), f"no fixed refresh came near {wrong:.2f}% wrong responses")
     (left, high), (right, low) = spans[0]
     return high * math.pow(low / high, math.log(wrong / left) / math.log(right / left))

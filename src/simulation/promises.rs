@@ -179,8 +179,15 @@ impl Judge<'_> {
                 || self.waited_for_held_up_fetch(read)
                 || self.never_heard_of_writer(purge, read)
                 || self.clock_skipped_ahead(purge.began..change.visible)
+                || (!change.is_confirmed && self.started_after_trimming(purge))
         };
         read.began > end + self.leeway() && !is_allowed()
+    }
+
+    /// Whether an instance may have started when a small log no longer told of a write that may yet commit.
+    fn started_after_trimming(&self, purge: &Purge) -> bool {
+        self.plan.purge_log != PurgeLog::Roomy
+            && self.history.starts.iter().any(|start| start.at > purge.began)
     }
 
     /// An instance that reads a purge only after such a jump takes it for older than it is.
@@ -284,7 +291,11 @@ impl Judge<'_> {
                 && first.began < self.plan.length + self.plan.settle);
         let is_disturbed = self.history.faults.iter().any(|injected @ Injected { fault, process, began }| {
             // An instance that has gone missing makes the others turn every entry stale.
-            if self.goes_missing(injected) && *began + LOST_AFTER < second.began {
+            // They do so at once if they shut down meanwhile.
+            let any_stops = || self.history.faults.iter().any(|other| other.fault.kind == Kind::Restart);
+            if self.goes_missing(injected)
+                && (*began + LOST_AFTER < second.began || (fault.kind == Kind::Crash && any_stops()))
+            {
                 return true;
             }
             // Any instance may be the one that sweeps.

@@ -109,8 +109,8 @@ impl Recorder {
         // A request that would never be cached splits no entries.
         let has_key = route.rules.cache && route.rules.caches(&head.method);
         // Headers cost more to record than all the rest, and the first requests of each second show enough of them.
-        let headers =
-            if has_key && weight == 1 { header_fields(keyed, &[], &head.headers) } else { Box::default() };
+        let has_headers = has_key && weight == 1 && keyed.names().next().is_some();
+        let headers = if has_headers { header_fields(keyed, &[], &head.headers) } else { Box::default() };
         for header in &headers {
             self.splits.lock().count(&route.name, header);
         }
