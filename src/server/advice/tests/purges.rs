@@ -48,6 +48,12 @@ fn blog(config: &str, comments: u32, edits: u32) -> Recording {
     Recording { writes: WriteHistory { writes, gaps: Vec::new() }, ..recorded_under(config, ROOMY, &reads) }
 }
 
+/// A write that changes nothing.
+fn ping_at(seconds: f64) -> Arc<ObservedWrite> {
+    let (at, method, path) = (moment(seconds), "POST".into(), "/ping".into());
+    Arc::new(ObservedWrite { began: at, ended: at, method, path, has_succeeded: true, ..Default::default() })
+}
+
 /// Each of a write's purges, as its tag and whether it was seen to be needed.
 fn purges_of<'a>(advice: &'a Advice, method: &str) -> Vec<(&'a str, bool)> {
     let write = advice.writes.iter().find(|write| write.method == method).unwrap();
@@ -88,18 +94,7 @@ fn a_write_that_was_seldom_seen_keeps_purges_in_doubt_and_more_traffic_would_gai
 #[test]
 fn the_gain_of_a_seldom_seen_write_is_what_its_purges_cost_with_settle_and_without() {
     for config in [format!("{SHADOW}\nsettle = 0"), format!("{SHADOW}\nsettle = '5s'")] {
-        let ping = |number: u32| {
-            let at = moment(f64::from(number) * 45.0 + 0.01);
-            let (method, path) = ("POST".into(), "/ping".into());
-            Arc::new(ObservedWrite {
-                began: at,
-                ended: at,
-                method,
-                path,
-                has_succeeded: true,
-                ..Default::default()
-            })
-        };
+        let ping = |number: u32| ping_at(f64::from(number) * 45.0 + 0.01);
         let [with, without] = [6, 0].map(|pings| {
             let mut recording = blog(&config, 20, 0);
             recording.writes.writes.extend((1..=pings).map(ping));
@@ -242,19 +237,8 @@ fn writes_go_on_purging_a_route_that_was_caching_while_another_was_watched() {
 
 #[test]
 fn a_write_that_was_seen_just_often_enough_is_not_predicted_to_purge_everything() {
-    let ping = |number: u32| {
-        // They come in a burst, so that most are in one fold.
-        let at = moment(f64::from(number) * 4.0 + if number < 9 { 0.01 } else { 150.01 });
-        let (method, path) = ("POST".into(), "/ping".into());
-        Arc::new(ObservedWrite {
-            began: at,
-            ended: at,
-            method,
-            path,
-            has_succeeded: true,
-            ..Default::default()
-        })
-    };
+    // They come in a burst, so that most are in one fold.
+    let ping = |number: u32| ping_at(f64::from(number) * 4.0 + if number < 9 { 0.01 } else { 150.01 });
     let [with, without] = [14, 0].map(|pings| {
         let mut recording = blog(SHADOW, 20, 0);
         recording.writes.writes.extend((1..=pings).map(ping));
