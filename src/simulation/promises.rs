@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::faults::Kind;
+use super::faults::{Extent, Kind};
 use super::history::{Change, Fetch, History, Injected, Purge, Read, Time};
 use super::plan::{LEASE, Plan, PurgeLog};
 
@@ -179,15 +179,16 @@ impl Judge<'_> {
                 || self.waited_for_held_up_fetch(read)
                 || self.never_heard_of_writer(purge, read)
                 || self.clock_skipped_ahead(purge.began..change.visible)
-                || (!change.is_confirmed && self.started_after_trimming(purge))
+                || (!change.is_confirmed && self.may_be_trimmed_unread(purge))
         };
         read.began > end + self.leeway() && !is_allowed()
     }
 
-    /// Whether an instance may have started when a small log no longer told of a write that may yet commit.
-    fn started_after_trimming(&self, purge: &Purge) -> bool {
-        self.plan.purge_log != PurgeLog::Roomy
-            && self.history.starts.iter().any(|start| start.at > purge.began)
+    /// Whether a small log may have dropped a marker before an instance had read it.
+    fn may_be_trimmed_unread(&self, purge: &Purge) -> bool {
+        let loses_notices = self.history.faults.iter().any(|other| other.fault.kind == Kind::LoseMessages);
+        let starts_later = self.history.starts.iter().any(|start| start.at > purge.began);
+        self.plan.purge_log != PurgeLog::Roomy && (loses_notices || starts_later)
     }
 
     /// An instance that reads a purge only after such a jump takes it for older than it is.
@@ -302,9 +303,11 @@ impl Judge<'_> {
             let is_sweeper = self.plan.purge_log == PurgeLog::Tight;
             let is_involved = process
                 .is_none_or(|process| is_sweeper || [first.process, second.process].contains(&process));
+            // A single socket that falls silent is found out only by a ping.
+            let recovery = RECONNECTION * if fault.kind == Kind::BlackHole(Extent::One) { 2 } else { 1 };
             is_involved
                 && !fault.is_slight()
-                && overlap(&(*began..*began + fault.length + RECONNECTION), &between)
+                && overlap(&(*began..*began + fault.length + recovery), &between)
         });
         is_purged
             || is_doubted
