@@ -167,8 +167,8 @@ impl Claim {
         let reply = if uploads.is_empty() || kept_from > 0 {
             Box::pin(commands.eval(&RELEASE, &keys, args)).await
         } else {
-            link.wrote(releases.eval(connection, &commands, &keys, args).await)
+            releases.eval(connection, &commands, &keys, args).await
         };
-        Ok(reply?.number())
+        Ok(if uploads.is_empty() { reply } else { link.wrote(reply) }?.number())
     }
 }
