@@ -1,5 +1,6 @@
 """What the benchmark's small applications share: a threaded server that counts reads and revisions."""
 
+import json
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,3 +27,12 @@ class Application(ThreadingHTTPServer, Generic[_Resource]):
 
     def handle_error(self, *_: object) -> None:
         """A proxy that is stopped resets its connections. A request that fails shows at the client."""
+
+
+def send_json(handler: BaseHTTPRequestHandler, response: object) -> None:
+    body = json.dumps(response).encode()
+    handler.send_response(200)
+    handler.send_header("Content-Type", "application/json")
+    handler.send_header("Content-Length", str(len(body)))
+    handler.end_headers()
+    handler.wfile.write(body)

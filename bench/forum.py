@@ -4,7 +4,7 @@ import json
 import time
 from http.server import BaseHTTPRequestHandler
 
-from bench.application import Application
+from bench.application import Application, send_json
 
 BOARDS = 5
 TOPICS_EACH = 40
@@ -65,12 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, response: object) -> None:
         time.sleep(_WORK_SECONDS)
-        body = json.dumps(response).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+        send_json(self, response)
 
 
 def _author(topic: int) -> int:

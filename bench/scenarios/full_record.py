@@ -11,7 +11,7 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler
 
 from bench import client, herdless
-from bench.application import Application
+from bench.application import Application, send_json
 from bench.proxy import Setup
 from bench.replay import popular
 from bench.report import Report
@@ -39,14 +39,14 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         kind, item = self._target()
         if "?" in self.path:
-            self._send([self._item(kind, item * _PAGE_SIZE + row) for row in range(_PAGE_SIZE)])
+            send_json(self, [self._item(kind, item * _PAGE_SIZE + row) for row in range(_PAGE_SIZE)])
         else:
-            self._send(self._item(kind, item))
+            send_json(self, self._item(kind, item))
 
     def do_PUT(self) -> None:
         kind, item = self._target()
         self.server.revisions.update([(kind, item), (kind + 1, _parent(item))])
-        self._send(self._item(kind, item))
+        send_json(self, self._item(kind, item))
 
     def do_POST(self) -> None:
         self.do_PUT()
@@ -60,14 +60,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _item(self, kind: int, item: int) -> object:
         return {"id": item, "parent_id": _parent(item), "text": f"take {self.server.revisions[kind, item]}"}
-
-    def _send(self, response: object) -> None:
-        body = json.dumps(response).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
 
 
 def full_record(rig: Rig) -> Report:
